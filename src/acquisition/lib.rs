@@ -1,0 +1,1 @@
+//! Bundle discovery and the source protocol.

@@ -1,0 +1,1 @@
+//! The control socket's requests, replies and client.

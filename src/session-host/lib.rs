@@ -1,0 +1,1 @@
+//! The process between a presenter and its agent.

@@ -1,0 +1,1 @@
+//! Agent profiles, launch and presenters.

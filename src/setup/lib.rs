@@ -1,0 +1,1 @@
+//! Init, doctor and upgrade.
