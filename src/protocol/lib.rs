@@ -1,1 +1,227 @@
-//! Source protocol 1.
+//! Source protocol 1: the JSON that crew and a bundle exchange. Both sides share these types and
+//! nothing else. Fields may be added, never renamed or retyped.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    /// The local id, without the source's name.
+    pub id: String,
+    pub title: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// Higher first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority: Option<f64>,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_false"
+    )]
+    pub blocked: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub repos: Vec<String>,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_false"
+    )]
+    pub terminal: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Artifact {
+    /// An open set: `pr`, `branch`, `document`, `file`, `ticket` and so on.
+    pub kind: String,
+    pub locator: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Delivered,
+    Failed,
+    Stopped,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Delivered => "delivered",
+            Self::Failed => "failed",
+            Self::Stopped => "stopped",
+        })
+    }
+}
+
+/// Why a run ended before any agent worked on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reason {
+    Launch,
+    Provision,
+    Interrupted,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Launch => "launch",
+            Self::Provision => "provision",
+            Self::Interrupted => "interrupted",
+        })
+    }
+}
+
+/// The commands that crew ran on one commit of one repo.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verification {
+    pub repo: String,
+    pub commit: String,
+    pub commands: Vec<VerifiedCommand>,
+}
+
+impl Verification {
+    pub fn passed(&self) -> bool {
+        self.commands.iter().all(|command| command.exit_code == 0)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VerifiedCommand {
+    pub command: String,
+    pub exit_code: i32,
+}
+
+/// A writeback. A crash can repeat one, so each names its run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(
+    tag = "type",
+    rename_all = "lowercase",
+    rename_all_fields = "camelCase"
+)]
+pub enum Event {
+    Claimed {
+        run_id: String,
+        #[serde(default, skip_serializing_if = "is_false")]
+        follow_up: bool,
+    },
+    Progress {
+        run_id: String,
+        note: String,
+    },
+    Completed {
+        run_id: String,
+        outcome: Outcome,
+        #[serde(default)]
+        artifacts: Vec<Artifact>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        message: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<Reason>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        verification: Vec<Verification>,
+        /// A person's reason for delivering without passing verification.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        waiver: Option<String>,
+    },
+}
+
+impl Event {
+    pub fn run_id(&self) -> &str {
+        match self {
+            Self::Claimed { run_id, .. }
+            | Self::Progress { run_id, .. }
+            | Self::Completed { run_id, .. } => run_id,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListRequest {
+    /// Local ids that crew still holds, so that the source lists those that are now terminal.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lingering: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GetRequest {
+    pub id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UpdateRequest {
+    pub id: String,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "result", rename_all = "lowercase")]
+pub enum UpdateResult {
+    Ok,
+    Rejected {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+}
+
+/// The `error` of a reply whose `ok` is false.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_milliseconds: Option<u64>,
+}
+
+fn is_false(value: &bool) -> bool {
+    !value
+}
+
+/// Bundles written with `jq` send `null` for what they leave out.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn absent_values_are_omitted_and_nulls_are_read_as_absent() {
+        let task: Task = serde_json::from_value(
+            json!({"id": "1", "title": "t", "repos": null, "blocked": null, "agent": null}),
+        )
+        .unwrap();
+        assert_eq!(json!(task), json!({"id": "1", "title": "t"}));
+        let claim = Event::Claimed {
+            run_id: "r_00000000".into(),
+            follow_up: false,
+        };
+        assert_eq!(
+            json!(claim),
+            json!({"type": "claimed", "runId": "r_00000000"})
+        );
+    }
+}
