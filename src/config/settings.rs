@@ -1,0 +1,338 @@
+//! The keys of `crew.config.jsonc`. The doc comments become the descriptions in the JSON Schema.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+/// The agent CLIs that crew knows how to start, in the order in which it prefers them.
+pub const PRESETS: [&str; 4] = ["claude", "codex", "cursor", "pi"];
+
+/// The settings of crew. Only workspace.baseDirectory is required.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(title = "crew.config.jsonc")]
+pub struct Config {
+    /// The absolute path that this was read from.
+    #[serde(skip)]
+    pub file: PathBuf,
+    /// Where editors find the JSON Schema of this file.
+    #[serde(rename = "$schema")]
+    pub schema: Option<String>,
+    pub workspace: Workspace,
+    /// Where tasks come from. Default: one todo-txt source.
+    #[serde(default = "default_sources")]
+    pub sources: Vec<Source>,
+    /// Default: the presets found on PATH, with the first as the default profile.
+    pub agents: Option<Agents>,
+    #[serde(default)]
+    pub orchestrator: Orchestrator,
+    #[serde(default)]
+    pub git: Git,
+    /// Where sessions live. Default: the first usable of cmux, tmux and zellij.
+    pub presenter: Option<Presenter>,
+    #[serde(default)]
+    pub sandbox: Sandbox,
+    #[serde(default)]
+    pub prompts: Prompts,
+    #[serde(default)]
+    pub logging: Logging,
+    #[serde(default)]
+    pub notifications: Notifications,
+}
+
+/// Where repositories are cloned, and how their worktrees are prepared.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Workspace {
+    /// The directory that holds your clones, as `name` or `owner/name`.
+    pub base_directory: PathBuf,
+    /// Where workspaces are made. Default: .groundcrew/worktrees in the base directory.
+    pub worktree_directory: Option<PathBuf>,
+    /// Variables for every session and hook.
+    #[serde(default)]
+    pub environment: BTreeMap<String, String>,
+    /// A shell command that runs in each new worktree.
+    pub prepare_worktree: Option<String>,
+    /// The only repositories that tasks may use. Default: all under the base directory.
+    pub allowed_repositories: Option<Vec<String>>,
+    /// Settings for single repositories, by name.
+    #[serde(default)]
+    pub repositories: BTreeMap<String, Repository>,
+    /// How long a prepareWorktree hook may run.
+    #[serde(default = "number::<1_800_000>")]
+    #[schemars(range(min = 1))]
+    pub hook_timeout_milliseconds: u64,
+    /// How long each verification command may run.
+    #[serde(default = "number::<300_000>")]
+    #[schemars(range(min = 1))]
+    pub verify_timeout_milliseconds: u64,
+    /// How long a removed workspace can be restored.
+    #[serde(default = "number::<30>")]
+    #[schemars(range(min = 1))]
+    pub archive_retention_days: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Repository {
+    /// The directory inside the repository where a single-repository task starts.
+    pub working_directory: Option<PathBuf>,
+    /// Replaces workspace.prepareWorktree for this repository.
+    pub prepare_worktree: Option<String>,
+    /// Replaces git.defaultBranch for this repository.
+    pub default_branch: Option<String>,
+    /// Shell commands that must pass before work counts as verified.
+    pub verify_commands: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Source {
+    /// The bundle that serves this source; `crew source list` shows them.
+    pub kind: String,
+    /// The first part of this source's task ids. Default: the kind.
+    #[serde(default)]
+    pub name: String,
+    /// The profile for tasks that name none.
+    pub agent: Option<String>,
+    /// Whether the source's process is confined.
+    #[serde(default = "yes")]
+    pub sandbox: bool,
+    /// Variables for the source's process, laid over those of its manifest.
+    #[serde(default)]
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Agents {
+    /// The profile for tasks that neither they nor their source route. Without it they wait.
+    pub default: Option<String>,
+    /// How to start each agent, by profile name. Default: the presets found on PATH.
+    #[serde(default, deserialize_with = "profiles_in_file_order")]
+    #[schemars(with = "Option<BTreeMap<String, Profile>>")]
+    pub profiles: Option<Vec<Profile>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Profile {
+    #[serde(skip)]
+    pub name: String,
+    /// The shell command that starts the agent. Takes {{prompt}}, {{model}}, {{effort}} and {{sessionId}}.
+    pub command: Option<String>,
+    /// The shell command that reopens a conversation. Takes the same placeholders.
+    pub resume: Option<String>,
+    /// The shell command that runs the agent once without a terminal, for the gated workflow.
+    pub headless: Option<String>,
+    /// The model to ask the agent for.
+    pub model: Option<String>,
+    /// The reasoning effort to ask the agent for.
+    pub effort: Option<String>,
+    /// Variables for this profile's sessions.
+    #[serde(default)]
+    pub environment: BTreeMap<String, String>,
+    /// The preset to build on. Default: the profile's name, if a preset has it.
+    #[schemars(extend("enum" = PRESETS))]
+    pub preset: Option<String>,
+    /// Sends this profile's tasks through the gated role workflow.
+    pub workflow: Option<WorkflowMode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkflowMode {
+    Plan,
+    Apply,
+}
+
+/// How much runs at once, and how often sources are asked.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Orchestrator {
+    /// How many tasks may run at once.
+    #[schemars(range(min = 1))]
+    pub maximum_in_progress: usize,
+    /// Nothing new starts while this many delivered tasks await review. Default: no limit.
+    #[schemars(range(min = 1))]
+    pub maximum_awaiting_review: Option<usize>,
+    /// The time between polls under `crew start --watch`.
+    #[schemars(range(min = 1))]
+    pub poll_interval_milliseconds: u64,
+    /// A profile gets no new tasks once it has used this share of its provider's limit.
+    #[schemars(range(min = 0, max = 100))]
+    pub session_limit_percentage: f64,
+    /// How long one call to a source may take.
+    #[schemars(range(min = 1))]
+    pub source_timeout_milliseconds: u64,
+}
+
+/// Where task branches start, and what they are called.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Git {
+    /// The remote to fetch from.
+    pub remote: String,
+    /// The branch that task branches start from. Default: each repository's own.
+    pub default_branch: Option<String>,
+    /// Task branches are named this, a slash, and the task's slug.
+    pub branch_prefix: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Presenter {
+    Cmux,
+    Tmux,
+    Zellij,
+}
+
+/// What agents may reach beyond their workspace.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Sandbox {
+    /// More directories that agents may read.
+    pub read_only_directories: Vec<PathBuf>,
+    /// More directories that agents may write.
+    pub writable_directories: Vec<PathBuf>,
+    /// Replaces the baseline of allowed hosts; an empty list denies all.
+    pub network: Option<Vec<String>>,
+    /// More allowed hosts, as `host`, `*.domain` or `host:port`.
+    pub additional_network: Vec<String>,
+    /// Credential variables that agents get all the same.
+    pub pass_environment: Vec<String>,
+    /// Whether agents reach your SSH agent. Default: when one of the task's remotes uses SSH.
+    pub ssh_agent: Option<bool>,
+}
+
+/// The first message to an agent. Takes {{id}}, {{title}}, {{description}} and {{repos}}.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Prompts {
+    /// The template itself.
+    pub initial: Option<String>,
+    /// A file that holds the template.
+    pub prompt_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Logging {
+    /// Default: groundcrew.jsonl in the state directory.
+    pub file: Option<PathBuf>,
+}
+
+/// How crew tells you that a task needs you.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Notifications {
+    /// Whether to notify at all.
+    pub enabled: bool,
+    /// A shell command that runs for each notification.
+    pub command: Option<String>,
+}
+
+impl Source {
+    /// A source with every optional key left out.
+    pub fn of_kind(kind: &str) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            name: kind.to_owned(),
+            agent: None,
+            sandbox: true,
+            environment: BTreeMap::new(),
+        }
+    }
+}
+
+impl Presenter {
+    /// Its name in the config, which is also its program's.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cmux => "cmux",
+            Self::Tmux => "tmux",
+            Self::Zellij => "zellij",
+        }
+    }
+}
+
+impl Default for Orchestrator {
+    fn default() -> Self {
+        Self {
+            maximum_in_progress: 4,
+            maximum_awaiting_review: None,
+            poll_interval_milliseconds: 120_000,
+            session_limit_percentage: 85.0,
+            source_timeout_milliseconds: 60_000,
+        }
+    }
+}
+
+impl Default for Git {
+    fn default() -> Self {
+        Self {
+            remote: "origin".to_owned(),
+            default_branch: None,
+            branch_prefix: "crew".to_owned(),
+        }
+    }
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        Self {
+            read_only_directories: Vec::new(),
+            writable_directories: Vec::new(),
+            network: None,
+            additional_network: Vec::new(),
+            pass_environment: vec!["GH_TOKEN".to_owned(), "GITHUB_TOKEN".to_owned()],
+            ssh_agent: None,
+        }
+    }
+}
+
+impl Default for Notifications {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            command: None,
+        }
+    }
+}
+
+fn default_sources() -> Vec<Source> {
+    vec![Source::of_kind("todo-txt")]
+}
+
+fn number<const VALUE: u64>() -> u64 {
+    VALUE
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn profiles_in_file_order<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<Profile>>, D::Error> {
+    struct Profiles;
+    impl<'de> Visitor<'de> for Profiles {
+        type Value = Vec<Profile>;
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("an object with a key for each profile")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut profiles = Vec::new();
+            while let Some((name, profile)) = map.next_entry()? {
+                profiles.push(Profile { name, ..profile });
+            }
+            Ok(profiles)
+        }
+    }
+    deserializer.deserialize_map(Profiles).map(Some)
+}
