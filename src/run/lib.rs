@@ -1,1 +1,24 @@
-//! The run record and its state machine.
+//! The run record and its state machine: the reported layer.
+//!
+//! This crate knows no git, no presenter and no source. What those own is kept in the record as
+//! [`Opaque`] values, and writebacks leave through [`WritebackPort`].
+
+mod artifact_kind;
+mod change;
+mod names;
+mod record;
+mod store;
+mod writeback;
+
+pub use artifact_kind::guess_artifact_kind;
+pub use change::{ARTIFACT_LIMIT, Change, Effect, Refusal};
+pub use names::{RunId, Slug, TaskId};
+pub use record::{
+    Completion, EarlierRun, Event, NewRun, Opaque, Removal, RunRecord, SessionEnd, SessionMark,
+    Stage, State, WorkflowMark,
+};
+pub use store::{ArchivedRun, Records, Store, Unreadable};
+pub use writeback::{Undelivered, Writeback, WritebackPort};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,66 @@
+//! Events that the source has not acknowledged, in the order in which it must hear them.
+
+use crew_protocol::{Event, Failure};
+use serde::{Deserialize, Serialize};
+
+use crate::TaskId;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Writeback {
+    pub id: String,
+    pub event: Event,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Undelivered(Vec<Writeback>);
+
+impl Undelivered {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> &[Writeback] {
+        &self.0
+    }
+
+    pub fn push(&mut self, event: Event) {
+        self.0.push(Writeback {
+            id: format!("{:016x}", fastrand::u64(..)),
+            event,
+            last_error: None,
+        });
+    }
+
+    /// Appends `later`. A crash while they move between files leaves some in both.
+    pub fn absorb(&mut self, later: Undelivered) {
+        for writeback in later.0 {
+            if self.0.iter().all(|known| known.id != writeback.id) {
+                self.0.push(writeback);
+            }
+        }
+    }
+
+    pub fn acknowledge(&mut self, id: &str) -> Option<Writeback> {
+        let position = self.0.iter().position(|writeback| writeback.id == id)?;
+        Some(self.0.remove(position))
+    }
+
+    /// Whether the error is news.
+    pub fn fail(&mut self, id: &str, error: &str) -> bool {
+        let writeback = self.0.iter_mut().find(|writeback| writeback.id == id);
+        writeback.is_some_and(|writeback| {
+            writeback.last_error.replace(error.to_owned()).as_deref() != Some(error)
+        })
+    }
+}
+
+/// The way from a run to its source.
+pub trait WritebackPort {
+    fn send(&self, task: &TaskId, event: Event)
+    -> impl Future<Output = Result<(), Failure>> + Send;
+}
