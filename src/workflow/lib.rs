@@ -1,1 +1,4 @@
-//! The gated role workflow and verification.
+//! The gated role workflow, and the verification that it shares with `crew done`.
+
+mod clock;
+pub mod verification;
