@@ -1,1 +1,17 @@
-//! Bundle discovery and the source protocol.
+//! Finds source bundles and speaks the source protocol to them, one process for each call.
+
+mod catalog;
+mod failure;
+mod manifest;
+mod reply;
+mod source;
+mod variables;
+
+pub use catalog::{Bundle, Catalog, Origin, Problem};
+pub use failure::{Failure, Unusable};
+pub use manifest::{Commands, Manifest};
+pub use reply::Listing;
+pub use source::Source;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use crate::Problem;
+
+/// Why a configured source cannot be called at all.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unusable {
+    #[error(
+        "no bundle is called {kind}; {}`crew source list` shows them all",
+        .nearest.as_ref().map(|nearest| format!("did you mean {nearest}? ")).unwrap_or_default()
+    )]
+    UnknownKind {
+        kind: String,
+        nearest: Option<String>,
+    },
+    #[error(transparent)]
+    Bundle(Problem),
+}
+
+/// A call that did not succeed. The message holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub message: String,
+    pub retry_after: Option<Duration>,
+    /// The process died, timed out or printed garbage. Otherwise it answered `ok: false`, was
+    /// cancelled, or was never started.
+    pub crashed: bool,
+}
+
+impl Failure {
+    pub(crate) fn refusal(message: impl ToString) -> Self {
+        Self {
+            message: message.to_string(),
+            retry_after: None,
+            crashed: false,
+        }
+    }
+
+    pub(crate) fn crash(message: impl ToString) -> Self {
+        Self {
+            crashed: true,
+            ..Self::refusal(message)
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! `source.json`: what a bundle can do and what it needs. Unknown keys are ignored, because the
+//! protocol may gain optional ones.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use crew_config::{Document, is_variable_name};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    pub protocol_version: i64,
+    pub commands: Commands,
+    /// Variables without which the source is not called.
+    #[serde(default)]
+    pub secrets: Vec<String>,
+    /// Variables that are passed, and kept secret, when they are set.
+    #[serde(default)]
+    pub optional_secrets: Vec<String>,
+    #[serde(default)]
+    pub environment: BTreeMap<String, String>,
+    #[serde(default)]
+    pub network: Vec<String>,
+    #[serde(default)]
+    pub readable_paths: Vec<String>,
+    #[serde(default)]
+    pub writable_paths: Vec<String>,
+    /// Programs that doctor looks for.
+    #[serde(default)]
+    pub prerequisites: Vec<String>,
+}
+
+/// Paths inside the bundle.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Commands {
+    pub list: PathBuf,
+    pub get: Option<PathBuf>,
+    pub update: Option<PathBuf>,
+}
+
+impl Commands {
+    /// The commands that the bundle has, by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        [
+            ("list", Some(&self.list)),
+            ("get", self.get.as_ref()),
+            ("update", self.update.as_ref()),
+        ]
+        .into_iter()
+        .filter_map(|(name, path)| Some((name, path?.as_path())))
+    }
+}
+
+impl Manifest {
+    pub(crate) fn read(document: &Document) -> Result<Self, crew_config::Error> {
+        let manifest: Self = document.deserialize()?;
+        for (name, path) in manifest.commands.iter() {
+            let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+            if path.file_name().is_none() || !path.components().all(inside) {
+                let problem = "must be a relative path to a program inside the bundle";
+                return Err(document.invalid(&["commands", name], problem));
+            }
+        }
+        let variables = (manifest.secrets.iter().map(|name| ("secrets", name)))
+            .chain((manifest.optional_secrets.iter()).map(|name| ("optionalSecrets", name)))
+            .chain(
+                manifest
+                    .environment
+                    .keys()
+                    .map(|name| ("environment", name)),
+            );
+        for (key, name) in variables {
+            if !is_variable_name(name) {
+                // Not quoted: someone may have put the secret itself here.
+                let problem = "takes variable names, made of letters, digits and _";
+                return Err(document.invalid(&[key], problem));
+            }
+        }
+        Ok(manifest)
+    }
+}

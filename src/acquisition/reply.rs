@@ -1,0 +1,127 @@
+//! What a source printed, as values.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use crew_protocol::Task;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Failure;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Listing {
+    pub tasks: Vec<Task>,
+    /// The source's own warnings, and the tasks that were skipped.
+    pub warnings: Vec<String>,
+}
+
+/// Replaces secret values wherever they occur.
+pub(crate) struct Redactor(Vec<String>);
+
+impl Redactor {
+    /// A shorter value is no credential, and replacing it would mangle ids and titles.
+    const SHORTEST: usize = 6;
+
+    pub(crate) fn new(secrets: impl IntoIterator<Item = String>) -> Self {
+        let mut secrets: Vec<String> = secrets.into_iter().collect();
+        secrets.retain(|secret| secret.len() >= Self::SHORTEST);
+        // Longest first, in case one contains another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Self(secrets)
+    }
+
+    fn redact(&self, text: &mut String) {
+        for secret in &self.0 {
+            if text.contains(secret) {
+                *text = text.replace(secret, "[redacted]");
+            }
+        }
+    }
+
+    pub(crate) fn text(&self, bytes: &[u8]) -> String {
+        let mut text = String::from_utf8_lossy(bytes).into_owned();
+        self.redact(&mut text);
+        text
+    }
+
+    /// After parsing, because JSON can spell a secret with escapes.
+    fn value(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.redact(text),
+            Value::Array(values) => values.iter_mut().for_each(|value| self.value(value)),
+            Value::Object(members) => members.values_mut().for_each(|value| self.value(value)),
+            _ => {}
+        }
+    }
+}
+
+/// The reply's `data`.
+pub(crate) fn open(command: &str, stdout: &[u8], redactor: &Redactor) -> Result<Value, Failure> {
+    let json = stdout.strip_prefix("\u{feff}".as_bytes()).unwrap_or(stdout);
+    let mut reply: Value = serde_json::from_slice(json).map_err(|error| {
+        let start: String = redactor.text(json).trim().chars().take(80).collect();
+        garbage(command, format!("{error}; it began {start:?}"))
+    })?;
+    redactor.value(&mut reply);
+    match reply.get("ok").and_then(Value::as_bool) {
+        Some(true) => Ok(reply["data"].take()),
+        Some(false) => {
+            let error = &reply["error"];
+            let message = error["message"].as_str().or(error.as_str());
+            let delay = error["retryAfterMilliseconds"].as_f64();
+            Err(Failure {
+                retry_after: delay.map(|delay| Duration::from_millis(delay as u64)),
+                ..Failure::refusal(message.unwrap_or("the source failed and gave no message"))
+            })
+        }
+        None => Err(garbage(command, "`ok` must be true or false")),
+    }
+}
+
+pub(crate) fn garbage(command: &str, cause: impl std::fmt::Display) -> Failure {
+    Failure::crash(format!(
+        "`{command}` did not print a valid JSON reply: {cause}"
+    ))
+}
+
+pub(crate) fn listing(data: &Value) -> Result<Listing, Failure> {
+    let entries =
+        (data["tasks"].as_array()).ok_or_else(|| garbage("list", "`data.tasks` must be a list"))?;
+    let said = data["warnings"].as_array().into_iter().flatten();
+    let mut warnings: Vec<String> = said.filter_map(Value::as_str).map(str::to_owned).collect();
+    let mut tasks = Vec::with_capacity(entries.len());
+    let mut seen = HashSet::new();
+    for (index, entry) in entries.iter().enumerate() {
+        match task(entry) {
+            Ok(task) if seen.insert(task.id.clone()) => tasks.push(task),
+            Ok(task) => warnings.push(format!(
+                "duplicate id {}: only the first task with it counts",
+                task.id
+            )),
+            Err(cause) => warnings.push(match entry["id"].as_str() {
+                Some(id) => format!("the malformed task {id:?} is skipped: {cause}"),
+                None => format!(
+                    "the malformed task number {} is skipped: {cause}",
+                    index + 1
+                ),
+            }),
+        }
+    }
+    Ok(Listing { tasks, warnings })
+}
+
+pub(crate) fn task(entry: &Value) -> Result<Task, String> {
+    if !entry.is_object() {
+        return Err("a task must be an object".to_owned());
+    }
+    let task: Task = serde_path_to_error::deserialize(entry).map_err(|error| error.to_string())?;
+    if task.id.trim().is_empty() || task.id.contains(char::is_control) {
+        return Err("`id` must not be empty or hold control characters".to_owned());
+    }
+    Ok(task)
+}
+
+pub(crate) fn update(data: &Value) -> Result<crew_protocol::UpdateResult, Failure> {
+    Deserialize::deserialize(data).map_err(|error| garbage("update", error))
+}

@@ -1,0 +1,263 @@
+//! One configured source, and the calls to it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crew_config::{Config, Paths, Secrets};
+use crew_process::{Cancellation, Environment, Invocation, Output};
+use crew_protocol::{Event, ListRequest, Task, UpdateResult};
+use serde_json::{Value, json};
+
+use crate::reply::{self, Redactor};
+use crate::variables::Grants;
+use crate::{Bundle, Catalog, Failure, Listing, Origin, Unusable};
+
+/// Every call blocks, and is a process of its own that dies with crew.
+#[derive(Clone)]
+pub struct Source {
+    configured: crew_config::Source,
+    bundle: Bundle,
+    grants: Grants,
+    paths: Paths,
+    secrets: Secrets,
+    host_environment: Environment,
+    timeout: Duration,
+}
+
+impl Source {
+    /// Touches nothing: secrets are read at each call, since 1Password may ask a person.
+    pub fn new(
+        configured: &crew_config::Source,
+        catalog: &Catalog,
+        config: &Config,
+        paths: &Paths,
+        secrets: &Secrets,
+        environment: &Environment,
+    ) -> Result<Self, Unusable> {
+        let bundle = catalog.find(&configured.kind)?;
+        Ok(Self {
+            grants: Grants::resolve(bundle, configured, config, paths, environment),
+            configured: configured.clone(),
+            bundle: bundle.clone(),
+            paths: paths.clone(),
+            secrets: secrets.clone(),
+            host_environment: environment.clone(),
+            timeout: Duration::from_millis(config.orchestrator.source_timeout_milliseconds),
+        })
+    }
+
+    /// The same source with another limit on each call.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.configured.name
+    }
+
+    /// The profile for tasks that name none.
+    pub fn agent(&self) -> Option<&str> {
+        self.configured.agent.as_deref()
+    }
+
+    pub fn bundle(&self) -> &Bundle {
+        &self.bundle
+    }
+
+    pub fn read_only(&self) -> bool {
+        self.bundle.read_only()
+    }
+
+    pub fn sandboxed(&self) -> bool {
+        self.configured.sandbox && !crew_config::sandbox_is_off(&self.host_environment)
+    }
+
+    /// Required and optional: no session may inherit any of them.
+    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
+        let manifest = &self.bundle.manifest;
+        (manifest.secrets.iter().chain(&manifest.optional_secrets)).map(String::as_str)
+    }
+
+    /// The files that the source may write, such as its todo file.
+    pub fn writable_paths(&self) -> &[PathBuf] {
+        &self.grants.writable_paths
+    }
+
+    /// `lingering` holds the local ids that crew still has a workspace for.
+    pub fn list(
+        &self,
+        lingering: &[String],
+        cancellation: &Cancellation,
+    ) -> Result<Listing, Failure> {
+        let lingering = lingering.to_vec();
+        reply::listing(&self.call("list", json!(ListRequest { lingering }), cancellation)?)
+    }
+
+    /// `None` when the source has no such task. A source may also say that with a failure.
+    pub fn get(&self, id: &str, cancellation: &Cancellation) -> Result<Option<Task>, Failure> {
+        if self.bundle.manifest.commands.get.is_none() {
+            let mut tasks = self.list(&[], cancellation)?.tasks;
+            let found = (tasks.iter().position(|task| task.id == id))
+                .or_else(|| (tasks.iter()).position(|task| task.id.eq_ignore_ascii_case(id)));
+            return Ok(found.map(|index| tasks.swap_remove(index)));
+        }
+        match &self.call("get", json!({ "id": id }), cancellation)?["task"] {
+            Value::Null => Ok(None),
+            task => (reply::task(task).map(Some))
+                .map_err(|cause| Failure::refusal(format!("the task {id} is malformed: {cause}"))),
+        }
+    }
+
+    /// A read-only source accepts every event without being called.
+    pub fn update(
+        &self,
+        id: &str,
+        event: &Event,
+        cancellation: &Cancellation,
+    ) -> Result<UpdateResult, Failure> {
+        if self.read_only() {
+            return Ok(UpdateResult::Ok);
+        }
+        reply::update(&self.call("update", json!({"id": id, "event": event}), cancellation)?)
+    }
+
+    fn call(
+        &self,
+        command: &str,
+        request: Value,
+        cancellation: &Cancellation,
+    ) -> Result<Value, Failure> {
+        let secrets = self.resolve_secrets()?;
+        let redactor = Redactor::new(secrets.iter().map(|(_, value)| value.clone()));
+        let mut invocation = self.invocation(command)?.input(format!("{request}\n"));
+        for (name, value) in secrets {
+            invocation = invocation.variable(name, value);
+        }
+        let output = self.run(command, &invocation, &redactor, cancellation)?;
+        let stderr = self.log_stderr(command, &output.stderr, &redactor);
+        let reply = reply::open(command, &output.stdout, &redactor);
+        match reply {
+            _ if output.status.success() => reply,
+            // Its own account of the failure says more than its exit status.
+            Err(refusal) if !refusal.crashed => Err(refusal),
+            _ => {
+                let lines: Vec<&str> = stderr.lines().collect();
+                let last = lines[lines.len().saturating_sub(3)..].join("; ");
+                let separator = if last.is_empty() { "" } else { ": " };
+                let last: String = last.chars().take(400).collect();
+                Err(Failure::crash(format!(
+                    "`{command}` failed ({}){separator}{last}",
+                    output.status
+                )))
+            }
+        }
+    }
+
+    fn resolve_secrets(&self) -> Result<Vec<(&str, String)>, Failure> {
+        let mut resolved = Vec::new();
+        for name in self.secret_names() {
+            let required = self.bundle.manifest.secrets.iter().any(|it| it == name);
+            match self.secrets.resolve(name).map_err(Failure::refusal)? {
+                Some(value) => resolved.push((name, value)),
+                None if required => {
+                    return Err(Failure::refusal(format!(
+                        "the secret {name} is not set; export it, or add the line {name}=… to {}",
+                        self.paths.secrets_file().display()
+                    )));
+                }
+                None => {}
+            }
+        }
+        Ok(resolved)
+    }
+
+    fn scratch(&self) -> PathBuf {
+        self.paths.source_scratch(self.name())
+    }
+
+    fn invocation(&self, command: &str) -> Result<Invocation, Failure> {
+        crew_durable::create_private_directory(&self.scratch()).map_err(Failure::refusal)?;
+        let environment = &self.grants.environment;
+        let invocation = match &self.bundle.origin {
+            Origin::Shipped => {
+                let program = std::env::current_exe().map_err(|error| {
+                    Failure::refusal(format!("cannot find crew's own program: {error}"))
+                })?;
+                Invocation::new(program, environment)
+                    .arguments(["__source", &self.bundle.kind, command])
+                    .directory(self.scratch())
+            }
+            Origin::User(directory) => {
+                let mut commands = self.bundle.manifest.commands.iter();
+                let path = commands.find_map(|(name, path)| (name == command).then_some(path));
+                let program = directory.join(path.unwrap_or(command.as_ref()));
+                if crew_process::find_program(&program, environment).is_none() {
+                    return Err(Failure::refusal(format!(
+                        "the bundle's `{command}` is missing or not executable; create it, or run chmod +x {}",
+                        program.display()
+                    )));
+                }
+                Invocation::new(program, environment).directory(directory)
+            }
+        };
+        Ok(invocation.timeout(self.timeout).tethered())
+    }
+
+    fn run(
+        &self,
+        command: &str,
+        invocation: &Invocation,
+        redactor: &Redactor,
+        cancellation: &Cancellation,
+    ) -> Result<Output, Failure> {
+        let result = if self.sandboxed() {
+            return Err(Failure::refusal(
+                "this build cannot confine sources; set GROUNDCREW_SANDBOX=off",
+            ));
+        } else {
+            invocation.run(cancellation)
+        };
+        result.map_err(|error| match error {
+            crew_process::Error::Cancelled { .. } => {
+                Failure::refusal(format!("`{command}` was cancelled"))
+            }
+            crew_process::Error::TimedOut { stderr, .. } => {
+                self.log_stderr(command, &stderr, redactor);
+                Failure::crash(format!(
+                    "`{command}` timed out after {:?}; orchestrator.sourceTimeoutMilliseconds sets that limit",
+                    self.timeout
+                ))
+            }
+            crew_process::Error::OutputTooLarge { limit, .. } => Failure::crash(format!(
+                "the reply to `{command}` is larger than the limit of {} MiB; narrow the source's query",
+                limit >> 20
+            )),
+            other => Failure::crash(other),
+        })
+    }
+
+    /// Returns what it logged.
+    fn log_stderr(&self, command: &str, stderr: &[u8], redactor: &Redactor) -> String {
+        const KEPT: usize = 8 * 1024;
+        let text = redactor.text(stderr);
+        let end = text[text.ceil_char_boundary(text.len().saturating_sub(KEPT))..].trim();
+        if !end.is_empty() {
+            let source = self.name();
+            tracing::debug!(
+                module = "acquisition",
+                event = "source_stderr",
+                source,
+                command,
+                "{end}"
+            );
+        }
+        end.to_owned()
+    }
+}
+
+/// Leaves out the environment, which may hold secrets.
+impl std::fmt::Debug for Source {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Source({})", self.name())
+    }
+}
