@@ -1,1 +1,36 @@
-//! The shipped bundles.
+//! The shipped bundles, one folder per tracker. They know the protocol and nothing of the core:
+//! crew re-executes itself for each call, so they run as confined as anybody's bundle.
+
+mod bundle;
+mod priority;
+#[path = "todo-txt/mod.rs"]
+mod todo_txt;
+
+use std::io;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use bundle::{Error, answer};
+
+/// Each bundle's kind and its `source.json`.
+pub const BUNDLES: &[(&str, &str)] = &[("todo-txt", include_str!("todo-txt/source.json"))];
+
+/// Answers one call: a JSON object from stdin, a JSON object to stdout. A failure is a reply like
+/// any other, so the exit code only says whether the reply could be written.
+pub fn serve(kind: &str, command: &str) -> ExitCode {
+    let data = match kind {
+        "todo-txt" => answer::<todo_txt::TodoTxt>(command),
+        _ => Err(Error::new(format!(
+            "no bundle named {kind} ships with crew; `crew source list` shows those that do"
+        ))),
+    };
+    let reply = match data {
+        Ok(data) => json!({"ok": true, "data": data}),
+        Err(error) => json!({"ok": false, "error": error.into_failure()}),
+    };
+    match io::Write::write_all(&mut io::stdout(), format!("{reply}\n").as_bytes()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => ExitCode::FAILURE,
+    }
+}

@@ -1,0 +1,130 @@
+//! The bundle's side of the protocol, so that a tracker's folder holds only what is its own.
+
+use std::path::PathBuf;
+use std::{env, io};
+
+use crew_protocol::{Event, Failure, GetRequest, ListRequest, Task, UpdateRequest, UpdateResult};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failed call. The message says what happened and the cure.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    retry_after_milliseconds: Option<u64>,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            retry_after_milliseconds: None,
+        }
+    }
+
+    pub fn retry_after(mut self, milliseconds: u64) -> Self {
+        self.retry_after_milliseconds = Some(milliseconds);
+        self
+    }
+
+    pub fn into_failure(self) -> Failure {
+        Failure {
+            message: self.message,
+            retry_after_milliseconds: self.retry_after_milliseconds,
+        }
+    }
+}
+
+/// A task, with the reason if it is blocked.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    #[serde(flatten)]
+    pub task: Task,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocked_reason: Option<String>,
+}
+
+impl Offer {
+    pub fn new(mut task: Task, blocked_reason: Option<String>) -> Self {
+        let blocked_reason = blocked_reason.filter(|_| !task.terminal);
+        task.blocked = blocked_reason.is_some();
+        Self {
+            task,
+            blocked_reason,
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Listing {
+    pub tasks: Vec<Offer>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+pub trait Bundle: Sized {
+    fn from_environment() -> Result<Self>;
+    fn list(&self, lingering: &[String]) -> Result<Listing>;
+    fn get(&self, id: &str) -> Result<Offer>;
+    fn update(&self, id: &str, event: &Event) -> Result<UpdateResult>;
+}
+
+/// The `data` of the reply to the request on stdin.
+pub fn answer<B: Bundle>(command: &str) -> Result<Value> {
+    match command {
+        "list" => {
+            let ListRequest { lingering } = request()?;
+            Ok(json!(B::from_environment()?.list(&lingering)?))
+        }
+        "get" => {
+            let GetRequest { id } = request()?;
+            Ok(json!({"task": B::from_environment()?.get(&id)?}))
+        }
+        "update" => {
+            let UpdateRequest { id, event } = request()?;
+            Ok(json!(B::from_environment()?.update(&id, &event)?))
+        }
+        _ => Err(Error::new(format!(
+            "{command} is not a source command; use list, get or update"
+        ))),
+    }
+}
+
+fn request<T: DeserializeOwned>() -> Result<T> {
+    serde_json::from_reader(io::stdin().lock()).map_err(|cause| {
+        Error::new(format!(
+            "stdin does not hold a source protocol 1 request: {cause}"
+        ))
+    })
+}
+
+pub fn rejected(reason: impl Into<String>) -> UpdateResult {
+    UpdateResult::Rejected {
+        reason: Some(reason.into()),
+    }
+}
+
+/// A blank variable counts as unset, which is how a manifest declares one with no default.
+pub fn variable(name: &str) -> Option<String> {
+    let value = env::var(name).ok()?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub fn setting(name: &str, meaning: &str) -> Result<String> {
+    variable(name).ok_or_else(|| {
+        Error::new(format!(
+            "{name} is not set; set it to {meaning} in this source's \"environment\" in crew.config.jsonc"
+        ))
+    })
+}
+
+pub fn scratch() -> Result<PathBuf> {
+    variable("GROUNDCREW_SOURCE_SCRATCH")
+        .map(PathBuf::from)
+        .ok_or_else(|| Error::new("GROUNDCREW_SOURCE_SCRATCH is not set; name a directory in it"))
+}

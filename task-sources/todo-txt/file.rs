@@ -1,0 +1,195 @@
+//! Changes a file that a person may be editing. The sandbox grants the file but not its directory,
+//! so there is no renaming into place: it is written where it is, under a lock, after copies of the
+//! old and the new contents are safe in the scratch directory.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::bundle::{Error, Result};
+
+const LOCK_WAIT: Duration = Duration::from_secs(20);
+/// A pager may keep the file open all night, so other programs get only this long to finish.
+const LEASE_WAIT: Duration = Duration::from_secs(1);
+
+pub struct TodoFile {
+    pub path: PathBuf,
+    pub scratch: PathBuf,
+}
+
+impl TodoFile {
+    /// A missing file is an empty list.
+    pub fn read(&self) -> Result<Vec<u8>> {
+        match self.lock(false)? {
+            Some(file) => {
+                self.settled(contents(&file).map_err(|cause| self.cannot("read", cause))?)
+            }
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Saves the contents that `change` returns, if any.
+    pub fn edit<T>(&self, change: impl Fn(&[u8]) -> (T, Option<Vec<u8>>)) -> Result<T> {
+        let Some(file) = self.lock(true)? else {
+            return Ok(change(&[]).0);
+        };
+        let read = || contents(&file).map_err(|cause| self.cannot("read", cause));
+        for _ in 0..10 {
+            let found = read()?;
+            let old = self.settled(found.clone())?;
+            let (answer, new) = change(&old);
+            let new = new.unwrap_or_else(|| old.clone());
+            if new == found {
+                return Ok(answer);
+            }
+            self.keep("previous.txt", &old)?;
+            self.keep("pending.txt", &new)?;
+            // Without a lease, an editor may have saved while the copies went to disk.
+            let unchanged = read()? == found;
+            if unchanged && let Err(cause) = overwrite(&file, &found, &new) {
+                // What matters is the first failure; the copies cover a second one.
+                let _ = overwrite(&file, &new, &found);
+                return Err(self.cannot("write", cause));
+            }
+            let _ = fs::remove_file(self.scratch.join("pending.txt"));
+            if !self.is_still(&file) {
+                break;
+            }
+            if unchanged {
+                return Ok(answer);
+            }
+        }
+        Err(self.busy("was saved by another program while crew changed it"))
+    }
+
+    fn lock(&self, write: bool) -> Result<Option<File>> {
+        let started = Instant::now();
+        loop {
+            if fs::metadata(&self.path).is_ok_and(|found| !found.is_file()) {
+                return Err(Error::new(format!(
+                    "{} is not a file; set TODO_FILE to your todo.txt",
+                    self.path.display()
+                )));
+            }
+            let file = match OpenOptions::new().read(true).write(write).open(&self.path) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+                opened => opened.map_err(|cause| self.cannot("open", cause))?,
+            };
+            let locked = if write {
+                file.try_lock()
+            } else {
+                file.try_lock_shared()
+            };
+            match locked {
+                Ok(()) if !write || lease(&file) || started.elapsed() > LEASE_WAIT => {
+                    return Ok(Some(file));
+                }
+                Err(TryLockError::Error(cause)) => return Err(self.cannot("lock", cause)),
+                _ if started.elapsed() > LOCK_WAIT => {
+                    return Err(self.busy("is locked by another program"));
+                }
+                _ => {}
+            }
+            // Closed while waiting, because an open file would deny the lock's holder its lease.
+            drop(file);
+            thread::sleep(Duration::from_millis(fastrand::u64(2..20)));
+        }
+    }
+
+    /// What the file says, or what it was meant to say if the last write was cut short.
+    fn settled(&self, found: Vec<u8>) -> Result<Vec<u8>> {
+        if found.contains(&0) {
+            return Err(Error::new(format!(
+                "{} is not UTF-8 text (it may be UTF-16); save it as UTF-8",
+                self.path.display()
+            )));
+        }
+        let copy = |name| fs::read(self.scratch.join(name));
+        if let Ok(new) = copy("pending.txt")
+            && let Ok(old) = copy("previous.txt")
+            && is_torn(&found, &old, &new)
+        {
+            return Ok(new);
+        }
+        Ok(found)
+    }
+
+    fn keep(&self, name: &str, contents: &[u8]) -> Result<()> {
+        let temporary = self.scratch.join("copy.tmp");
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        (options.open(&temporary))
+            .and_then(|mut file| file.write_all(contents).and_then(|()| file.sync_data()))
+            .and_then(|()| fs::rename(&temporary, self.scratch.join(name)))
+            .map_err(|cause| {
+                Error::new(format!(
+                    "cannot keep a recovery copy in {}: {cause}. The todo file is unchanged; check that directory's space and permissions",
+                    self.scratch.display()
+                ))
+            })
+    }
+
+    /// Many editors save by renaming a new file into place, which leaves this one behind.
+    fn is_still(&self, file: &File) -> bool {
+        matches!((file.metadata(), fs::metadata(&self.path)), (Ok(open), Ok(named))
+            if open.nlink() > 0 && (open.dev(), open.ino()) == (named.dev(), named.ino()))
+    }
+
+    fn cannot(&self, verb: &str, cause: io::Error) -> Error {
+        Error::new(format!(
+            "cannot {verb} {}: {cause}. Check its permissions and the disk's free space",
+            self.path.display()
+        ))
+    }
+
+    fn busy(&self, what: &str) -> Error {
+        let path = self.path.display();
+        Error::new(format!("{path} {what}; crew will try again")).retry_after(1000)
+    }
+}
+
+fn contents(mut file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn overwrite(file: &File, old: &[u8], new: &[u8]) -> io::Result<()> {
+    let same = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+    file.write_all_at(&new[same..], same as u64)?;
+    if new.len() < old.len() {
+        file.set_len(new.len() as u64)?;
+    }
+    file.sync_data()
+}
+
+/// True if `found` is the start of `new` followed by the rest of `old`, and not just `old`.
+fn is_torn(found: &[u8], old: &[u8], new: &[u8]) -> bool {
+    let written = found.iter().zip(new).take_while(|(a, b)| a == b).count();
+    found != old
+        && found.len() >= old.len()
+        && found[written..] == *old.get(written..).unwrap_or_default()
+}
+
+/// Editors and `>>` ignore locks, but a lease makes their `open` wait until this file is closed.
+/// False while another program has the file open; true where there are no leases to be had.
+#[cfg(target_os = "linux")]
+fn lease(file: &File) -> bool {
+    use std::os::fd::AsRawFd;
+    // SAFETY: ignoring a signal installs no handler, and the descriptor is open. SIGIO announces a
+    // waiting program, and would end this process in the middle of its write.
+    let result = unsafe {
+        libc::signal(libc::SIGIO, libc::SIG_IGN);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK)
+    };
+    result == 0 || io::Error::last_os_error().kind() != io::ErrorKind::WouldBlock
+}
+
+#[cfg(not(target_os = "linux"))]
+fn lease(_: &File) -> bool {
+    true
+}

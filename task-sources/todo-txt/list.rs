@@ -1,0 +1,114 @@
+//! A todo file's bytes as numbered tasks with ids, and the splice that changes one of them.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use super::line::Line;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+pub struct Entry {
+    pub number: usize,
+    pub id: String,
+    pub line: Line,
+    span: Range<usize>,
+}
+
+pub struct List<'a> {
+    bytes: &'a [u8],
+    pub entries: Vec<Entry>,
+    /// The numbers of the lines that are not UTF-8.
+    pub unreadable: Vec<usize>,
+    by_id: HashMap<String, Vec<usize>>,
+}
+
+impl<'a> List<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Self {
+        let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
+        for (number, span) in (1..).zip(line_spans(bytes)) {
+            match str::from_utf8(&bytes[span.clone()]).map(|text| Line(text.to_owned())) {
+                Ok(line) if line.is_task() => entries.push(Entry {
+                    number,
+                    id: line
+                        .tag("id")
+                        .map_or_else(|| line.derived_id(), str::to_owned),
+                    line,
+                    span,
+                }),
+                Ok(_) => {}
+                Err(_) => unreadable.push(number),
+            }
+        }
+        number_repeated_chores(&mut entries);
+        let mut by_id = HashMap::<_, Vec<_>>::new();
+        for (index, entry) in entries.iter().enumerate() {
+            by_id
+                .entry(entry.id.to_lowercase())
+                .or_default()
+                .push(index);
+        }
+        Self {
+            bytes,
+            entries,
+            unreadable,
+            by_id,
+        }
+    }
+
+    fn named(&self, id: &str) -> impl Iterator<Item = &Entry> {
+        let indexes = self.by_id.get(&id.to_lowercase()).into_iter().flatten();
+        indexes.map(|&index| &self.entries[index])
+    }
+
+    pub fn open(&self, id: &str) -> impl Iterator<Item = &Entry> {
+        self.named(id).filter(|entry| !entry.line.is_done())
+    }
+
+    /// The line that an id stands for: an open one before a finished one.
+    pub fn find(&self, id: &str) -> Option<&Entry> {
+        self.open(id).next().or_else(|| self.named(id).next())
+    }
+
+    /// The file with `lines` in place of the entry's line, and every other byte as it was.
+    pub fn replace(&self, entry: &Entry, lines: &[Line]) -> Vec<u8> {
+        let (before, after) = (
+            &self.bytes[..entry.span.start],
+            &self.bytes[entry.span.end..],
+        );
+        let is_windows = self.bytes.windows(2).any(|pair| pair == b"\r\n");
+        let texts: Vec<_> = lines.iter().map(|line| line.0.as_str()).collect();
+        let text = texts.join(if is_windows { "\r\n" } else { "\n" });
+        [before, text.as_bytes(), after].concat()
+    }
+}
+
+/// A chore typed again after it was finished is a new task, so it must not get the old id.
+fn number_repeated_chores(entries: &mut [Entry]) {
+    let finished: HashSet<_> = (entries.iter().filter(|entry| entry.line.is_done()))
+        .filter_map(|entry| entry.line.tag("id").map(str::to_lowercase))
+        .collect();
+    for entry in entries {
+        if entry.line.tag("id").is_none() && finished.contains(&entry.id) {
+            let mut numbered = (2..).map(|number| format!("{}-{number}", entry.id));
+            if let Some(id) = numbered.find(|id| !finished.contains(id)) {
+                entry.id = id;
+            }
+        }
+    }
+}
+
+fn line_spans(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut spans = Vec::new();
+    let mut start = 0;
+    while start < bytes.len() {
+        // Not only on the first line: files get joined with `cat`.
+        while bytes[start..].starts_with(BYTE_ORDER_MARK) {
+            start += BYTE_ORDER_MARK.len();
+        }
+        let rest = &bytes[start..];
+        let length = (rest.iter().position(|byte| b"\r\n".contains(byte))).unwrap_or(rest.len());
+        spans.push(start..start + length);
+        start += length + 1 + usize::from(rest[length..].starts_with(b"\r\n"));
+    }
+    spans
+}

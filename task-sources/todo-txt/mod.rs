@@ -1,0 +1,385 @@
+//! The `todo-txt` bundle: each open line of a text file is a task, and its tags show how it went.
+
+mod file;
+mod line;
+mod list;
+mod schedule;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io, ptr};
+
+use crew_protocol::{Event, Outcome, Task, UpdateResult};
+use jiff::ZonedDateTime;
+use jiff::civil::DateTime;
+
+use crate::bundle::{Bundle, Error, Listing, Offer, Result, rejected, scratch, setting};
+use crate::priority;
+use file::TodoFile;
+use line::{Line, PREVIOUS_STATUS, RUN};
+use list::{Entry, List};
+use schedule::Recurrence;
+
+const READY: &str = "todo";
+const IN_PROGRESS: &str = "in-progress";
+const IN_REVIEW: &str = "in-review";
+/// The statuses of a line that has left the queue.
+const STARTED: &[&str] = &[IN_PROGRESS, IN_REVIEW, "failed", "stopped", "done"];
+
+pub struct TodoTxt {
+    file: TodoFile,
+    now: DateTime,
+}
+
+/// Why a line cannot start.
+enum Hold {
+    Waiting(String),
+    /// Only the person can put it right, so it is also a warning.
+    Mistake(String),
+}
+
+impl Bundle for TodoTxt {
+    fn from_environment() -> Result<Self> {
+        Ok(Self {
+            file: TodoFile {
+                path: setting("TODO_FILE", "the path of your todo file")?.into(),
+                scratch: scratch()?,
+            },
+            now: ZonedDateTime::now().datetime(),
+        })
+    }
+
+    fn list(&self, lingering: &[String]) -> Result<Listing> {
+        let (bytes, archived) = (self.file.read()?, self.archived());
+        let (list, archive) = (List::parse(&bytes), List::parse(&archived));
+        let mut listing = Listing::default();
+        let mut warn = |number: usize, problem: &str| {
+            let path = self.file.path.display();
+            listing.warnings.push(format!("{path}:{number}: {problem}"));
+        };
+        for &number in &list.unreadable {
+            warn(
+                number,
+                "this line is not UTF-8 and was skipped; save the file as UTF-8",
+            );
+        }
+        for entry in &list.entries {
+            if !list
+                .find(&entry.id)
+                .is_some_and(|first| ptr::eq(first, entry))
+            {
+                continue;
+            }
+            if entry.line.is_done() {
+                // A line that crew has claimed has an id; the rest leave nothing to reap.
+                if entry.line.tag("id").is_some() || lingering.contains(&entry.id) {
+                    listing.tasks.push(Offer::new(task(entry), None));
+                }
+            } else if !STARTED.contains(&status(&entry.line).as_str()) {
+                let (offer, mistake) = self.offer(entry, &list, &archive);
+                listing.tasks.push(offer);
+                mistake.inspect(|mistake| warn(entry.number, mistake));
+            } else if let Some(duplicate) = duplicate(entry, &list) {
+                warn(entry.number, &duplicate);
+            }
+        }
+        let moved = lingering.iter().filter(|id| list.find(id).is_none());
+        let moved = moved.filter_map(|id| archive.find(id).filter(|entry| entry.line.is_done()));
+        listing
+            .tasks
+            .extend(moved.map(|entry| Offer::new(task(entry), None)));
+        Ok(listing)
+    }
+
+    fn get(&self, id: &str) -> Result<Offer> {
+        let (bytes, archived) = (self.file.read()?, self.archived());
+        let list = List::parse(&bytes);
+        let entry = list.find(id).ok_or_else(|| Error::new(self.absent(id)))?;
+        Ok(self.offer(entry, &list, &List::parse(&archived)).0)
+    }
+
+    fn update(&self, id: &str, event: &Event) -> Result<UpdateResult> {
+        if let Event::Progress { .. } = event {
+            return Ok(UpdateResult::Ok);
+        }
+        self.file.edit(|bytes| {
+            let list = List::parse(bytes);
+            let owned = list
+                .open(id)
+                .find(|entry| owner(&entry.line) == Some(event.run_id()));
+            let entry = owned.or_else(|| list.find(id));
+            match (event, entry) {
+                (Event::Claimed { .. }, _) if owned.is_some() => (UpdateResult::Ok, None),
+                (Event::Claimed { run_id, follow_up }, Some(entry)) => {
+                    match claim(entry, &list, run_id, *follow_up) {
+                        Ok(line) => (UpdateResult::Ok, Some(list.replace(entry, &[line]))),
+                        Err(reason) => (rejected(reason), None),
+                    }
+                }
+                (
+                    Event::Claimed {
+                        follow_up: false, ..
+                    },
+                    None,
+                ) => (rejected(self.absent(id)), None),
+                (
+                    Event::Completed {
+                        outcome, reason, ..
+                    },
+                    Some(entry),
+                ) => {
+                    let lines = match reason {
+                        Some(_) => owned.map(|entry| vec![release(&entry.line)]),
+                        // An editor's stale buffer can wipe out a claim. The outcome still belongs
+                        // on the line, or the task would run again.
+                        None => (owned.is_some() || is_unclaimed(&entry.line))
+                            .then(|| self.complete(entry, &list, *outcome)),
+                    };
+                    (
+                        UpdateResult::Ok,
+                        lines.map(|lines| list.replace(entry, &lines)),
+                    )
+                }
+                _ => (UpdateResult::Ok, None),
+            }
+        })
+    }
+}
+
+impl TodoTxt {
+    fn beside(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.file.path.with_file_name("").join(name)
+    }
+
+    /// Most todo.txt clients move finished lines to `done.txt`.
+    fn archived(&self) -> Vec<u8> {
+        fs::read(self.beside("done.txt")).unwrap_or_default()
+    }
+
+    fn absent(&self, id: &str) -> String {
+        format!("no line of {} has the id {id}", self.file.path.display())
+    }
+
+    /// The entry as a task, and its mistake if it has one.
+    fn offer(&self, entry: &Entry, list: &List, archive: &List) -> (Offer, Option<String>) {
+        let mut task = task(entry);
+        let checked = self
+            .prompt(entry)
+            .map_err(Hold::Mistake)
+            .and_then(|prompt| {
+                task.description = prompt;
+                self.check(entry, list, archive)
+            });
+        match checked {
+            Ok(()) => (Offer::new(task, None), None),
+            Err(Hold::Waiting(reason)) => (Offer::new(task, Some(reason)), None),
+            Err(Hold::Mistake(reason)) => (Offer::new(task, Some(reason.clone())), Some(reason)),
+        }
+    }
+
+    fn check(&self, entry: &Entry, list: &List, archive: &List) -> std::result::Result<(), Hold> {
+        let line = &entry.line;
+        if let Some(mistake) = duplicate(entry, list).or_else(|| line.slip()) {
+            return Err(Hold::Mistake(mistake));
+        }
+        if line.title().is_empty() && self.prompt_name(entry).is_none() {
+            return Err(Hold::Mistake(
+                "this line has no text; say what to do".into(),
+            ));
+        }
+        Recurrence::of(line).map_err(Hold::Mistake)?;
+        let threshold = schedule::time(line, "t").map_err(Hold::Mistake)?;
+        let mut open = Vec::new();
+        for id in line.items("dep") {
+            match list.find(id).or_else(|| archive.find(id)) {
+                Some(other) if ptr::eq(other, entry) => {
+                    return Err(Hold::Mistake(format!(
+                        "dep:{id} is this line itself; remove it"
+                    )));
+                }
+                Some(other) if other.line.is_done() => {}
+                Some(_) => open.push(id),
+                None => {
+                    return Err(Hold::Mistake(format!(
+                        "dep:{id} names no line; correct it, or put id:{id} on the line it means"
+                    )));
+                }
+            }
+        }
+        let status = status(line);
+        let is_set = |value: &&str| !["false", "0", "no"].contains(&value.to_lowercase().as_str());
+        let reason = if let Some(value) = line.values("blocked").find(is_set) {
+            format!("its line says blocked:{value}")
+        } else if status != READY && !STARTED.contains(&status.as_str()) {
+            format!("its line says status:{status}, not status:{READY}")
+        } else if !open.is_empty() {
+            format!("it waits for an x on {}", open.join(", "))
+        } else if let Some(threshold) = threshold.filter(|threshold| *threshold > self.now) {
+            format!("it waits until {}", threshold.strftime("%Y-%m-%d %H:%M"))
+        } else {
+            return Ok(());
+        };
+        Err(Hold::Waiting(reason))
+    }
+
+    fn prompt_name(&self, entry: &Entry) -> Option<String> {
+        let implied = || {
+            let name = format!(".tasks/{}.md", entry.id);
+            (!entry.id.contains('/') && self.beside(&name).exists()).then_some(name)
+        };
+        entry.line.tag("prompt").map(str::to_owned).or_else(implied)
+    }
+
+    fn prompt(&self, entry: &Entry) -> std::result::Result<Option<String>, String> {
+        let Some(name) = self.prompt_name(entry) else {
+            return Ok(None);
+        };
+        let path = match (name.strip_prefix("~/"), env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => self.beside(&name),
+        };
+        let text = fs::read_to_string(&path).map_err(|cause| {
+            let cure = match cause.kind() {
+                io::ErrorKind::InvalidData => "Save it as UTF-8".to_owned(),
+                _ => format!(
+                    "Keep prompt files in {} so that the source's sandbox can see them",
+                    self.beside(".tasks").display()
+                ),
+            };
+            format!(
+                "cannot read the prompt file {}: {cause}. {cure}",
+                path.display()
+            )
+        })?;
+        Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+    }
+
+    /// The finished line, and below it the next occurrence of a delivered recurring one.
+    fn complete(&self, entry: &Entry, list: &List, outcome: Outcome) -> Vec<Line> {
+        let mut line = entry.line.clone();
+        line.remove(RUN);
+        line.remove(PREVIOUS_STATUS);
+        line.set("id", &entry.id);
+        if outcome != Outcome::Delivered {
+            line.set("status", &outcome.to_string());
+            return vec![line];
+        }
+        line.set("status", IN_REVIEW);
+        let mut next = line.clone();
+        let recurrence = Recurrence::of(&line).ok().flatten();
+        let Some(threshold) = recurrence.and_then(|rule| rule.advance(&mut next, self.now)) else {
+            return vec![line];
+        };
+        let archived = self.archived();
+        let archive = List::parse(&archived);
+        let is_taken = |id: &str| list.find(id).or(archive.find(id)).is_some();
+        next.set("id", &schedule::next_id(&entry.id, threshold, is_taken));
+        next.remove("status");
+        if let Some(name) = self.prompt_name(entry) {
+            next.set("prompt", &name);
+        }
+        // The rule moves on, so neither a follow-up nor a todo.txt client repeats this line again.
+        line.remove("rec");
+        vec![line, next]
+    }
+}
+
+fn task(entry: &Entry) -> Task {
+    let line = &entry.line;
+    let mut repos = Vec::new();
+    for repo in line
+        .items("repo")
+        .chain(line.items("repos"))
+        .map(str::to_owned)
+    {
+        if !repos.contains(&repo) {
+            repos.push(repo);
+        }
+    }
+    let title = line.title();
+    Task {
+        id: entry.id.clone(),
+        title: if title.is_empty() {
+            entry.id.clone()
+        } else {
+            title
+        },
+        priority: line.rank().map(priority::from_rank),
+        agent: line.tag("agent").map(str::to_owned),
+        repos,
+        terminal: line.is_done(),
+        ..Task::default()
+    }
+}
+
+fn status(line: &Line) -> String {
+    line.tag("status").unwrap_or(READY).to_lowercase()
+}
+
+/// The run whose claim stands. A person who changes the status has taken the line back.
+fn owner(line: &Line) -> Option<&str> {
+    line.tag(RUN).filter(|_| status(line) == IN_PROGRESS)
+}
+
+fn is_unclaimed(line: &Line) -> bool {
+    !line.is_done()
+        && line.tag(RUN).is_none()
+        && [READY, IN_PROGRESS].contains(&status(line).as_str())
+}
+
+fn duplicate(entry: &Entry, list: &List) -> Option<String> {
+    let numbers: Vec<_> = list
+        .open(&entry.id)
+        .map(|twin| twin.number.to_string())
+        .collect();
+    (numbers.len() > 1).then(|| {
+        format!(
+            "duplicate id {} on lines {}; give each its own id: or delete one",
+            entry.id,
+            numbers.join(" and ")
+        )
+    })
+}
+
+fn claim(
+    entry: &Entry,
+    list: &List,
+    run_id: &str,
+    follow_up: bool,
+) -> std::result::Result<Line, String> {
+    let mut line = entry.line.clone();
+    let status = status(&line);
+    if line.is_done() {
+        return Err(format!(
+            "line {} is marked done; remove its x to work on it again",
+            entry.number
+        ));
+    }
+    if let Some(duplicate) = duplicate(entry, list) {
+        return Err(duplicate);
+    }
+    if status == IN_PROGRESS || (status != READY && !follow_up) {
+        return Err(format!(
+            "line {} already says status:{status}; change that to status:{READY} to run it again",
+            entry.number
+        ));
+    }
+    if line.tag("id").is_none() {
+        line.set("id", &entry.id);
+    }
+    line.set(RUN, run_id);
+    line.remove(PREVIOUS_STATUS);
+    if status != READY {
+        line.set(PREVIOUS_STATUS, &status);
+    }
+    line.set("status", IN_PROGRESS);
+    Ok(line)
+}
+
+/// The line as it was before a claim that no agent worked on, but with its id.
+fn release(claimed: &Line) -> Line {
+    let mut line = claimed.clone();
+    line.set("status", claimed.tag(PREVIOUS_STATUS).unwrap_or(READY));
+    line.remove(RUN);
+    line.remove(PREVIOUS_STATUS);
+    line
+}
