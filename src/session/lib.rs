@@ -1,1 +1,52 @@
-//! Agent profiles, launch and presenters.
+//! Agent profiles, launches and presenters: what runs in a session, and where its terminal lives.
+//!
+//! | To | Call |
+//! |---|---|
+//! | choose and reach a presenter | [`detect`], [`connect`], then [`Presenter`] |
+//! | know the profiles | [`Profiles::resolve`] |
+//! | write the first prompt | [`prompt`] |
+//! | give a session its variables | [`session_environment`], [`withheld_variables`] |
+//! | start or resume an agent | [`prepare_launch`]; then, in the session host, [`Launch::adopt_terminal`], [`Launch::share_login`] and [`Launch::invocation`] |
+//! | learn an id that the CLI chose | [`capture_session_id`] |
+//! | type a follow-up into a live session | [`Profile::submission`], [`Presenter::send_text`] |
+//! | see whether an agent waits, and its usage | [`observe`] |
+//! | run an agent without a terminal | [`headless`] |
+//!
+//! Nothing here confines anything: a [`Launch`] lists what the sandbox must grant.
+
+mod claude;
+mod client;
+mod cmux;
+mod codex;
+mod command_line;
+mod cursor;
+mod environment;
+mod guarded;
+mod headless;
+mod home;
+mod launch;
+mod login;
+mod observation;
+mod pi;
+mod presenter;
+mod preset;
+mod profile;
+mod prompt;
+mod terminal_text;
+mod tmux;
+mod variables;
+mod zellij;
+
+pub use environment::{EnvironmentRequest, session_environment, withheld_variables};
+pub use headless::{Headless, HeadlessError, HeadlessRequest, headless};
+pub use launch::{
+    Conversation, Launch, LaunchError, LaunchRequest, capture_session_id, new_session_id,
+    prepare_launch,
+};
+pub use login::LoginSharing;
+pub use observation::{Activity, Observation, Usage, observe};
+pub use presenter::{
+    Presenter, PresenterAddress, PresenterError, ProbedSession, SESSION_PREFIX, connect, detect,
+};
+pub use profile::{Profile, Profiles};
+pub use prompt::{PromptError, PromptTask, prompt};

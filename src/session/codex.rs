@@ -1,0 +1,182 @@
+//! Codex. It chooses its own session id, and its rollouts give that id, its activity and its usage.
+
+use std::io;
+use std::path::Path;
+
+use crew_process::Environment;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::guarded::Directory;
+use crate::home::Home;
+use crate::observation::{Activity, Observation, SIGNAL_FILE, Usage, signalled, written_at};
+use crate::preset::{Preparation, Preset, Provider, json_lines};
+use crate::variables::text;
+
+pub(crate) static PRESET: Preset = Preset {
+    name: "codex",
+    program: "codex",
+    bundled: false,
+    // The shared daemon would run this session's commands outside its sandbox.
+    start: &[&["--no-daemon"]],
+    resume: &[&["resume", "--no-daemon"], &["{{sessionId}}"]],
+    headless: &[&["exec", "--json", "--skip-git-repo-check"]],
+    options: &[
+        &["-m", "{{model}}"],
+        &["-c", "model_reasoning_effort={{effort}}"],
+        // A login shell resets PATH, and `crew` with it.
+        &["-c", "allow_login_shell=false"],
+        &["-c", "check_for_update_on_startup=false"],
+    ],
+    bypass: &[&["--dangerously-bypass-approvals-and-sandbox"]],
+    // Codex's own sandbox cannot always start inside crew's, which then does the same job.
+    headless_access: |sandboxed, read_only| match (sandboxed, read_only) {
+        (true, _) => &[],
+        (false, true) => &["-s", "read-only"],
+        (false, false) => &["-s", "workspace-write"],
+    },
+    chooses_session_id: true,
+    home_variable: "CODEX_HOME",
+    default_home: ".codex",
+    copied: &["config.toml", "AGENTS.md", "AGENTS.override.md"],
+    linked: &["agents", "prompts", "rules", "skills"],
+    login_file: Some("auth.json"),
+    provider,
+    prepare,
+    conversations,
+    observe,
+    final_text,
+};
+
+const KEYS: [&str; 2] = ["CODEX_API_KEY", "OPENAI_API_KEY"];
+const DEFAULT_BASE_URL: &str = "https://api.openai.com/v1";
+
+fn user_config(user_home: &Path) -> Value {
+    let text = std::fs::read_to_string(user_home.join("config.toml")).unwrap_or_default();
+    toml::from_str(&text).unwrap_or_default()
+}
+
+fn provider(environment: &Environment, user_home: &Path, _model: Option<&str>) -> Provider {
+    let mut provider = Provider::new(&["api.openai.com", "auth.openai.com", "chatgpt.com"], &KEYS);
+    let config = user_config(user_home);
+    let chosen = &config["model_providers"][config["model_provider"].as_str().unwrap_or_default()];
+    provider.allow(text(environment, "OPENAI_BASE_URL"));
+    provider.allow(config["openai_base_url"].as_str());
+    provider.allow(chosen["base_url"].as_str());
+    let key = chosen["env_key"].as_str();
+    provider.variables.extend(key.map(str::to_owned));
+    provider
+}
+
+fn prepare(launch: &mut Preparation) -> io::Result<()> {
+    let string = |text: &str| toml::Value::from(text).to_string();
+    let projects: Vec<_> = launch
+        .trusted()
+        .iter()
+        .map(|path| format!("{}={{trust_level=\"trusted\"}}", string(path)))
+        .collect();
+    launch.pass("-c", format!("projects={{{}}}", projects.join(",")));
+
+    // With only a key in the environment, Codex still asks to sign in unless a provider names it.
+    let config = user_config(launch.user_home);
+    let signed_in =
+        launch.user_home.join("auth.json").exists() || config["model_provider"].is_string();
+    let key = KEYS
+        .iter()
+        .find(|key| text(launch.environment, key).is_some());
+    if let (false, Some(key)) = (signed_in, key) {
+        let base_url =
+            text(launch.environment, "OPENAI_BASE_URL").or(config["openai_base_url"].as_str());
+        let base_url = string(base_url.unwrap_or(DEFAULT_BASE_URL));
+        launch.pass("-c", "model_provider=crew");
+        launch.pass(
+            "-c",
+            format!(
+                "model_providers.crew={{name=\"OpenAI\",base_url={base_url},env_key=\"{key}\"}}"
+            ),
+        );
+    }
+    Ok(())
+}
+
+/// Visits each rollout of a terminal session with its id, oldest first; not those of subagents.
+fn rollouts(cli_home: &Directory, mut visit: impl FnMut(&Directory, &str, &str)) {
+    let Ok(sessions) = cli_home.child("sessions") else {
+        return;
+    };
+    sessions.walk(3, &mut |day, name| {
+        let start = day.read(name).unwrap_or_default();
+        let first = json_lines(&start).next().unwrap_or_default();
+        let source = &first["payload"]["source"];
+        if let Some(id) = first["payload"]["id"].as_str()
+            && first["type"] == "session_meta"
+            && !source.is_object()
+            && source != "exec"
+        {
+            visit(day, name, id);
+        }
+    });
+}
+
+fn conversations(cli_home: &Directory) -> Vec<String> {
+    let mut ids = Vec::new();
+    rollouts(cli_home, |_, _, id| ids.push(id.to_owned()));
+    ids
+}
+
+fn observe(home: &Home) -> Observation {
+    let (mut newest, mut rollout) = (None, String::new());
+    rollouts(&home.cli, |day, name, _| {
+        let modified = day.modified(name);
+        if modified >= newest {
+            (newest, rollout) = (modified, day.read_end(name).unwrap_or_default());
+        }
+    });
+    let events = || {
+        json_lines(&rollout).rev().filter_map(|mut line| {
+            let at: Timestamp = line["timestamp"].as_str()?.parse().ok()?;
+            (line["type"] == "event_msg").then(|| (at, line["payload"].take()))
+        })
+    };
+    let launched = written_at(&home.crew, SIGNAL_FILE);
+    let turn = events()
+        .take_while(|(at, _)| Some(*at) >= launched)
+        .find_map(|(at, event)| {
+            let signal = match event["type"].as_str()? {
+                "task_started" | "token_count" => "working",
+                "task_complete" if event["error"].is_null() => "finished",
+                "task_complete" => "failed",
+                "turn_aborted" => "interrupted",
+                _ => return None,
+            };
+            Some(Activity::from_signal(signal, at))
+        });
+    let limits = events().find(|(_, event)| event["rate_limits"]["primary"].is_object());
+    let usage = limits.and_then(|(at, event)| {
+        let windows = ["primary", "secondary"].map(|name| {
+            let window = &event["rate_limits"][name];
+            (
+                window["used_percent"].as_f64(),
+                window["resets_at"].as_i64(),
+            )
+        });
+        Usage::fullest(windows, at)
+    });
+    Observation {
+        activity: turn.unwrap_or_else(|| signalled(home)),
+        usage,
+    }
+}
+
+fn final_text(output: &str) -> Option<Result<String, String>> {
+    json_lines(output).rev().find_map(|event| {
+        let owned = |text: &Value| text.as_str().map(str::to_owned);
+        match event["type"].as_str()? {
+            "turn.failed" => owned(&event["error"]["message"]).map(Err),
+            "item.completed" if event["item"]["type"] == "agent_message" => {
+                owned(&event["item"]["text"]).map(Ok)
+            }
+            _ => None,
+        }
+    })
+}

@@ -1,0 +1,463 @@
+//! From a profile and a conversation to the process that a session host starts.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crew_process::{Environment, Invocation, find_program};
+use serde::{Deserialize, Serialize};
+
+use crate::command_line::{self, fill, shell_arguments, with_prompt};
+use crate::guarded::capped;
+use crate::home::Home;
+use crate::login::{Login, LoginSharing};
+use crate::observation::SIGNAL_FILE;
+use crate::preset::{Arguments, Preparation, Preset};
+use crate::profile::Profile;
+use crate::variables::matches;
+
+/// Linux refuses one argument over 128 KiB.
+const PROMPT_LIMIT: usize = 100 * 1024;
+const SAVED_PROMPT_LIMIT: u64 = 64 << 20;
+
+/// The prompt that began the current conversation.
+const TASK_FILE: &str = "task.md";
+/// The conversations that were there before the current one began, one id a line.
+const EARLIER_FILE: &str = "earlier-conversations";
+
+const TERMINAL: &[&str] = &["COLORTERM", "COLUMNS", "LINES", "TERM", "TERM_PROGRAM*"];
+const MULTIPLEXER: &[&str] = &[
+    "CMUX_*",
+    "STY",
+    "TMUX",
+    "TMUX_PANE",
+    "ZELLIJ",
+    "ZELLIJ_PANE_ID",
+    "ZELLIJ_SESSION_NAME",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Conversation {
+    Start {
+        prompt: String,
+    },
+    /// If the CLI died before it saved anything, the conversation starts again from its prompt.
+    Resume {
+        message: Option<String>,
+    },
+}
+
+#[derive(Clone)]
+pub struct LaunchRequest<'a> {
+    pub profile: &'a Profile,
+    pub conversation: Conversation,
+    /// To start, a [`new_session_id`]; to resume, the one that the run has saved.
+    pub session_id: &'a str,
+    /// Where the agent starts.
+    pub directory: &'a Path,
+    pub workspace: &'a Path,
+    /// A directory of this run's own that lasts across resumes. It is made if need be.
+    pub agent_home: &'a Path,
+    pub sandboxed: bool,
+    /// From [`session_environment`](crate::session_environment).
+    pub environment: Environment,
+    pub crew_program: &'a Path,
+}
+
+/// An agent process, ready to start. It holds the environment, so it is sent and never saved.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub directory: PathBuf,
+    #[serde(with = "as_pairs")]
+    pub environment: Environment,
+    /// The id to save. `None` when the CLI chooses it: see [`capture_session_id`].
+    pub session_id: Option<String>,
+    /// Files and directories that the sandbox must show, each at its own path.
+    pub readable: Vec<PathBuf>,
+    /// Directories that it must let the agent write, each at its own path: the agent home.
+    pub writable: Vec<PathBuf>,
+    /// The provider's entries for the network allowlist.
+    pub hosts: Vec<String>,
+    sandboxed: bool,
+    login: Option<Login>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error(
+        "the agent program {program} was not found or is not executable; install it, or fix `agents.profiles.{profile}`"
+    )]
+    ProgramMissing { profile: String, program: String },
+    #[error(
+        "the profile {profile} has no `resume` command; add `agents.profiles.{profile}.resume`, or start a new conversation with `crew resume --fresh`"
+    )]
+    CannotResume { profile: String },
+    #[error(
+        "no {profile} conversation was saved for this task; start one with `crew resume --fresh`"
+    )]
+    NoConversation { profile: String },
+    #[error(
+        "the profile {profile} has no `{key}` command; set `agents.profiles.{profile}.{key}`, or give it a `preset`"
+    )]
+    NoCommand { profile: String, key: &'static str },
+    #[error("could not prepare the agent home {}: {cause}", .agent_home.display())]
+    AgentHome {
+        agent_home: PathBuf,
+        cause: io::Error,
+    },
+}
+
+pub fn new_session_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// Prepares the agent home and says what to run. Call it only while the run has no live session.
+pub fn prepare_launch(request: LaunchRequest) -> Result<Launch, LaunchError> {
+    let profile = request.profile;
+    let failed = home_error(request.agent_home);
+    let resuming = matches!(request.conversation, Conversation::Resume { .. });
+    if resuming && !profile.can_resume() {
+        return Err(LaunchError::CannotResume {
+            profile: profile.name.clone(),
+        });
+    }
+    let home = Home::create(request.agent_home, profile.preset).map_err(&failed)?;
+    let Turn {
+        resumes,
+        session_id,
+        text,
+    } = match request.conversation {
+        Conversation::Start { prompt } => {
+            home.crew.write(TASK_FILE, &prompt).map_err(&failed)?;
+            Turn::first(profile, &home, request.session_id, prompt).map_err(&failed)?
+        }
+        Conversation::Resume { message } => Turn::next(
+            profile,
+            &home,
+            request.session_id,
+            message,
+            request.agent_home,
+        )?,
+    };
+    let text = text.map(|text| deliverable(profile, &home, &text));
+    let text = text.transpose().map_err(&failed)?;
+    match text {
+        // Only the CLI's own signal can say that it got past its dialogs.
+        Some(_) => home.crew.write(SIGNAL_FILE, "launched"),
+        None => home.crew.write(SIGNAL_FILE, "resumed"),
+    }
+    .map_err(&failed)?;
+
+    let line = if resumes {
+        &profile.resume
+    } else {
+        &profile.command
+    };
+    let line = line.as_ref().map(|line| match text {
+        Some(_) => with_prompt(line),
+        None => line.clone(),
+    });
+    let mut launch = Launch::assemble(Parts {
+        profile,
+        home: &home,
+        agent_home: request.agent_home,
+        directories: [request.directory, request.workspace],
+        sandboxed: request.sandboxed,
+        environment: request.environment,
+        line: line.as_deref(),
+        key: "command",
+        mode: |preset: &Preset| if resumes { preset.resume } else { preset.start },
+        session_id: &session_id,
+        prompt: text.as_deref().unwrap_or("Continue with the task."),
+    })?;
+    if let (None, Some(text)) = (line, text) {
+        launch.arguments.extend(["--".into(), text.into()]);
+    }
+    let captured = profile
+        .preset
+        .is_some_and(|preset| preset.chooses_session_id);
+    launch.session_id = (resumes || !captured).then_some(session_id);
+    launch.readable.push(request.crew_program.into());
+    Ok(launch)
+}
+
+/// The id of the current conversation, once a CLI that chooses its own has saved it. A resume finds
+/// it too, so a run that never learned it loses nothing.
+pub fn capture_session_id(profile: &Profile, agent_home: &Path) -> Option<String> {
+    let preset = profile.preset.filter(|preset| preset.chooses_session_id)?;
+    let home = Home::open(agent_home, preset)?;
+    current_conversations(preset, &home).into_iter().next()
+}
+
+fn current_conversations(preset: &Preset, home: &Home) -> Vec<String> {
+    let earlier = home.crew.read(EARLIER_FILE).unwrap_or_default();
+    let mut ids = (preset.conversations)(&home.cli);
+    // The agent can write these, and each ends up in a record and among arguments.
+    ids.retain(|id| uuid::Uuid::try_parse(id).is_ok() && !earlier.lines().any(|line| line == id));
+    ids
+}
+
+struct Turn {
+    resumes: bool,
+    session_id: String,
+    text: Option<String>,
+}
+
+impl Turn {
+    fn first(profile: &Profile, home: &Home, session_id: &str, prompt: String) -> io::Result<Self> {
+        let earlier = profile
+            .preset
+            .map(|preset| (preset.conversations)(&home.cli));
+        let earlier = earlier.unwrap_or_default();
+        home.crew.write(EARLIER_FILE, earlier.join("\n"))?;
+        let taken = earlier.iter().any(|id| id == session_id);
+        Ok(Self {
+            resumes: false,
+            session_id: if taken {
+                new_session_id()
+            } else {
+                session_id.to_owned()
+            },
+            text: Some(prompt),
+        })
+    }
+
+    fn next(
+        profile: &Profile,
+        home: &Home,
+        session_id: &str,
+        message: Option<String>,
+        agent_home: &Path,
+    ) -> Result<Self, LaunchError> {
+        let saved = match profile.preset.filter(|_| profile.command.is_none()) {
+            None => Some(session_id.to_owned()),
+            Some(preset) => {
+                let ids = current_conversations(preset, home);
+                ids.iter()
+                    .find(|id| *id == session_id)
+                    .or(ids.first())
+                    .cloned()
+            }
+        };
+        if let Some(session_id) = saved {
+            return Ok(Self {
+                resumes: true,
+                session_id,
+                text: message,
+            });
+        }
+        let prompt = home.crew.file(TASK_FILE);
+        let prompt = prompt.and_then(|file| capped(file, SAVED_PROMPT_LIMIT));
+        let mut prompt = prompt.ok_or_else(|| LaunchError::NoConversation {
+            profile: profile.name.clone(),
+        })?;
+        prompt.extend(message.map(|message| format!("\n\n{message}")));
+        // A new id, since the CLI may hold the old one to be taken.
+        Self::first(profile, home, &new_session_id(), prompt).map_err(home_error(agent_home))
+    }
+}
+
+/// `text` as one argument, or as a pointer to a file when no argument can hold it.
+fn deliverable(profile: &Profile, home: &Home, text: &str) -> io::Result<String> {
+    if text.len() <= PROMPT_LIMIT && !text.contains('\0') {
+        return Ok(profile.submission(text));
+    }
+    let name = format!("prompt-{}.md", new_session_id());
+    home.crew.write(&name, text)?;
+    Ok(format!(
+        "Your instructions are too long to give here. Read all of this file and follow it:\n{}",
+        home.crew.path().join(name).display()
+    ))
+}
+
+pub(crate) fn home_error(agent_home: &Path) -> impl Fn(io::Error) -> LaunchError {
+    |cause| LaunchError::AgentHome {
+        agent_home: agent_home.into(),
+        cause,
+    }
+}
+
+/// What interactive and headless launches have in common.
+pub(crate) struct Parts<'a, Mode> {
+    pub profile: &'a Profile,
+    pub home: &'a Home,
+    pub agent_home: &'a Path,
+    /// Where the agent starts, and its workspace.
+    pub directories: [&'a Path; 2],
+    pub sandboxed: bool,
+    pub environment: Environment,
+    /// The profile's own command line, which takes the place of the preset's arguments.
+    pub line: Option<&'a str>,
+    pub key: &'static str,
+    pub mode: Mode,
+    pub session_id: &'a str,
+    pub prompt: &'a str,
+}
+
+impl Launch {
+    pub(crate) fn assemble(
+        parts: Parts<impl Fn(&Preset) -> Arguments>,
+    ) -> Result<Self, LaunchError> {
+        let profile = parts.profile;
+        let values = [
+            ("prompt", parts.prompt),
+            ("model", profile.model.as_deref().unwrap_or_default()),
+            ("effort", profile.effort.as_deref().unwrap_or_default()),
+            ("sessionId", parts.session_id),
+        ];
+        let locate = |program: &str| {
+            let found = match program.contains('/') {
+                true => find_program(parts.directories[0].join(program), &parts.environment),
+                false => find_program(program, &parts.environment),
+            };
+            found.ok_or_else(|| LaunchError::ProgramMissing {
+                profile: profile.name.clone(),
+                program: program.to_owned(),
+            })
+        };
+        let (program, arguments, installed) = match (parts.line, profile.preset) {
+            (Some(line), _) => {
+                let program = command_line::program(line);
+                let installed = program.as_deref().map(locate).transpose()?;
+                ("/bin/sh".into(), shell_arguments(line, &values), installed)
+            }
+            (None, Some(preset)) => {
+                let bypass = if parts.sandboxed { preset.bypass } else { &[] };
+                let groups = [(parts.mode)(preset), preset.options, bypass].concat();
+                let program = locate(preset.program)?;
+                (
+                    program.clone(),
+                    fill_groups(&groups, &values),
+                    Some(program),
+                )
+            }
+            (None, None) => {
+                return Err(LaunchError::NoCommand {
+                    profile: profile.name.clone(),
+                    key: parts.key,
+                });
+            }
+        };
+        let bundled = parts.line.is_none() && profile.preset.is_some_and(|preset| preset.bundled);
+        let mut launch = Self {
+            program,
+            arguments,
+            directory: parts.directories[0].into(),
+            environment: parts.environment.clone(),
+            session_id: None,
+            readable: installed.map_or_else(Vec::new, |program| installation(program, bundled)),
+            writable: vec![parts.agent_home.into()],
+            hosts: profile.provider_hosts.clone(),
+            sandboxed: parts.sandboxed,
+            login: None,
+        };
+        if let Some(preset) = profile.preset {
+            launch
+                .settle(preset, &parts)
+                .map_err(home_error(parts.agent_home))?;
+        }
+        Ok(launch)
+    }
+
+    /// Moves the CLI into the run's agent home.
+    fn settle<Mode>(&mut self, preset: &Preset, parts: &Parts<Mode>) -> io::Result<()> {
+        let user_home = preset.user_home(&self.environment);
+        self.readable
+            .extend(parts.home.furnish(preset, &user_home)?);
+        self.login = preset.login_file.map(|file| Login {
+            user_home: user_home.clone(),
+            agent_home: parts.agent_home.into(),
+            cli: preset.name.to_owned(),
+            file: file.to_owned(),
+        });
+        self.login.as_ref().map_or(Ok(()), Login::start_afresh)?;
+        let mut arguments = Vec::new();
+        (preset.prepare)(&mut Preparation {
+            home: parts.home,
+            user_home: &user_home,
+            directories: parts.directories,
+            sandboxed: parts.sandboxed,
+            environment: &mut self.environment,
+            arguments: &mut arguments,
+            readable: &mut self.readable,
+        })?;
+        if parts.line.is_none() {
+            self.arguments.extend(arguments);
+        }
+        self.environment
+            .insert(preset.home_variable.into(), parts.home.cli.path().into());
+        Ok(())
+    }
+
+    /// Describes the session's own terminal in place of the dispatcher's. The session host calls
+    /// this with the environment that the presenter gave it.
+    pub fn adopt_terminal(&mut self, pane: &Environment) {
+        self.environment
+            .retain(|name, _| !matches(TERMINAL, name) && !matches(MULTIPLEXER, name));
+        let adopted = |name: &OsStr| {
+            matches(TERMINAL, name) || (!self.sandboxed && matches(MULTIPLEXER, name))
+        };
+        let variables = pane.clone().into_iter().filter(|(name, _)| adopted(name));
+        self.environment.extend(variables);
+    }
+
+    /// Keep the result, outside the sandbox, for as long as the agent runs.
+    pub fn share_login(&self) -> LoginSharing {
+        LoginSharing::start(self.login.clone())
+    }
+
+    /// The process, not yet confined.
+    pub fn invocation(&self) -> Invocation {
+        Invocation::new(&self.program, &self.environment)
+            .arguments(&self.arguments)
+            .directory(&self.directory)
+    }
+}
+
+impl std::fmt::Debug for Launch {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut launch = formatter.debug_struct("Launch");
+        launch
+            .field("program", &self.program)
+            .finish_non_exhaustive()
+    }
+}
+
+fn fill_groups(groups: &[&[&str]], values: &[(&str, &str)]) -> Vec<OsString> {
+    let is_unset = |word: &&str| {
+        let mut unset = values.iter().filter(|(_, value)| value.is_empty());
+        unset.any(|(name, _)| word.contains(&format!("{{{{{name}}}}}")))
+    };
+    let kept = groups.iter().filter(|group| !group.iter().any(is_unset));
+    kept.flat_map(|group| group.iter())
+        .map(|word| fill(word, values).into())
+        .collect()
+}
+
+/// What must be readable to run `program`, which is often a link into a package.
+fn installation(program: PathBuf, bundled: bool) -> Vec<PathBuf> {
+    let real = program.canonicalize().unwrap_or_else(|_| program.clone());
+    let packages = real
+        .ancestors()
+        .filter(|path| path.ends_with("node_modules"));
+    let root = packages.last().or(real.parent().filter(|_| bundled));
+    vec![root.unwrap_or(&real).into(), program]
+}
+
+/// JSON keys must be strings, and a variable's name need not be one.
+mod as_pairs {
+    use std::ffi::OsString;
+
+    use crew_process::Environment;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(variables: &Environment, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(variables)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Environment, D::Error> {
+        Vec::<(OsString, OsString)>::deserialize(from).map(Environment::from_iter)
+    }
+}

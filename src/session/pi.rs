@@ -1,0 +1,163 @@
+//! pi. It serves many providers, so a profile gets only the key of the one it uses; a generated
+//! extension gives the signals.
+
+use std::io;
+use std::path::Path;
+
+use crew_process::Environment;
+use serde_json::json;
+
+use crate::guarded::Directory;
+use crate::observation::{Observation, SIGNAL_FILE, signalled};
+use crate::preset::{Preparation, Preset, Provider, json_lines, user_json};
+
+pub(crate) static PRESET: Preset = Preset {
+    name: "pi",
+    program: "pi",
+    bundled: false,
+    start: &[&["--session-id", "{{sessionId}}"]],
+    resume: &[&["--session-id", "{{sessionId}}"]],
+    headless: &[&["-p", "--mode", "json"]],
+    options: &[
+        &["--model", "{{model}}"],
+        &["--thinking", "{{effort}}"],
+        &["--no-approve"],
+    ],
+    bypass: &[],
+    headless_access: |_, read_only| match read_only {
+        true => &["--tools", "read,grep,find,ls", "--no-mcp"],
+        false => &[],
+    },
+    chooses_session_id: false,
+    home_variable: "PI_CODING_AGENT_DIR",
+    default_home: ".pi/agent",
+    copied: &[
+        "AGENTS.md",
+        "APPEND_SYSTEM.md",
+        "SYSTEM.md",
+        "keybindings.json",
+        "mcp.json",
+        "models.json",
+        "settings.json",
+    ],
+    linked: &[
+        "bin",
+        "extensions",
+        "git",
+        "npm",
+        "prompts",
+        "skills",
+        "themes",
+    ],
+    login_file: Some("auth.json"),
+    provider,
+    prepare,
+    conversations,
+    observe: |home| Observation {
+        activity: signalled(home),
+        usage: None,
+    },
+    final_text,
+};
+
+/// pi's name for a provider, its hosts and its variables.
+const PROVIDERS: &[(&str, &[&str], &[&str])] = &[
+    (
+        "anthropic",
+        &["api.anthropic.com", "platform.claude.com"],
+        &["ANTHROPIC_*"],
+    ),
+    ("deepseek", &["api.deepseek.com"], &["DEEPSEEK_API_KEY"]),
+    (
+        "github-copilot",
+        &["*.githubcopilot.com", "api.github.com"],
+        &["COPILOT_GITHUB_TOKEN"],
+    ),
+    (
+        "google",
+        &["generativelanguage.googleapis.com"],
+        &["GEMINI_API_KEY"],
+    ),
+    ("groq", &["api.groq.com"], &["GROQ_API_KEY"]),
+    ("mistral", &["api.mistral.ai"], &["MISTRAL_API_KEY"]),
+    ("openai", &["api.openai.com"], &["OPENAI_API_KEY"]),
+    ("openai-codex", &["auth.openai.com", "chatgpt.com"], &[]),
+    ("openrouter", &["openrouter.ai"], &["OPENROUTER_API_KEY"]),
+    ("xai", &["api.x.ai"], &["XAI_API_KEY"]),
+];
+
+/// pi's events, and the signal that each stands for.
+const SIGNALS: [(&str, &str); 4] = [
+    ("agent_start", "working"),
+    ("tool_execution_end", "working"),
+    ("ui_prompt_start", "question"),
+    ("agent_settled", "finished"),
+];
+
+fn provider(_environment: &Environment, user_home: &Path, model: Option<&str>) -> Provider {
+    let settings = user_json(&user_home.join("settings.json"));
+    let named = model.and_then(|model| Some(model.split_once('/')?.0));
+    let chosen = named.or(settings["defaultProvider"].as_str());
+    // With none chosen, pi takes whichever it finds a key for.
+    let used = |name: &str| chosen.is_none_or(|chosen| chosen == name);
+    let mut provider = Provider::default();
+    for (_, hosts, variables) in PROVIDERS.iter().filter(|(name, ..)| used(name)) {
+        let known = Provider::new(hosts, variables);
+        provider.hosts.extend(known.hosts);
+        provider.variables.extend(known.variables);
+    }
+    let models = user_json(&user_home.join("models.json"));
+    let custom = models["providers"].as_object().into_iter().flatten();
+    for (_, custom) in custom.filter(|(name, _)| used(name)) {
+        provider.allow(custom["baseUrl"].as_str());
+        let variable = custom["apiKey"]
+            .as_str()
+            .and_then(|key| key.strip_prefix('$'));
+        let variable = variable.map(|name| name.trim_matches(['{', '}']).to_owned());
+        provider.variables.extend(variable);
+    }
+    provider
+}
+
+fn prepare(launch: &mut Preparation) -> io::Result<()> {
+    let home = launch.home;
+    let file = json!(home.crew.path().join(SIGNAL_FILE).to_string_lossy());
+    let handlers = SIGNALS.map(|(event, signal)| {
+        format!("pi.on(\"{event}\", () => {{ writeFileSync({file}, \"{signal}\"); }});\n")
+    });
+    let extension = format!(
+        "import {{ writeFileSync }} from \"node:fs\";\nexport default (pi) => {{\n{}}};\n",
+        handlers.concat()
+    );
+    home.crew.write("signals.js", extension)?;
+    launch.pass("-e", home.crew.path().join("signals.js"));
+    // A repo's own settings could otherwise move the conversation out of the agent home.
+    launch.set(
+        "PI_CODING_AGENT_SESSION_DIR",
+        home.cli.path().join("sessions"),
+    );
+    launch.set("PI_SKIP_VERSION_CHECK", "1");
+    Ok(())
+}
+
+fn conversations(cli_home: &Directory) -> Vec<String> {
+    let sessions = cli_home.child("sessions");
+    let names = sessions
+        .map(|sessions| sessions.names())
+        .unwrap_or_default();
+    let id = |name: &String| Some(name.strip_suffix(".jsonl")?.split_once('_')?.1.to_owned());
+    names.iter().filter_map(id).collect()
+}
+
+fn final_text(output: &str) -> Option<Result<String, String>> {
+    let last = json_lines(output)
+        .rfind(|event| event["type"] == "message_end" && event["message"]["role"] == "assistant")?;
+    let message = &last["message"];
+    if let Some(error) = message["errorMessage"].as_str() {
+        return Some(Err(error.to_owned()));
+    }
+    let blocks = message["content"].as_array()?.iter();
+    Some(Ok(blocks
+        .filter_map(|block| block["text"].as_str())
+        .collect()))
+}
