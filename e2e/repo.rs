@@ -1,0 +1,135 @@
+//! Real clones with local bare remotes.
+
+use crate::{Output, Scenario, text, write};
+use std::path::{Path, PathBuf};
+
+/// A clone under the base directory.
+pub struct Repo<'a> {
+    scenario: &'a Scenario,
+    pub path: PathBuf,
+    /// Its bare `origin`, which does not exist for [`Scenario::local_repo`].
+    pub remote: PathBuf,
+}
+
+impl Scenario {
+    /// A clone whose `main` has one commit, with `README.md`. The name may be `owner/name`.
+    pub fn repo(&self, name: &str) -> Repo<'_> {
+        self.repo_on(name, "main")
+    }
+
+    /// Like [`Scenario::repo`], with another default branch.
+    pub fn repo_on(&self, name: &str, branch: &str) -> Repo<'_> {
+        let repo = self.local_repo(name, branch);
+        let remote = text(&repo.remote);
+        repo.git(["clone", "--bare", "--template=", ".", &remote]);
+        repo.git(["remote", "add", "origin", &remote]);
+        repo.git(["fetch", "origin"]);
+        repo.git(["remote", "set-head", "origin", branch]);
+        repo
+    }
+
+    /// A repo with no remote.
+    pub fn local_repo(&self, name: &str, branch: &str) -> Repo<'_> {
+        let repo = Repo {
+            scenario: self,
+            path: self.base_directory().join(name),
+            remote: self.root().join(format!("remotes/{name}.git")),
+        };
+        self.git(self.home(), ["init", "-b", branch, &text(&repo.path)]);
+        repo.commit("README.md", &format!("# {name}\n"), "Begin");
+        repo
+    }
+
+    /// Runs git, which must succeed, and gives its trimmed output.
+    #[track_caller]
+    pub fn git<'a>(
+        &self,
+        directory: impl AsRef<Path>,
+        arguments: impl IntoIterator<Item = &'a str>,
+    ) -> String {
+        let output = self.try_git(directory, arguments).success();
+        output.stdout.trim_end().to_owned()
+    }
+
+    pub fn try_git<'a>(
+        &self,
+        directory: impl AsRef<Path>,
+        arguments: impl IntoIterator<Item = &'a str>,
+    ) -> Output {
+        let mut command = self.command(which::which("git").expect("git is installed"));
+        command.args(arguments).current_dir(directory);
+        Output::of(command)
+    }
+
+    /// Commits one file in a clone or worktree, and gives the commit's id.
+    #[track_caller]
+    pub fn commit(
+        &self,
+        directory: impl AsRef<Path>,
+        file: &str,
+        content: &str,
+        subject: &str,
+    ) -> String {
+        let directory = directory.as_ref();
+        write(directory.join(file), content);
+        self.git(directory, ["add", "--", file]);
+        self.git(directory, ["commit", "-m", subject]);
+        self.git(directory, ["rev-parse", "HEAD"])
+    }
+}
+
+impl Repo<'_> {
+    /// Runs git in the clone, which must succeed, and gives its trimmed output.
+    #[track_caller]
+    pub fn git<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> String {
+        self.scenario.git(&self.path, arguments)
+    }
+
+    /// Commits one file in the clone without pushing, and gives the commit's id.
+    #[track_caller]
+    pub fn commit(&self, file: &str, content: &str, subject: &str) -> String {
+        self.scenario.commit(&self.path, file, content, subject)
+    }
+
+    /// Commits one file and pushes it, so that new task branches have it.
+    #[track_caller]
+    pub fn publish(&self, file: &str, content: &str) -> String {
+        let commit = self.commit(file, content, &format!("Add {file}"));
+        self.git(["push", "origin", "HEAD"]);
+        commit
+    }
+
+    /// A colleague pushes a commit that this clone has not fetched. Gives its id.
+    #[track_caller]
+    pub fn advance_remote(&self, file: &str, content: &str) -> String {
+        let other = tempfile::tempdir_in(self.scenario.root()).expect("a directory");
+        self.git(["clone", &text(&self.remote), &text(&other)]);
+        let commit = self.scenario.commit(&other, file, content, "Move on");
+        self.scenario.git(&other, ["push", "origin", "HEAD"]);
+        commit
+    }
+
+    /// The commit that a branch or other revision names, if it exists.
+    pub fn tip(&self, revision: &str) -> Option<String> {
+        let arguments = ["rev-parse", "--verify", "--quiet", revision];
+        let output = self.scenario.try_git(&self.path, arguments);
+        (output.code == 0).then(|| output.stdout.trim().to_owned())
+    }
+
+    /// The refs from which a commit can be reached.
+    #[track_caller]
+    pub fn refs_holding(&self, commit: &str) -> Vec<String> {
+        let refs = self.git(["for-each-ref", "--format=%(refname)", "--contains", commit]);
+        refs.lines().map(String::from).collect()
+    }
+
+    /// The linked worktrees that git knows of.
+    #[track_caller]
+    pub fn worktrees(&self) -> Vec<PathBuf> {
+        let listing = self.git(["worktree", "list", "--porcelain"]);
+        let paths = listing
+            .lines()
+            .filter_map(|line| line.strip_prefix("worktree "));
+        paths.skip(1).map(PathBuf::from).collect()
+    }
+}

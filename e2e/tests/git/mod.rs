@@ -1,0 +1,1 @@
+//! Git layouts that provisioning must handle.

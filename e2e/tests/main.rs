@@ -1,0 +1,32 @@
+//! Every scenario links into this one binary, since linking costs more than running them.
+
+mod agents;
+mod complete;
+mod crash;
+mod demo;
+mod dispatch;
+mod fixtures;
+mod flow;
+mod git;
+mod launch;
+mod limits;
+mod multi;
+mod operator;
+mod panics;
+mod plugin;
+mod presenters;
+mod relisting;
+mod removal;
+mod rules;
+mod sandbox;
+mod session;
+mod setup;
+mod supervision;
+mod surface;
+mod sweep;
+mod todo_txt;
+mod trackers;
+mod verification;
+mod watcher;
+mod workflow;
+mod writeback;

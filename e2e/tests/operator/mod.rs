@@ -1,0 +1,1 @@
+//! Status, the dashboard and the log.

@@ -1,0 +1,1 @@
+//! Removal is reversible.

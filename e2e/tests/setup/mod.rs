@@ -1,0 +1,1 @@
+//! Setting crew up.

@@ -1,0 +1,1 @@
+//! The todo-txt source.
