@@ -1,0 +1,277 @@
+//! The hosts that a task needs by default: its repos' remotes and the user's package registries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use crew_process::{Cancellation, Environment, Invocation, find_program};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::allowlist::{is_loopback, parse_host};
+use crate::{Host, identity};
+
+/// Each package manager, and the arguments that make it print its registries without using the network.
+const QUESTIONS: &[(&str, &[&str])] = &[
+    ("npm", &["config", "get", "registry"]),
+    ("pnpm", &["config", "get", "registry"]),
+    ("yarn", &["config", "get", "registry"]),
+    ("pip3", &["install", "--help"]),
+    ("go", &["env", "GOPROXY"]),
+    ("gem", &["sources", "--list"]),
+];
+const REGISTRY_VARIABLES: &[&str] = &[
+    "npm_config_registry",
+    "NPM_CONFIG_REGISTRY",
+    "COREPACK_NPM_REGISTRY",
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "UV_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "GOPROXY",
+];
+const REGISTRY_KEYS: &[&str] = &["registry", "index", "goproxy"];
+
+#[derive(Default, Serialize, Deserialize)]
+struct Answers {
+    /// Keyed by the program's path.
+    programs: BTreeMap<String, Answer>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    modified: Option<SystemTime>,
+    hosts: Vec<String>,
+}
+
+/// The allowlist entry for the host of a URL, with its port if it names one or is on loopback.
+pub fn url_host(url: &str) -> Option<String> {
+    let url = Url::parse(url).ok()?;
+    let host = parse_host(url.host_str()?)?;
+    let usual = match url.scheme() {
+        "ssh" | "git+ssh" => Some(22),
+        "git" => Some(9418),
+        _ => url.port_or_known_default(),
+    };
+    Some(match url.port().or(usual.filter(|_| is_loopback(&host))) {
+        Some(port) => format!("{host}:{port}"),
+        None => host.to_string(),
+    })
+}
+
+/// The entries for one git remote: its host and that host's subdomains. A local path has none.
+pub fn remote_hosts(remote_url: &str) -> Vec<String> {
+    let url = as_url(remote_url);
+    let Some(entry) = url_host(&url) else {
+        return Vec::new();
+    };
+    match Url::parse(&url)
+        .ok()
+        .and_then(|url| parse_host(url.host_str()?))
+    {
+        // The forge's API answers on another port than its SSH server.
+        Some(url::Host::Domain(name)) if name != "localhost" => vec![format!("*.{name}"), name],
+        _ => vec![entry],
+    }
+}
+
+/// Whether git reaches this remote over SSH.
+pub fn uses_ssh(remote_url: &str) -> bool {
+    Url::parse(&as_url(remote_url)).is_ok_and(|url| url.scheme().contains("ssh"))
+}
+
+/// Rewrites git's `user@host:path` form.
+fn as_url(remote_url: &str) -> String {
+    match remote_url.split_once(':') {
+        Some((host, path)) if !host.contains('/') && !path.starts_with("//") => {
+            format!("ssh://{host}/")
+        }
+        _ => remote_url.to_owned(),
+    }
+}
+
+/// The registries that the user's package managers use. Settings files and variables are read every time. Each
+/// program is asked once, which can take a second, and again only when it has been replaced.
+pub fn package_registry_hosts(environment: &Environment, cache_directory: &Path) -> Vec<String> {
+    let host = Host::bare(environment);
+    let mut hosts = asked(environment, cache_directory);
+    hosts.extend(
+        REGISTRY_VARIABLES
+            .iter()
+            .filter_map(|name| host.variable(name)?.to_str())
+            .flat_map(hosts_in),
+    );
+    for text in identity::package_manager_files(&host)
+        .iter()
+        .filter_map(|file| std::fs::read_to_string(file).ok())
+    {
+        let lines = text
+            .lines()
+            .map(|line| line.trim().to_ascii_lowercase())
+            .filter(|line| !line.starts_with(['#', ';']));
+        for line in lines.filter(|line| {
+            REGISTRY_KEYS.iter().any(|key| {
+                line.split("http")
+                    .next()
+                    .is_some_and(|start| start.contains(key))
+            })
+        }) {
+            hosts.extend(hosts_in(&line));
+        }
+    }
+    hosts.into_iter().collect()
+}
+
+fn asked(environment: &Environment, cache_directory: &Path) -> BTreeSet<String> {
+    // Launches that start together wait for one round of questions.
+    static ASKING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _asking = ASKING.lock();
+    let file = cache_directory.join("package-registries.json");
+    let mut answers: Answers = crew_durable::read_json(&file)
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let installed: Vec<_> = QUESTIONS
+        .iter()
+        .filter_map(|(name, arguments)| {
+            let program = find_program(name, environment)?;
+            let modified = program
+                .metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok();
+            Some((program.to_string_lossy().into_owned(), modified, *arguments))
+        })
+        .collect();
+    let fresh: Vec<_> = std::thread::scope(|scope| {
+        let stale = installed.iter().filter(|(program, modified, _)| {
+            answers
+                .programs
+                .get(program)
+                .is_none_or(|answer| answer.modified != *modified)
+        });
+        let asking: Vec<_> = stale
+            .map(|(program, modified, arguments)| {
+                scope.spawn(move || {
+                    Some((
+                        program.clone(),
+                        Answer {
+                            modified: *modified,
+                            hosts: ask(program, arguments, environment)?,
+                        },
+                    ))
+                })
+            })
+            .collect();
+        asking
+            .into_iter()
+            .filter_map(|thread| thread.join().ok().flatten())
+            .collect()
+    });
+    if !fresh.is_empty() {
+        answers.programs.extend(fresh);
+        if let Err(error) = crew_durable::write_json(&file, &answers) {
+            tracing::debug!(
+                module = "sandbox",
+                event = "package_registries_not_cached",
+                "{error}"
+            );
+        }
+    }
+    installed
+        .iter()
+        .filter_map(|(program, ..)| answers.programs.get(program))
+        .flat_map(|answer| answer.hosts.clone())
+        .collect()
+}
+
+/// `None` when the program gave no answer in time, so that it is asked again.
+fn ask(program: &str, arguments: &[&str], environment: &Environment) -> Option<Vec<String>> {
+    // At the root, no project's settings apply; a task could have written those.
+    let question = Invocation::new(program, environment)
+        .arguments(arguments)
+        .directory("/")
+        .variable("COLUMNS", "500")
+        .variable("COREPACK_ENABLE_NETWORK", "0")
+        .variable("npm_config_update_notifier", "false")
+        .timeout(Duration::from_secs(20));
+    let text = match question.run(&Cancellation::new()) {
+        Ok(output) => String::from_utf8_lossy(&output.stdout).into_owned(),
+        Err(crew_process::Error::TimedOut { .. }) => return None,
+        Err(_) => String::new(),
+    };
+    // pip has no command that prints its default index, but its help does.
+    let relevant = |line: &&str| !arguments.contains(&"--help") || line.contains("--index-url <");
+    Some(text.lines().filter(relevant).flat_map(hosts_in).collect())
+}
+
+fn hosts_in(text: &str) -> Vec<String> {
+    let words =
+        text.split(|character: char| character.is_whitespace() || ",|\"'()=".contains(character));
+    words
+        .filter_map(|word| url_host(&word[word.find("http")?..]))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn remotes_give_their_host_and_subdomains() {
+        for (remote, hosts, ssh) in [
+            (
+                "git@forge.example:team/app.git",
+                &["*.forge.example", "forge.example"][..],
+                true,
+            ),
+            (
+                "ssh://git@Forge.example:2222/app",
+                &["*.forge.example", "forge.example"],
+                true,
+            ),
+            (
+                "https://me:secret@forge.example/app",
+                &["*.forge.example", "forge.example"],
+                false,
+            ),
+            ("git://127.0.0.1/app", &["127.0.0.1:9418"], false),
+            ("http://localhost:3000/app", &["localhost:3000"], false),
+            ("/srv/git/a:b.git", &[], false),
+            ("file:///srv/git/app.git", &[], false),
+        ] {
+            assert_eq!(remote_hosts(remote), hosts, "{remote}");
+            assert_eq!(uses_ssh(remote), ssh, "{remote}");
+        }
+    }
+
+    #[test]
+    fn a_package_manager_is_asked_once_and_settings_are_read_each_time() {
+        let directory = tempfile::tempdir().unwrap();
+        let home = directory.path();
+        fs::write(
+            home.join("npm"),
+            "#!/bin/sh\necho asked >> \"$HOME/journal\"\necho https://packages.example/\n",
+        )
+        .unwrap();
+        fs::set_permissions(home.join("npm"), fs::Permissions::from_mode(0o755)).unwrap();
+        let environment = [("HOME".into(), home.into()), ("PATH".into(), home.into())].into();
+
+        assert_eq!(
+            package_registry_hosts(&environment, &home.join("cache")),
+            ["packages.example"]
+        );
+        fs::write(
+            home.join(".npmrc"),
+            "@team:registry=https://team.example/npm\n# registry=https://old.example\n",
+        )
+        .unwrap();
+        assert_eq!(
+            package_registry_hosts(&environment, &home.join("cache")),
+            ["packages.example", "team.example"]
+        );
+        assert_eq!(fs::read_to_string(home.join("journal")).unwrap(), "asked\n");
+    }
+}

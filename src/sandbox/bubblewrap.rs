@@ -1,0 +1,318 @@
+//! The Linux runner: prepares one bubblewrap sandbox and looks after it while it runs.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use crew_process::Invocation;
+use nix::sys::signal::{SigHandler, signal};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use crate::allowlist::Allowlist;
+use crate::confined::Launch;
+use crate::crossings::Crossings;
+use crate::gateway::point_at_proxy;
+use crate::git_keeper::GitKeeper;
+use crate::git_view::{GitView, read_only_mounts};
+use crate::layout::Layout;
+use crate::namespace::Namespaces;
+use crate::proxy::Proxy;
+use crate::{Error, GitGrant, Mount, Policy, Unavailable, bubblewrap_command, helper, live_mount};
+
+pub(crate) const PROGRAM: &str = "bwrap";
+pub(crate) const MISSING: &str = "bubblewrap (bwrap) is not on PATH";
+pub(crate) const INSTALL: &str = "install the `bubblewrap` package";
+pub(crate) const GENERAL_FIX: &str =
+    "use bubblewrap 0.8 or later where user namespaces are allowed (most containers forbid them)";
+
+// Mounted on the sandbox's own root, these stay as they are when the host replaces the originals.
+const CREW: &str = "/run/groundcrew-sandbox/crew";
+const SSH_AGENT: &str = "/run/groundcrew-sandbox/ssh-agent";
+const KNOWN_HOSTS: &str = "/run/groundcrew-sandbox/known_hosts";
+/// Above the ports that the kernel hands out, and private to the sandbox's network namespace.
+const PROXY_PORT: u16 = 61_080;
+
+pub(crate) struct Enclosure {
+    proxy: Arc<Proxy>,
+    channel: UnixStream,
+    running: Arc<Mutex<Running>>,
+    git: Mutex<Git>,
+}
+
+/// Filled in once bubblewrap has made the namespaces.
+#[derive(Default)]
+struct Running {
+    namespaces: Option<Arc<Namespaces>>,
+    crossings: Option<Crossings>,
+    failure: Option<String>,
+}
+
+struct Git {
+    layout: Layout,
+    worktrees: Vec<PathBuf>,
+    keeper: Option<GitKeeper>,
+    lasting: Option<PathBuf>,
+    temporary: Option<TempDir>,
+}
+
+impl Enclosure {
+    pub fn prepare(policy: &Policy, launch: Launch<'_>) -> Result<(Self, Command), Error> {
+        let Launch {
+            mut invocation,
+            files_directory,
+            on_refused_host,
+        } = launch;
+        let runner = policy
+            .runner
+            .as_deref()
+            .ok_or_else(Unavailable::runner_missing)?;
+        let is_session = files_directory.is_some();
+        let is_connected = is_session || !policy.network.is_empty() || policy.ports.is_some();
+        let allowlist = Allowlist::new(&policy.network);
+        let loopback_too = allowlist.has_whole_loopback();
+        let proxy = Arc::new(Proxy::new(
+            allowlist,
+            &invocation.environment,
+            on_refused_host,
+        ));
+        point_at_proxy(
+            &mut invocation.environment,
+            is_connected.then_some(PROXY_PORT),
+            loopback_too,
+        );
+
+        let lasting = files_directory.map(|directory| directory.join("git"));
+        let mut git = Git {
+            layout: Layout::new(policy)?,
+            worktrees: Vec::new(),
+            keeper: None,
+            lasting,
+            temporary: None,
+        };
+        let mut mounts = policy.mounts.clone();
+        mounts.extend(services(policy, &mut invocation, is_session, is_connected)?);
+        mounts.sort_by(|one, other| one.target.cmp(&other.target));
+        mounts
+            .iter()
+            .try_for_each(|mount| git.layout.mount(mount))?;
+        for grant in &policy.git {
+            git.admit(grant, |_| Ok(()))?;
+        }
+        git.layout.finish();
+
+        let (channel, theirs) = UnixStream::pair()?;
+        let mut command =
+            bubblewrap_command::command(runner, &git.layout, &invocation, theirs, is_connected)?;
+        if is_session {
+            // bubblewrap shares the terminal, and would take the whole sandbox down with it on Ctrl-C.
+            // SAFETY: ignoring a signal installs no handler, and `signal` is safe after a fork.
+            unsafe {
+                command.pre_exec(|| {
+                    helper::KEYBOARD_SIGNALS
+                        .iter()
+                        .try_for_each(|key| Ok(signal(*key, SigHandler::SigIgn).map(drop)?))
+                })
+            };
+        }
+        let running = Arc::new(Mutex::default());
+        if is_connected {
+            let (channel, running, proxy, ports) = (
+                channel.try_clone()?,
+                Arc::clone(&running),
+                Arc::clone(&proxy),
+                policy.ports,
+            );
+            thread::Builder::new()
+                .name("sandbox-start".to_owned())
+                .spawn(move || {
+                    let reported = read_report(&channel);
+                    let mut running = lock::<Running>(&running);
+                    let connected = reported.and_then(|namespaces| {
+                        let namespaces = running.namespaces.insert(Arc::new(namespaces));
+                        Crossings::open(Arc::clone(namespaces), proxy, PROXY_PORT, ports)
+                    });
+                    match connected {
+                        Ok(crossings) => running.crossings = Some(crossings),
+                        Err(error) => {
+                            running.failure =
+                                Some(format!("its network could not be connected: {error}"));
+                            running
+                                .namespaces
+                                .iter()
+                                .for_each(|namespaces| namespaces.kill());
+                        }
+                    }
+                    let _ = (&channel).write(&[0]);
+                })?;
+        }
+        Ok((
+            Self {
+                proxy,
+                channel,
+                running,
+                git: Mutex::new(git),
+            },
+            command,
+        ))
+    }
+
+    pub fn set_network(&self, network: &[String]) {
+        self.proxy.set_allowlist(Allowlist::new(network));
+        lock(&self.running)
+            .crossings
+            .iter_mut()
+            .for_each(Crossings::follow_allowlist);
+    }
+
+    pub fn grant_git(&self, grant: GitGrant) -> Result<(), Error> {
+        let namespaces = lock(&self.running)
+            .namespaces
+            .clone()
+            .ok_or_else(|| Error::Extension("it has not started".to_owned()))?;
+        lock(&self.git).admit(&grant, |mounts| {
+            live_mount::add(&namespaces, mounts.to_vec())
+        })
+    }
+
+    /// bubblewrap reports an exit code only for a command that it managed to execute.
+    pub fn setup_failure(&self) -> Option<String> {
+        let mut reports = Vec::new();
+        let _ = self
+            .channel
+            .shutdown(Shutdown::Read)
+            .and_then(|()| (&self.channel).read_to_end(&mut reports));
+        let was_executed = String::from_utf8_lossy(&reports).contains("exit-code");
+        lock(&self.running).failure.clone().or_else(|| {
+            (!was_executed).then(|| "bubblewrap stopped before it ran the command".to_owned())
+        })
+    }
+}
+
+impl Drop for Enclosure {
+    fn drop(&mut self) {
+        let running = std::mem::take(&mut *lock(&self.running));
+        running
+            .namespaces
+            .iter()
+            .for_each(|namespaces| namespaces.kill());
+        let _ = self.channel.shutdown(Shutdown::Both);
+    }
+}
+
+impl Git {
+    /// `apply` gets the grant's mounts, parents first, before they are counted as made.
+    fn admit(
+        &mut self,
+        grant: &GitGrant,
+        apply: impl FnOnce(&[Mount]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let grant = self.layout.admit(grant)?;
+        if self.worktrees.contains(&grant.worktree) {
+            return Ok(());
+        }
+        let view = grant
+            .writable
+            .then(|| GitView::create(grant.clone(), &self.view_directory(&grant)?))
+            .transpose()?;
+        let mut mounts = self.layout.anchors(&grant.worktree);
+        mounts.extend(
+            view.as_ref()
+                .map_or_else(|| Ok(read_only_mounts(&grant)), GitView::mounts)?,
+        );
+        apply(&mounts)?;
+        mounts
+            .iter()
+            .try_for_each(|mount| self.layout.mount(mount))?;
+        self.worktrees.push(grant.worktree);
+        if let Some(view) = view {
+            let keeper = self
+                .keeper
+                .take()
+                .map_or_else(|| GitKeeper::start(self.lasting.is_some()), Ok)?;
+            self.keeper.insert(keeper).add(view);
+        }
+        Ok(())
+    }
+
+    fn view_directory(&mut self, grant: &GitGrant) -> Result<PathBuf, Error> {
+        let digest = Sha256::digest(grant.common_directory.as_os_str().as_encoded_bytes());
+        let name: String = digest
+            .iter()
+            .take(8)
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        if let Some(lasting) = &self.lasting {
+            return Ok(lasting.join(name));
+        }
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let temporary = self.temporary.take().map_or_else(
+            || {
+                tempfile::Builder::new()
+                    .prefix("crew-sandbox-")
+                    .permissions(private)
+                    .tempdir()
+            },
+            Ok,
+        )?;
+        Ok(self.temporary.insert(temporary).path().join(name))
+    }
+}
+
+/// Mounts what crew itself provides inside, and points the command at it.
+fn services(
+    policy: &Policy,
+    invocation: &mut Invocation,
+    is_session: bool,
+    is_connected: bool,
+) -> Result<Vec<Mount>, Error> {
+    let mut mounts = Vec::new();
+    invocation
+        .environment
+        .insert("TMPDIR".into(), "/tmp".into());
+    if let Some(socket) = policy.ssh_agent.as_ref().filter(|socket| socket.exists()) {
+        mounts.push(Mount::read_only(socket, SSH_AGENT));
+        invocation
+            .environment
+            .insert("SSH_AUTH_SOCK".into(), SSH_AGENT.into());
+    }
+    let known_hosts = policy.known_hosts.as_ref().filter(|file| file.exists());
+    if is_session || (is_connected && known_hosts.is_some()) {
+        mounts.push(Mount::read_only(helper::executable()?, CREW));
+        mounts.extend(known_hosts.map(|file| Mount::read_only(file, KNOWN_HOSTS)));
+        helper::route_ssh(
+            &mut invocation.environment,
+            CREW.as_ref(),
+            PROXY_PORT,
+            known_hosts.map(|_| Path::new(KNOWN_HOSTS)),
+        );
+    }
+    if is_session {
+        let program = std::mem::replace(&mut invocation.program, CREW.into());
+        invocation
+            .arguments
+            .splice(0..0, [helper::ENTER.into(), program]);
+    }
+    Ok(mounts)
+}
+
+/// Waits for bubblewrap's first report, which names the sandbox's first process.
+fn read_report(channel: &UnixStream) -> io::Result<Namespaces> {
+    // Nothing follows this line until the sandbox is released, unless it has failed.
+    let mut line = String::new();
+    BufReader::new(channel).read_line(&mut line)?;
+    let report: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
+    let process = report["child-pid"]
+        .as_i64()
+        .ok_or_else(|| io::Error::other("bubblewrap made no namespaces"))?;
+    Namespaces::of(process as i32, report["net-namespace"].as_u64())
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

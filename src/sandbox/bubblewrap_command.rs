@@ -1,0 +1,120 @@
+//! The `bwrap` command line for a layout. It uses only options that bubblewrap 0.8 has.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use crew_process::Invocation;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::layout::{Layout, Node};
+use crate::seccomp;
+
+/// Without `--new-session`, which would cut the agent off from resizes; the seccomp filter does its job instead.
+const ISOLATION: &[&str] = &[
+    "--unshare-user",
+    "--unshare-pid",
+    "--unshare-net",
+    "--unshare-ipc",
+    "--unshare-uts",
+    "--unshare-cgroup-try",
+    "--die-with-parent",
+    "--cap-drop",
+    "ALL",
+];
+
+/// bubblewrap reports on `channel`, and with `waits` runs nothing until it has read a byte from there.
+pub(crate) fn command(
+    runner: &Path,
+    layout: &Layout,
+    invocation: &Invocation,
+    channel: UnixStream,
+    waits: bool,
+) -> io::Result<Command> {
+    let mut descriptors = Vec::new();
+    let mut pass = |descriptor: OwnedFd| {
+        descriptors.push(descriptor);
+        descriptors
+            .last()
+            .map_or(-1, AsRawFd::as_raw_fd)
+            .to_string()
+    };
+    let mut command = Command::new(runner);
+    command
+        .env_clear()
+        .envs(&invocation.environment)
+        .current_dir("/")
+        .args(ISOLATION);
+    command
+        .arg("--seccomp")
+        .arg(pass(in_memory(&seccomp::program())?));
+    if waits {
+        command
+            .arg("--block-fd")
+            .arg(pass(channel.try_clone()?.into()));
+    }
+    command.arg("--json-status-fd").arg(pass(channel.into()));
+    for (path, node) in &layout.nodes {
+        match node {
+            Node::Bind { source, writable } => command
+                .arg(if *writable { "--bind" } else { "--ro-bind" })
+                .arg(source),
+            Node::Link(contents) => command.arg("--symlink").arg(contents),
+            Node::Contents(text) => command
+                .arg("--ro-bind-data")
+                .arg(pass(in_memory(text.as_bytes())?)),
+            Node::Empty => command.arg("--tmpfs"),
+            Node::Temporary => command.args(["--perms", "1777", "--tmpfs"]),
+            Node::Directory => command.arg("--dir"),
+            Node::Devices => command.arg("--dev"),
+            Node::Processes => command.arg("--proc"),
+        }
+        .arg(path);
+    }
+    // The kernel's settings go by user id, not by capability.
+    if nix::unistd::geteuid().is_root() {
+        command.args(["--ro-bind", "/proc/sys", "/proc/sys"]);
+    }
+    let holders = layout
+        .nodes
+        .iter()
+        .filter(|(_, node)| matches!(node, Node::Empty | Node::Devices))
+        .map(|(path, _)| path.as_path());
+    for path in
+        holders.chain((!layout.nodes.contains_key(Path::new("/"))).then_some(Path::new("/")))
+    {
+        command.arg("--remount-ro").arg(path);
+    }
+    command
+        .arg("--chdir")
+        .arg(invocation.directory.as_deref().unwrap_or(Path::new("/")));
+    command
+        .arg("--")
+        .arg(&invocation.program)
+        .args(&invocation.arguments);
+    inherit(&mut command, descriptors);
+    Ok(command)
+}
+
+/// Lets this one child inherit the descriptors, under the numbers that they have here.
+pub(crate) fn inherit(command: &mut Command, descriptors: Vec<OwnedFd>) {
+    let keep_open = move || {
+        descriptors.iter().try_for_each(|descriptor| {
+            Ok(fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)
+        })
+    };
+    // SAFETY: the closure only calls `fcntl`, which is safe after a fork.
+    unsafe { command.pre_exec(keep_open) };
+}
+
+fn in_memory(contents: &[u8]) -> io::Result<OwnedFd> {
+    let mut file = File::from(memfd_create(c"crew-sandbox", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(contents)?;
+    file.rewind()?;
+    Ok(file.into())
+}

@@ -1,0 +1,140 @@
+//! The two ways to run something confined: to completion with its output captured, or on a terminal.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc;
+
+use crew_process::{Cancellation, Invocation, Output};
+
+use crate::proxy::OnRefusedHost;
+use crate::runner::Enclosure;
+use crate::{Error, GitGrant, Policy};
+
+/// Variables that point at host services which are out of reach inside.
+const HOST_SERVICES: &[&str] = &[
+    "TMUX",
+    "TMUX_PANE",
+    "ZELLIJ",
+    "ZELLIJ_SESSION_NAME",
+    "ZELLIJ_PANE_ID",
+    "SSH_AUTH_SOCK",
+    "SSH_AGENT_PID",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XDG_RUNTIME_DIR",
+];
+
+/// What a runner needs besides the policy.
+pub(crate) struct Launch<'a> {
+    pub invocation: Invocation,
+    /// Present for a session, whose git state must last across resumes.
+    pub files_directory: Option<&'a Path>,
+    pub on_refused_host: OnRefusedHost,
+}
+
+impl<'a> Launch<'a> {
+    fn new(
+        policy: &Policy,
+        mut invocation: Invocation,
+        files_directory: Option<&'a Path>,
+        on_refused_host: OnRefusedHost,
+    ) -> Self {
+        let environment = &mut invocation.environment;
+        environment.retain(|name, _| !HOST_SERVICES.iter().any(|service| name == service));
+        environment.extend(
+            policy
+                .variables
+                .iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        environment.extend(
+            policy
+                .ports
+                .map(|block| ("GROUNDCREW_PORT".into(), block.first.to_string().into())),
+        );
+        Self {
+            invocation,
+            files_directory,
+            on_refused_host,
+        }
+    }
+}
+
+/// What a confined command did.
+#[derive(Debug)]
+pub struct Confined {
+    pub output: Output,
+    /// Each as the allowlist entry that would have let it through. The caller logs them, knowing the task.
+    pub refused_hosts: Vec<String>,
+}
+
+/// Runs a command to its end, within the invocation's limits. With no network it starts no thread and no proxy.
+pub fn run(
+    policy: &Policy,
+    invocation: Invocation,
+    cancellation: &Cancellation,
+) -> Result<Confined, Error> {
+    let (sender, refusals) = mpsc::channel();
+    let launch = Launch::new(
+        policy,
+        invocation.clone(),
+        None,
+        Box::new(move |host| drop(sender.send(host.to_owned()))),
+    );
+    let (enclosure, command) = Enclosure::prepare(policy, launch)?;
+    let output = invocation.run_command(command, cancellation)?;
+    if let Some(failure) = enclosure.setup_failure() {
+        let printed = String::from_utf8_lossy(&output.stderr);
+        return Err(Error::Setup(if printed.trim().is_empty() {
+            failure
+        } else {
+            printed.trim().to_owned()
+        }));
+    }
+    Ok(Confined {
+        output,
+        refused_hosts: refusals.try_iter().collect(),
+    })
+}
+
+/// The sandbox of one session. Dropping it ends every process inside, the proxy and the forwarded ports.
+pub struct SessionSandbox(Enclosure);
+
+impl SessionSandbox {
+    /// Returns the command to spawn, once, on the caller's terminal. Spawn it from a thread that outlives it, since
+    /// the sandbox dies with that thread, and in a process group of its own. It exits as the agent does, with
+    /// 128 + n for a signal and 126 or 127 when the program cannot be executed.
+    ///
+    /// `files_directory` is the run's own (`sandboxes/<slug>`). `on_refused_host` hears once of each refused host,
+    /// on another thread.
+    pub fn prepare(
+        policy: &Policy,
+        invocation: Invocation,
+        files_directory: &Path,
+        on_refused_host: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<(Self, Command), Error> {
+        let launch = Launch::new(
+            policy,
+            invocation,
+            Some(files_directory),
+            Box::new(on_refused_host),
+        );
+        Enclosure::prepare(policy, launch).map(|(enclosure, command)| (Self(enclosure), command))
+    }
+
+    /// Replaces the allowlist for new connections.
+    pub fn set_network(&self, network: Vec<String>) {
+        self.0.set_network(&network);
+    }
+
+    /// Makes one more worktree committable from inside. Granting one twice changes nothing.
+    pub fn grant_git(&self, grant: GitGrant) -> Result<(), Error> {
+        self.0.grant_git(grant)
+    }
+
+    /// After the command has exited: why, if the sandbox never got as far as running the agent.
+    pub fn setup_failure(&self) -> Option<String> {
+        self.0.setup_failure()
+    }
+}

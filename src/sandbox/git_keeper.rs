@@ -1,0 +1,174 @@
+//! Keeps a sandbox's git views and their clones in step while it runs.
+//!
+//! Inwards goes `packed-refs`. Outwards go the remote-tracking branches that a fetch or push inside has moved, and
+//! only as plain commit ids: in a shared directory, a link or a symbolic ref would turn the user's next fetch against
+//! their own branches.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crew_process::{Cancellation, Invocation, current_environment};
+use nix::NixPath;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::git_view::{GitView, LooseRefs, directories, loose_refs};
+
+/// Used only when the user has run out of inotify instances or watches.
+const FALLBACK_MILLISECONDS: u16 = 250;
+
+struct Kept {
+    view: GitView,
+    published: LooseRefs,
+}
+
+/// Dropping it brings the clones up to date one last time.
+pub(crate) struct GitKeeper {
+    kept: Arc<Mutex<Vec<Kept>>>,
+    waker: UnixStream,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl GitKeeper {
+    /// Closing an inotify instance takes the kernel several milliseconds, which only a session can afford.
+    pub fn start(at_once: bool) -> io::Result<Self> {
+        let kept = Arc::new(Mutex::default());
+        let (waker, woken) = UnixStream::pair()?;
+        let shared = Arc::clone(&kept);
+        let changes = at_once.then(|| inotify().ok()).flatten();
+        let thread = thread::Builder::new()
+            .name("sandbox-git".to_owned())
+            .spawn(move || keep(&shared, changes.as_ref(), &woken))?;
+        Ok(Self {
+            kept,
+            waker,
+            thread: Some(thread),
+        })
+    }
+
+    pub fn add(&self, view: GitView) {
+        let published = loose_refs(&view.private, "remotes");
+        self.kept
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(Kept { view, published });
+        let _ = (&self.waker).write(&[0]);
+    }
+}
+
+impl Drop for GitKeeper {
+    fn drop(&mut self) {
+        let _ = self.waker.shutdown(Shutdown::Both);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream) {
+    let mut is_ending = false;
+    loop {
+        let mut is_watching = true;
+        for Kept { view, published } in kept
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter_mut()
+        {
+            for directory in directories(&view.private.join("refs/remotes"))
+                .iter()
+                .chain([&view.grant.common_directory])
+            {
+                is_watching &= changes.is_some_and(|changes| watch(changes, directory));
+            }
+            if let Err(error) = view.refresh_mirror() {
+                tracing::warn!(
+                    module = "sandbox",
+                    event = "packed_refs_not_mirrored",
+                    "{}: {error}",
+                    view.grant.common_directory.display()
+                );
+            }
+            let current = loose_refs(&view.private, "remotes");
+            publish(&view.grant.common_directory, published, &current);
+            *published = current;
+        }
+        if is_ending {
+            return;
+        }
+        let descriptors = [woken.as_fd()].into_iter().chain(changes.map(AsFd::as_fd));
+        let mut watched: Vec<_> = descriptors
+            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+            .collect();
+        let _ = poll(
+            &mut watched,
+            if is_watching {
+                PollTimeout::NONE
+            } else {
+                FALLBACK_MILLISECONDS.into()
+            },
+        );
+        is_ending = watched[0].any() == Some(true) && matches!(woken.read(&mut [0; 64]), Ok(0));
+        while changes.is_some_and(|mut changes| changes.read(&mut [0; 4096]).is_ok()) {}
+    }
+}
+
+fn inotify() -> io::Result<File> {
+    // SAFETY: the call takes only flags.
+    let descriptor = unsafe { libc::inotify_init1(libc::IN_CLOEXEC | libc::IN_NONBLOCK) };
+    crate::namespace::owned(descriptor.into()).map(File::from)
+}
+
+fn watch(changes: &File, directory: &Path) -> bool {
+    let events = libc::IN_MOVED_TO | libc::IN_CREATE;
+    // SAFETY: the descriptor is open and the string is terminated.
+    let added = directory.with_nix_path(|path| unsafe {
+        libc::inotify_add_watch(changes.as_raw_fd(), path.as_ptr(), events)
+    });
+    added.is_ok_and(|watch| watch >= 0)
+}
+
+fn publish(common_directory: &Path, before: &LooseRefs, now: &LooseRefs) {
+    let moved = now
+        .iter()
+        .filter(|(name, contents)| before.get(*name) != Some(contents));
+    let updates: String = moved
+        .filter_map(|(name, contents)| {
+            let commit = str::from_utf8(contents).ok()?.trim();
+            let is_commit = [40, 64].contains(&commit.len())
+                && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+            is_commit.then_some(format!("update refs/{}\0{commit}\0\0", name.to_str()?))
+        })
+        .collect();
+    if updates.is_empty() {
+        return;
+    }
+    let update = Invocation::new("git", &current_environment())
+        .arguments([
+            "-c",
+            "core.hooksPath=/dev/null",
+            "--git-dir=.",
+            "update-ref",
+            "--no-deref",
+            "-m",
+            "crew: fetched or pushed in a sandbox",
+            "-z",
+            "--stdin",
+        ])
+        .directory(common_directory)
+        .input(updates.into_bytes())
+        .timeout(Duration::from_secs(10));
+    let failure = match update.run(&Cancellation::new()) {
+        Ok(output) if output.status.success() => return,
+        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
+        Err(error) => error.to_string(),
+    };
+    tracing::debug!(
+        module = "sandbox",
+        event = "remote_branches_not_published",
+        "the next fetch will catch up: {failure}"
+    );
+}

@@ -1,0 +1,259 @@
+//! What a sandbox sees as a clone's `.git`.
+//!
+//! Git needs to make lock files beside `config` and `packed-refs`, and a read-only mount on a single file vanishes
+//! when the host renames over it. So the directory is a private one, and only what must be shared is mounted into it:
+//! the objects, the directory of the task branch, and the worktree's own administrative directory.
+
+use std::collections::BTreeMap;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+
+use crate::policy::branch_directory;
+use crate::{Error, GitGrant, Mount};
+
+/// The sandbox sees only some refs, so pruning from inside would delete objects that the user still needs.
+const PRIVATE_SETTINGS: &str =
+    "\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n[extensions]\n\tpreciousObjects = true\n";
+/// Carried from one session to the next.
+const STASH: [&str; 2] = ["refs/stash", "logs/refs/stash"];
+const READ_LIMIT: u64 = 1024 * 1024;
+
+/// Ref names below `refs/`, and the contents of their files.
+pub(crate) type LooseRefs = BTreeMap<PathBuf, Vec<u8>>;
+
+pub(crate) struct GitView {
+    pub grant: GitGrant,
+    /// Mounted as the common directory. The sandbox controls it, so the host never writes there after the launch.
+    pub private: PathBuf,
+    mirror: PathBuf,
+}
+
+/// The mounts of a grant that writes nothing.
+pub(crate) fn read_only_mounts(grant: &GitGrant) -> Vec<Mount> {
+    let paths = [grant.common_directory.clone(), grant.worktree.clone()]
+        .into_iter()
+        .chain(alternates(grant));
+    paths.map(|path| Mount::read_only(&path, &path)).collect()
+}
+
+impl GitView {
+    /// `grant` has real paths. `directory` is this view's own, and is rebuilt.
+    pub fn create(grant: GitGrant, directory: &Path) -> Result<Self, Error> {
+        let build = || {
+            fs::create_dir_all(directory)?;
+            let directory = directory.canonicalize()?;
+            let view = Self {
+                grant: grant.clone(),
+                private: directory.join("view"),
+                mirror: directory.join("packed-refs"),
+            };
+            view.fill()?;
+            Ok(view)
+        };
+        build().map_err(Error::at(&grant.common_directory))
+    }
+
+    fn fill(&self) -> io::Result<()> {
+        let common = &self.grant.common_directory;
+        let stash = STASH.map(|name| read_untrusted(&self.private.join(name)));
+        if self.private.exists() {
+            fs::remove_dir_all(&self.private)?;
+        }
+        let put = |name: &Path, contents: &[u8], mode: u32| {
+            let path = self.private.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(&self.private))?;
+            OpenOptions::new()
+                .write(true)
+                .create_new(true)
+                .mode(mode)
+                .open(path)?
+                .write_all(contents)
+        };
+        // Read-only, so that a direct write is refused; `git config` replaces the file, and only this copy.
+        put(
+            "config".as_ref(),
+            &[
+                &fs::read(common.join("config"))?,
+                PRIVATE_SETTINGS.as_bytes(),
+            ]
+            .concat(),
+            0o444,
+        )?;
+        let copies = ["HEAD", "shallow"].map(|name| (name, fs::read(common.join(name)).ok()));
+        for (name, contents) in copies.into_iter().chain(STASH.into_iter().zip(stash)) {
+            contents.map_or(Ok(()), |contents| put(name.as_ref(), &contents, 0o644))?;
+        }
+        for kind in ["remotes", "tags", "notes", "replace"] {
+            fs::create_dir_all(self.private.join("refs").join(kind))?;
+            for (name, contents) in loose_refs(common, kind) {
+                put(&Path::new("refs").join(name), &contents, 0o644)?;
+            }
+        }
+        // After the loose refs: one that is packed meanwhile is then in one copy or the other.
+        self.refresh_mirror()
+    }
+
+    /// Rewrites the mirror in place, since the mount holds on to the file and not to its name.
+    pub fn refresh_mirror(&self) -> io::Result<()> {
+        let packed = match fs::read(self.grant.common_directory.join("packed-refs")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read?,
+        };
+        if fs::read(&self.mirror).is_ok_and(|mirrored| mirrored == packed) {
+            return Ok(());
+        }
+        let mirror = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&self.mirror)?;
+        mirror.write_all_at(&packed, 0)?;
+        mirror.set_len(packed.len() as u64)
+    }
+
+    /// Parents come before their children.
+    pub fn mounts(&self) -> Result<Vec<Mount>, Error> {
+        let GitGrant {
+            common_directory: common,
+            administrative_directory: administrative,
+            worktree,
+            ..
+        } = &self.grant;
+        let mut mounts = vec![
+            Mount::writable(&self.private, common),
+            Mount::read_only(&self.mirror, common.join("packed-refs")),
+        ];
+        let mut share = |name: &Path, writable: bool| {
+            let target = common.join(name);
+            if !target.is_symlink() {
+                fs::create_dir_all(&target).map_err(Error::at(&target))?;
+            }
+            // People link `hooks` into their repo; a link that leads nowhere has nothing to show.
+            if let Ok(source) = target.canonicalize() {
+                mounts.push(Mount {
+                    source,
+                    target,
+                    writable,
+                });
+            }
+            Ok::<_, Error>(())
+        };
+        for (name, writable) in [
+            ("objects", true),
+            ("objects/info", false),
+            ("hooks", false),
+            ("info", false),
+            ("worktrees", false),
+        ] {
+            share(name.as_ref(), writable)?;
+        }
+        if common.join("reftable").is_dir() {
+            tracing::warn!(
+                module = "sandbox",
+                event = "reftable_branches_unprotected",
+                "{} keeps all refs in one table, so the sandbox cannot protect its other branches",
+                common.display()
+            );
+            share("reftable".as_ref(), true)?;
+        } else {
+            share("refs/heads".as_ref(), false)?;
+            if let Some(branches) = self.grant.branch.as_deref().map(branch_directory) {
+                share(&branches, true)?;
+                // Packing refs on the host removes the directory once it is empty, and the mount with it.
+                let _ = fs::create_dir(common.join(branches).join(".sandbox"));
+            }
+        }
+        if common.join("modules").is_dir() {
+            share("modules".as_ref(), false)?;
+        }
+        let tracks_large_files = read_untrusted(&worktree.join(".gitattributes"))
+            .is_some_and(|text| String::from_utf8_lossy(&text).contains("filter=lfs"));
+        if tracks_large_files || common.join("lfs").is_dir() {
+            share("lfs".as_ref(), true)?;
+        }
+        mounts.extend(alternates(&self.grant).map(|path| Mount::read_only(&path, &path)));
+        mounts.extend([administrative, worktree].map(|path| Mount::writable(path, path)));
+        // It has to exist to be pinned; otherwise the sandbox could create it.
+        let settings = administrative.join("config.worktree");
+        let _ = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .open(&settings);
+        for pinned in [
+            administrative.join("commondir"),
+            administrative.join("gitdir"),
+            settings,
+            worktree.join(".git"),
+        ] {
+            if pinned.is_symlink() {
+                return Err(Error::PlantedLink(pinned));
+            }
+            mounts.push(Mount::read_only(&pinned, &pinned));
+        }
+        Ok(mounts)
+    }
+}
+
+/// Object stores that the clone borrows from.
+fn alternates(grant: &GitGrant) -> impl Iterator<Item = PathBuf> + use<> {
+    let objects = grant.common_directory.join("objects");
+    let listed = fs::read_to_string(objects.join("info/alternates")).unwrap_or_default();
+    let stores = listed
+        .lines()
+        .filter(|line| !line.is_empty())
+        .filter_map(|line| objects.join(line).canonicalize().ok());
+    stores.collect::<Vec<_>>().into_iter()
+}
+
+pub(crate) fn loose_refs(git_directory: &Path, kind: &str) -> LooseRefs {
+    let root = git_directory.join("refs");
+    let files = directories(&root.join(kind))
+        .into_iter()
+        .flat_map(|directory| fs::read_dir(directory).into_iter().flatten().flatten());
+    let refs = files
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_none_or(|extension| extension != "lock"));
+    refs.filter_map(|path| {
+        Some((
+            path.strip_prefix(&root).ok()?.to_owned(),
+            read_untrusted(&path)?,
+        ))
+    })
+    .collect()
+}
+
+/// `root` and the directories below it, without following links.
+pub(crate) fn directories(root: &Path) -> Vec<PathBuf> {
+    let mut found: Vec<_> = root
+        .canonicalize()
+        .into_iter()
+        .filter(|real| real == root)
+        .collect();
+    let mut next = 0;
+    while let Some(directory) = found.get(next) {
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        found.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+        next += 1;
+    }
+    found
+}
+
+/// Reads a small regular file that a sandbox could have replaced with a link or a pipe.
+fn read_untrusted(path: &Path) -> Option<Vec<u8>> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let file = fs::File::from(openat2(AT_FDCWD, path, how).ok()?);
+    file.metadata().ok().filter(fs::Metadata::is_file)?;
+    let mut contents = Vec::new();
+    file.take(READ_LIMIT).read_to_end(&mut contents).ok()?;
+    Some(contents)
+}

@@ -1,0 +1,143 @@
+//! The jobs for which crew executes itself on behalf of a sandbox.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpStream};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use crew_process::Environment;
+use nix::sys::signal::{SigHandler, Signal, signal};
+
+use crate::proxy::open_tunnel;
+
+/// `<program> <arguments>`: the first thing that runs inside a session's sandbox.
+pub(crate) const ENTER: &str = "__sandbox-enter";
+/// `<proxy port> <host> <port>`: ssh's ProxyCommand.
+const CONNECT: &str = "__sandbox-connect";
+/// Reads mounts on standard input and adds them to a running sandbox.
+#[cfg(target_os = "linux")]
+pub(crate) const MOUNT: &str = "__sandbox-mount";
+
+/// The keys that signal a terminal's foreground processes. Only the agent should react to them.
+pub(crate) const KEYBOARD_SIGNALS: [Signal; 2] = [Signal::SIGINT, Signal::SIGQUIT];
+
+/// Does the job and returns its exit code if this process is one of the sandbox's hidden re-executions. Call it
+/// before starting any thread.
+pub fn run_helper() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os().skip(1);
+    let (code, error) = match arguments.next()?.to_str()? {
+        ENTER => enter(&arguments.next()?, arguments),
+        CONNECT => (
+            1,
+            connect(
+                &arguments
+                    .filter_map(|argument| argument.into_string().ok())
+                    .collect::<Vec<_>>(),
+            )
+            .err(),
+        ),
+        #[cfg(target_os = "linux")]
+        MOUNT => (1, crate::live_mount::serve().err()),
+        _ => return None,
+    };
+    Some(error.map_or(ExitCode::SUCCESS, |error| {
+        let _ = writeln!(io::stderr(), "crew: {error}");
+        ExitCode::from(code)
+    }))
+}
+
+fn enter(program: &OsString, arguments: impl Iterator<Item = OsString>) -> (u8, Option<io::Error>) {
+    for keyboard_signal in KEYBOARD_SIGNALS {
+        // SAFETY: restoring the default action installs no handler.
+        let _ = unsafe { signal(keyboard_signal, SigHandler::SigDfl) };
+    }
+    let error = Command::new(program).args(arguments).exec();
+    let code = if error.kind() == io::ErrorKind::NotFound {
+        127
+    } else {
+        126
+    };
+    let advice =
+        "if it is installed outside PATH, add its directory to sandbox.readOnlyDirectories";
+    (
+        code,
+        Some(io::Error::other(format!(
+            "cannot run {} in the sandbox: {error}; {advice}",
+            program.display()
+        ))),
+    )
+}
+
+fn connect(arguments: &[String]) -> io::Result<()> {
+    let [proxy_port, host, port] = arguments else {
+        return Err(io::Error::other("expected a proxy port, a host and a port"));
+    };
+    let authority = if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    };
+    let stream = TcpStream::connect((
+        Ipv4Addr::LOCALHOST,
+        proxy_port.parse().map_err(io::Error::other)?,
+    ))?;
+    open_tunnel(&stream, &authority, "").map_err(|error| {
+        io::Error::other(format!("the sandbox did not connect to {authority}: {error}; `crew status` on this task lists refused hosts"))
+    })?;
+    stream.set_nodelay(true)?;
+    let sending = stream.try_clone()?;
+    std::thread::spawn(move || {
+        pass_on(io::stdin(), &sending).and(sending.shutdown(Shutdown::Write))
+    });
+    pass_on(&stream, io::stdout())
+}
+
+/// Flushes after each read, which `io::copy` does not: standard output is buffered by line.
+fn pass_on(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        match from.read(&mut buffer)? {
+            0 => return Ok(()),
+            count => to.write_all(&buffer[..count]).and_then(|()| to.flush())?,
+        }
+    }
+}
+
+/// The path of this program, or of whatever has replaced it there.
+pub(crate) fn executable() -> io::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    Ok(path
+        .to_str()
+        .and_then(|text| text.strip_suffix(" (deleted)"))
+        .map_or_else(|| path.clone(), PathBuf::from))
+}
+
+/// Sends git's SSH connections through the proxy. No configuration file is read: the user's is out of reach, and in
+/// a user namespace ssh rejects the system's as wrongly owned.
+pub(crate) fn route_ssh(
+    environment: &mut Environment,
+    crew: &Path,
+    proxy_port: u16,
+    known_hosts: Option<&Path>,
+) {
+    let quote = |text: &str| shlex::try_quote(text).map(String::from).unwrap_or_default();
+    let crew = quote(&crew.to_string_lossy()).replace('%', "%%");
+    let known_hosts = known_hosts
+        .map(|file| format!(" \"{}\"", file.display()))
+        .unwrap_or_default();
+    let options = [
+        format!("ProxyCommand={crew} {CONNECT} {proxy_port} %h %p"),
+        format!("UserKnownHostsFile=/dev/null{known_hosts}"),
+        "BatchMode=yes".to_owned(),
+    ];
+    let options: String = options
+        .iter()
+        .map(|option| format!(" -o {}", quote(option)))
+        .collect();
+    environment.insert(
+        "GIT_SSH_COMMAND".into(),
+        format!("ssh -F /dev/null{options}").into(),
+    );
+}

@@ -1,0 +1,335 @@
+//! Works out the file system that a policy describes: which mounts and links, in which order.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use crate::{Error, GitGrant, Mount, Policy, identity};
+
+const MAXIMUM_LINKS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Node {
+    Bind {
+        source: PathBuf,
+        writable: bool,
+    },
+    Link(PathBuf),
+    /// A read-only file with these contents.
+    Contents(String),
+    /// An empty read-only directory, in which deeper mounts find their place.
+    Empty,
+    /// An empty writable directory that ends with the sandbox.
+    Temporary,
+    Directory,
+    Devices,
+    Processes,
+}
+
+/// Paths sort parents first, which is the order to mount them in.
+#[derive(Debug, Default)]
+pub(crate) struct Layout {
+    pub nodes: BTreeMap<PathBuf, Node>,
+    /// Confined processes write below these, so a link there is never followed.
+    writable: Vec<PathBuf>,
+    hidden: Vec<PathBuf>,
+}
+
+struct Resolved {
+    real: PathBuf,
+    /// Each link that was passed, and its contents.
+    links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Layout {
+    /// Everything but the git grants and the finishing touches.
+    pub fn new(policy: &Policy) -> Result<Self, Error> {
+        let real = |path: &PathBuf| path.canonicalize().ok();
+        let writable_sources = policy
+            .mounts
+            .iter()
+            .filter(|mount| mount.writable)
+            .map(|mount| &mount.source);
+        let worktrees = policy.git.iter().map(|grant| &grant.worktree);
+        let mut layout = Self {
+            nodes: BTreeMap::new(),
+            writable: policy
+                .writable
+                .iter()
+                .chain(writable_sources)
+                .chain(worktrees)
+                .filter_map(real)
+                .collect(),
+            hidden: policy.hidden.iter().filter_map(real).collect(),
+        };
+        for (path, node) in [
+            ("/tmp", Node::Temporary),
+            ("/dev", Node::Devices),
+            ("/dev/shm", Node::Temporary),
+            ("/proc", Node::Processes),
+        ] {
+            layout.nodes.insert(path.into(), node);
+        }
+        if let Some(home) = policy.home.as_deref().and_then(resolve) {
+            layout.add_links(home.links);
+            layout.nodes.entry(home.real).or_insert(Node::Directory);
+        }
+        for (paths, writable) in [(&policy.readable, false), (&policy.writable, true)] {
+            for path in paths {
+                match layout.follow(path, writable) {
+                    Ok(Some(real)) => drop(layout.nodes.insert(
+                        real.clone(),
+                        Node::Bind {
+                            source: real,
+                            writable,
+                        },
+                    )),
+                    // A toolchain may well be linked from inside a writable directory, where it is visible as it is.
+                    Err(error) if writable => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        for directory in &policy.temporary {
+            if let Some(real) = layout.follow(directory, true)? {
+                layout.nodes.insert(real, Node::Temporary);
+            }
+        }
+        // What is already readable stays so; a read-only island in a writable directory would not survive a rename.
+        for file in &policy.redacted {
+            if let (Ok(Some(real)), Ok(text)) =
+                (layout.follow(file, false), fs::read_to_string(file))
+                && layout.backing(&real).is_none()
+            {
+                layout
+                    .nodes
+                    .insert(real, Node::Contents(identity::redact(&text)));
+            }
+        }
+        Ok(layout)
+    }
+
+    /// The grant with its real paths. The links that lead to them are added, so that both spellings work inside.
+    pub fn admit(&mut self, grant: &GitGrant) -> Result<GitGrant, Error> {
+        let mut real = |path: &Path| {
+            self.follow(path, true)?
+                .ok_or_else(|| Error::at(path)(std::io::ErrorKind::NotFound.into()))
+        };
+        Ok(GitGrant {
+            common_directory: real(&grant.common_directory)?,
+            administrative_directory: real(&grant.administrative_directory)?,
+            worktree: real(&grant.worktree)?,
+            ..grant.clone()
+        })
+    }
+
+    /// The writable directories between a grant and `path`. Mounted on themselves, they cannot be renamed, so the
+    /// path keeps leading to what was mounted there.
+    pub fn anchors(&self, path: &Path) -> Vec<Mount> {
+        let is_movable = |directory: &&Path| {
+            !self.nodes.contains_key(*directory)
+                && self.backing(directory) == Some((directory.to_path_buf(), true))
+        };
+        let mut anchors: Vec<_> = path
+            .ancestors()
+            .skip(1)
+            .take_while(is_movable)
+            .map(|directory| Mount::writable(directory, directory))
+            .collect();
+        anchors.reverse();
+        anchors
+    }
+
+    pub fn mount(&mut self, mount: &Mount) -> Result<(), Error> {
+        let resolved = resolve(&mount.source)
+            .ok_or_else(|| Error::at(&mount.source)(std::io::ErrorKind::NotFound.into()))?;
+        self.check(&resolved, mount.writable)?;
+        let target = self.place(&mount.target)?;
+        self.nodes.insert(
+            target,
+            Node::Bind {
+                source: resolved.real,
+                writable: mount.writable,
+            },
+        );
+        Ok(())
+    }
+
+    pub fn finish(&mut self) {
+        self.hide();
+        // Directories made in the private /tmp to hold mounts would be writable, and writes there would vanish.
+        let temporary = Path::new("/tmp");
+        if self.nodes.get(temporary) == Some(&Node::Temporary) {
+            let tops = self.nodes.keys().filter_map(|path| {
+                Some(temporary.join(path.strip_prefix(temporary).ok()?.iter().next()?))
+            });
+            for top in tops.collect::<Vec<_>>() {
+                if self
+                    .nodes
+                    .get(&top)
+                    .is_none_or(|node| *node == Node::Directory)
+                {
+                    self.nodes.insert(top, Node::Empty);
+                }
+            }
+        }
+        // Every mount costs bubblewrap a reading of the whole mount table.
+        let paths: Vec<_> = self.nodes.keys().cloned().collect();
+        for path in paths {
+            let Some(node) = self.nodes.remove(&path) else {
+                continue;
+            };
+            let is_redundant = match (&node, self.backing(&path)) {
+                (Node::Link(_) | Node::Directory, Some(_)) => true,
+                (
+                    Node::Bind {
+                        source,
+                        writable: false,
+                    },
+                    Some((shown, false)),
+                ) => *source == shown,
+                _ => false,
+            };
+            if !is_redundant {
+                self.nodes.insert(path, node);
+            }
+        }
+    }
+
+    fn hide(&mut self) {
+        self.hidden.sort();
+        for path in self.hidden.clone() {
+            if self.backing(&path).is_some_and(|(shown, _)| shown == path) {
+                for anchor in self.anchors(&path) {
+                    self.nodes.insert(
+                        anchor.target,
+                        Node::Bind {
+                            source: anchor.source,
+                            writable: true,
+                        },
+                    );
+                }
+                let cover = if path.is_dir() {
+                    Node::Empty
+                } else {
+                    Node::Bind {
+                        source: "/dev/null".into(),
+                        writable: false,
+                    }
+                };
+                self.nodes.insert(path, cover);
+            }
+        }
+    }
+
+    /// The host path that shows at `path` inside, and whether it is writable.
+    fn backing(&self, path: &Path) -> Option<(PathBuf, bool)> {
+        let mounted = |ancestor| {
+            self.nodes
+                .get(ancestor)
+                .filter(|node| !matches!(node, Node::Directory | Node::Link(_)))
+                .map(|node| (ancestor, node))
+        };
+        match path.ancestors().find_map(mounted)? {
+            (top, Node::Bind { source, writable }) => Some((
+                source.iter().chain(path.strip_prefix(top).ok()?).collect(),
+                *writable,
+            )),
+            _ => None,
+        }
+    }
+
+    fn follow(&mut self, path: &Path, strictly: bool) -> Result<Option<PathBuf>, Error> {
+        let Some(resolved) = resolve(path) else {
+            return Ok(None);
+        };
+        self.check(&resolved, strictly)?;
+        self.add_links(resolved.links);
+        Ok(Some(resolved.real))
+    }
+
+    /// Hidden directories hold what other sandboxes write, but also the user's own links to bundles, so links there
+    /// are refused only for the grants that matter most.
+    fn check(&self, resolved: &Resolved, strictly: bool) -> Result<(), Error> {
+        let untrusted = || {
+            self.writable
+                .iter()
+                .chain(self.hidden.iter().filter(|_| strictly))
+        };
+        match resolved
+            .links
+            .iter()
+            .find(|(link, _)| untrusted().any(|root| link.starts_with(root)))
+        {
+            Some((link, _)) => Err(Error::PlantedLink(link.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn add_links(&mut self, links: Vec<(PathBuf, PathBuf)>) {
+        for (link, contents) in links {
+            self.nodes.entry(link).or_insert(Node::Link(contents));
+        }
+    }
+
+    /// Where a target really is inside. bubblewrap would follow a planted link while it still sees the host.
+    fn place(&self, target: &Path) -> Result<PathBuf, Error> {
+        let mut planted = None;
+        let resolved = walk(target, |path| {
+            match (self.nodes.get(path), self.backing(path)) {
+                (Some(Node::Link(contents)), _) => Some(contents.clone()),
+                (_, Some((shown, writable))) => {
+                    let contents = fs::read_link(&shown).ok()?;
+                    planted = planted.take().or(writable.then_some(shown));
+                    Some(contents)
+                }
+                _ => None,
+            }
+        });
+        match (planted, resolved) {
+            (None, Some(resolved)) => Ok(resolved.real),
+            (planted, _) => Err(Error::PlantedLink(
+                planted.unwrap_or_else(|| target.to_owned()),
+            )),
+        }
+    }
+}
+
+fn resolve(path: &Path) -> Option<Resolved> {
+    if path.is_relative() || !path.exists() {
+        return None;
+    }
+    walk(path, |path| fs::read_link(path).ok())
+}
+
+fn walk(path: &Path, mut read_link: impl FnMut(&Path) -> Option<PathBuf>) -> Option<Resolved> {
+    let mut resolved = Resolved {
+        real: PathBuf::from("/"),
+        links: Vec::new(),
+    };
+    let mut rest = path.to_owned();
+    loop {
+        let mut components = rest.components();
+        let Some(component) = components.next() else {
+            return Some(resolved);
+        };
+        let mut remaining = components.as_path().to_owned();
+        match component {
+            Component::RootDir => resolved.real = PathBuf::from("/"),
+            Component::ParentDir => drop(resolved.real.pop()),
+            Component::Normal(name) => {
+                let next = resolved.real.join(name);
+                match read_link(&next) {
+                    Some(_) if resolved.links.len() == MAXIMUM_LINKS => return None,
+                    Some(contents) => {
+                        remaining = contents.join(remaining);
+                        resolved.links.push((next, contents));
+                    }
+                    None => resolved.real = next,
+                }
+            }
+            Component::CurDir | Component::Prefix(_) => {}
+        }
+        rest = remaining;
+    }
+}

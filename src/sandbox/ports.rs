@@ -1,0 +1,60 @@
+//! Each run's own ports, so that dev servers do not collide.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+/// Below the ranges that Linux and macOS hand out to outgoing connections.
+const LOWEST: u16 = 20_000;
+const BLOCKS: u16 = 1_200;
+
+/// [`PortBlock::SIZE`] ports in a row, stored as the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PortBlock {
+    pub first: u16,
+}
+
+impl PortBlock {
+    pub const SIZE: u16 = 10;
+
+    /// A block that no other run holds and nothing listens on. The search starts anywhere, so that two crews on one
+    /// computer rarely choose alike.
+    pub fn pick(held: &[PortBlock]) -> Option<Self> {
+        let start = (RandomState::new().hash_one(()) % u64::from(BLOCKS)) as u16;
+        let mut blocks = (0..BLOCKS).map(|step| Self {
+            first: LOWEST + (start + step) % BLOCKS * Self::SIZE,
+        });
+        blocks.find(|block| {
+            !held.contains(block)
+                && block
+                    .ports()
+                    .all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        })
+    }
+
+    pub fn ports(self) -> RangeInclusive<u16> {
+        self.first..=self.first.saturating_add(Self::SIZE - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn held_and_busy_blocks_are_passed_over() {
+        let free = PortBlock::pick(&[]).unwrap();
+        let others: Vec<_> = (0..BLOCKS)
+            .map(|index| PortBlock {
+                first: LOWEST + index * PortBlock::SIZE,
+            })
+            .filter(|block| *block != free)
+            .collect();
+        assert_ne!(PortBlock::pick(&[free]), Some(free));
+        let _busy = TcpListener::bind((Ipv4Addr::LOCALHOST, free.first + 3)).unwrap();
+        assert_eq!(PortBlock::pick(&others), None);
+    }
+}

@@ -1,0 +1,148 @@
+//! The macOS runner. It has no namespaces: the proxy listens on the host's loopback, and nothing can be moved.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use crate::allowlist::Allowlist;
+use crate::confined::Launch;
+use crate::gateway::{Entrance, Gateway, point_at_proxy};
+use crate::proxy::Proxy;
+use crate::{Error, GitGrant, Mount, Policy, Unavailable, helper, seatbelt_profile};
+
+pub(crate) const PROGRAM: &str = "sandbox-exec";
+pub(crate) const MISSING: &str = "sandbox-exec is not on PATH";
+pub(crate) const INSTALL: &str = "put /usr/bin on PATH";
+pub(crate) const GENERAL_FIX: &str =
+    "start crew outside any other sandbox, since Seatbelt profiles do not nest";
+
+pub(crate) struct Enclosure {
+    proxy: Arc<Proxy>,
+    _served: Option<(Arc<Entrance>, Gateway)>,
+    _temporary: TempDir,
+}
+
+impl Enclosure {
+    pub fn prepare(policy: &Policy, launch: Launch<'_>) -> Result<(Self, Command), Error> {
+        let Launch {
+            mut invocation,
+            files_directory,
+            on_refused_host,
+        } = launch;
+        let runner = policy
+            .runner
+            .as_deref()
+            .ok_or_else(Unavailable::runner_missing)?;
+        let allowlist = Allowlist::new(&policy.network);
+        let loopback_too = allowlist.has_whole_loopback();
+        let proxy = Arc::new(Proxy::new(
+            allowlist,
+            &invocation.environment,
+            on_refused_host,
+        ));
+        let (mut port, mut served) = (None, None);
+        if files_directory.is_some() || !policy.network.is_empty() {
+            let (listener, gateway, proxy) = (
+                TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
+                Gateway::start()?,
+                Arc::clone(&proxy),
+            );
+            port = Some(listener.local_addr()?.port());
+            served = Some((
+                gateway.open(listener, Arc::new(move |client| proxy.serve(client)))?,
+                gateway,
+            ));
+        }
+
+        let (temporary, crew) = (tempfile::tempdir()?, helper::executable()?);
+        let environment = &mut invocation.environment;
+        for value in environment.values_mut() {
+            *value = relocate(value, &policy.mounts);
+        }
+        point_at_proxy(environment, port, loopback_too);
+        environment.insert("TMPDIR".into(), temporary.path().into());
+        environment.extend(
+            policy
+                .ssh_agent
+                .iter()
+                .map(|socket| ("SSH_AUTH_SOCK".into(), socket.into())),
+        );
+        if let Some(port) = port {
+            helper::route_ssh(environment, &crew, port, policy.known_hosts.as_deref());
+        }
+        let mut policy = policy.clone();
+        policy.writable.push(temporary.path().to_owned());
+        policy.readable.push(crew.clone());
+
+        let mut command = Command::new(runner);
+        command
+            .env_clear()
+            .envs(&invocation.environment)
+            .current_dir(invocation.directory.as_deref().unwrap_or(Path::new("/")));
+        command.arg("-p").arg(seatbelt_profile(&policy, port));
+        if files_directory.is_some() {
+            command.arg(crew).arg(helper::ENTER);
+        }
+        command.arg(&invocation.program).args(&invocation.arguments);
+        Ok((
+            Self {
+                proxy,
+                _served: served,
+                _temporary: temporary,
+            },
+            command,
+        ))
+    }
+
+    pub fn set_network(&self, network: &[String]) {
+        self.proxy.set_allowlist(Allowlist::new(network));
+    }
+
+    /// The profile already covers it, through [`Policy::future_clones`].
+    pub fn grant_git(&self, _grant: GitGrant) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// sandbox-exec becomes the command, so its failures are an exit status and a message like any other.
+    pub fn setup_failure(&self) -> Option<String> {
+        None
+    }
+}
+
+/// Points a path, or each path of a list, at the source of the mount that it lies in.
+fn relocate(value: &std::ffi::OsStr, mounts: &[Mount]) -> std::ffi::OsString {
+    let paths = std::env::split_paths(value).map(|path| {
+        let within = mounts
+            .iter()
+            .filter_map(|mount| Some((mount, path.strip_prefix(&mount.target).ok()?)));
+        let deepest = within.min_by_key(|(_, rest)| rest.components().count());
+        deepest.map_or_else(
+            || path.clone(),
+            |(mount, rest)| mount.source.iter().chain(rest).collect(),
+        )
+    });
+    std::env::join_paths(paths).unwrap_or_else(|_| value.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_follow_their_mounts() {
+        let mounts = [
+            Mount::writable("/state/cache", "/var/cache/groundcrew"),
+            Mount::read_only("/state/bin", "/run/bin"),
+        ];
+        for (value, expected) in [
+            ("/var/cache/groundcrew/.npm", "/state/cache/.npm"),
+            ("/run/bin:/usr/bin", "/state/bin:/usr/bin"),
+            ("https://a.example//run/bin/", "https://a.example//run/bin/"),
+        ] {
+            assert_eq!(relocate(value.as_ref(), &mounts), expected);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The Seatbelt profile for a policy. In a profile the last matching rule wins.
+
+use std::path::{Path, PathBuf};
+
+use crate::allowlist::Allowlist;
+use crate::policy::branch_directory;
+use crate::{Policy, PortBlock};
+
+const PREAMBLE: &str = r#"(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem ipc-posix-shm)
+(allow signal process-info* (target same-sandbox))
+(allow file-read-metadata)
+(allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom"))
+(allow file-read* file-write* file-ioctl (literal "/dev/null") (literal "/dev/zero") (literal "/dev/tty") (literal "/dev/ptmx") (subpath "/dev/fd"))
+(allow file-read* file-write* file-ioctl (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
+(allow file-ioctl (regex #"^/dev/ttys[0-9]+$"))
+(deny file-ioctl (ioctl-command TIOCSTI))
+(allow mach-lookup
+  (global-name "com.apple.system.opendirectoryd.libinfo")
+  (global-name "com.apple.system.opendirectoryd.membership")
+  (global-name "com.apple.system.notification_center")
+  (global-name "com.apple.system.logger")
+  (global-name "com.apple.logd")
+  (global-name "com.apple.bsd.dirhelper")
+  (global-name "com.apple.FSEvents")
+  (global-name "com.apple.trustd.agent"))
+"#;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Access {
+    Read,
+    Write,
+    Hidden,
+}
+
+/// The profile for `sandbox-exec -p`. Outbound connections can go only to `proxy_port`, to allowed loopback ports
+/// and to the run's own ports.
+pub fn seatbelt_profile(policy: &Policy, proxy_port: Option<u16>) -> String {
+    let mut rules = file_rules(policy);
+    rules.extend(git_rules(policy));
+    let own_ports = || policy.ports.into_iter().flat_map(PortBlock::ports);
+    let loopback = Allowlist::new(&policy.network).loopback_destinations();
+    for port in proxy_port
+        .into_iter()
+        .chain(loopback.iter().map(|destination| destination.port))
+        .chain(own_ports())
+    {
+        rules.push(format!(
+            r#"(allow network-outbound (remote tcp "localhost:{port}"))"#
+        ));
+    }
+    rules.extend(own_ports().map(|port| {
+        format!(r#"(allow network-bind network-inbound (local tcp "localhost:{port}"))"#)
+    }));
+    // A mount is how a socket is handed in, such as the session's.
+    for socket in policy
+        .ssh_agent
+        .iter()
+        .chain(policy.mounts.iter().map(|mount| &mount.source))
+    {
+        rules.push(format!(
+            "(allow network-outbound (remote unix-socket (subpath {})))",
+            quoted(&real(socket))
+        ));
+    }
+    format!("{PREAMBLE}{}\n", rules.join("\n"))
+}
+
+/// Parents first, so that of two nested paths the deeper one decides.
+fn file_rules(policy: &Policy) -> Vec<String> {
+    let access = |writable| {
+        if writable {
+            Access::Write
+        } else {
+            Access::Read
+        }
+    };
+    let mut paths: Vec<(PathBuf, Access)> = Vec::new();
+    let mut add = |path: &PathBuf, access| paths.push((real(path), access));
+    policy
+        .readable
+        .iter()
+        .chain(&policy.known_hosts)
+        .for_each(|path| add(path, Access::Read));
+    policy
+        .writable
+        .iter()
+        .chain(&policy.temporary)
+        .for_each(|path| add(path, Access::Write));
+    policy
+        .hidden
+        .iter()
+        .for_each(|path| add(path, Access::Hidden));
+    policy
+        .mounts
+        .iter()
+        .for_each(|mount| add(&mount.source, access(mount.writable)));
+    for grant in &policy.git {
+        add(&grant.common_directory, Access::Read);
+        add(&grant.worktree, access(grant.writable));
+    }
+    // No copy can stand in for a file here, so one that holds a credential stays out of reach.
+    let is_harmless = |file: &&PathBuf| {
+        std::fs::read_to_string(file)
+            .is_ok_and(|text| crate::identity::redact(&text).lines().eq(text.lines()))
+    };
+    policy
+        .redacted
+        .iter()
+        .filter(is_harmless)
+        .for_each(|path| add(path, Access::Read));
+    paths.sort();
+    paths.dedup();
+    let rule = |(path, access): &(PathBuf, Access)| {
+        let filter = format!("(subpath {})", quoted(path));
+        match access {
+            Access::Read => format!("(allow file-read* {filter})\n(deny file-write* {filter})"),
+            Access::Write => format!("(allow file-read* file-write* {filter})"),
+            Access::Hidden => format!(
+                "(deny file-read* file-write* {filter})\n(allow file-read-metadata {filter})"
+            ),
+        }
+    };
+    paths.iter().map(rule).collect()
+}
+
+/// Rules go by path and not by mount, so the real `.git` can be used: a rename on the host changes nothing.
+fn git_rules(policy: &Policy) -> Vec<String> {
+    let mut rules = Vec::new();
+    let mut grant = |common: &str, administrative: &str, branch: &str| {
+        let prefix = escaped(&branch_directory(branch));
+        let branch = escaped(Path::new(branch));
+        rules.push(format!(
+            "(allow file-write* {} {} {} {})",
+            pattern(&format!(
+                r"{common}/(objects|lfs|reftable|(logs/)?refs/(remotes|tags))(/|$)"
+            )),
+            pattern(&format!(
+                r"{common}/((logs/)?(refs/heads/{branch}|refs/stash)(\.lock)?|packed-refs\.lock)$"
+            )),
+            pattern(&format!(r"{common}/(logs/)?{prefix}$")),
+            pattern(&format!("{administrative}/")),
+        ));
+        rules.push(format!(
+            "(deny file-write* {} {})",
+            pattern(&format!("{common}/objects/info(/|$)")),
+            pattern(&format!(
+                r"{administrative}/(commondir|gitdir|config\.worktree)$"
+            )),
+        ));
+    };
+    for writable in policy.git.iter().filter(|grant| grant.writable) {
+        grant(
+            &escaped(&real(&writable.common_directory)),
+            &escaped(&real(&writable.administrative_directory)),
+            writable.branch.as_deref().unwrap_or_default(),
+        );
+    }
+    // A profile cannot change once the agent runs, so `repo add` needs its paths granted from the start.
+    if let Some(future) = &policy.future_clones {
+        let common = format!(
+            r"{}/[^/.][^/]*(/[^/]+)?/\.git",
+            escaped(&real(&future.base_directory))
+        );
+        grant(
+            &common,
+            &format!("{common}/worktrees/[^/]+"),
+            &future.branch,
+        );
+        rules.push(format!(
+            "(allow file-read* {})",
+            pattern(&format!("{common}(/|$)"))
+        ));
+    }
+    for worktree in policy.git.iter().map(|grant| real(&grant.worktree)) {
+        rules.push(format!(
+            "(deny file-write* (literal {}))",
+            quoted(&worktree.join(".git"))
+        ));
+        rules.push(format!(
+            "(deny file-write-unlink (literal {}))",
+            quoted(&worktree)
+        ));
+    }
+    rules
+}
+
+/// Seatbelt compares real paths, and on macOS even `/tmp` is a link.
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+fn quoted(path: &Path) -> String {
+    format!(
+        "\"{}\"",
+        path.to_string_lossy()
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+    )
+}
+
+fn pattern(expression: &str) -> String {
+    format!("(regex {})", quoted(Path::new(&format!("^{expression}"))))
+}
+
+fn escaped(path: &Path) -> String {
+    let escape = |character| {
+        r"\.+*?()|[]{}^$"
+            .contains(character)
+            .then_some('\\')
+            .into_iter()
+            .chain([character])
+    };
+    path.to_string_lossy().chars().flat_map(escape).collect()
+}

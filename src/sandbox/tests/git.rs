@@ -1,0 +1,128 @@
+use crew_sandbox::{GitGrant, Policy};
+
+use crate::fixture::Fixture;
+
+/// A clone with a worktree at `workspace/web` on `crew/task`, and a policy that can push to its remote.
+fn provision(fixture: &Fixture, clone_options: &str) -> Policy {
+    fixture.outside(&format!(
+        "git init -q -b main remote; for n in 1 2; do git -C remote commit -q --allow-empty -m $n; done
+         git clone -q --bare remote store; git clone -q {clone_options} \"file://$PWD/remote\" clone; git -C clone branch mine
+         git -C clone worktree add -q --no-track -b crew/task ../workspace/web origin/main"
+    ));
+    let mut policy = fixture.agent();
+    policy.writable.push(fixture.home.join("remote"));
+    policy.git.push(GitGrant {
+        common_directory: fixture.home.join("clone/.git"),
+        administrative_directory: fixture.home.join("clone/.git/worktrees/web"),
+        worktree: fixture.home.join("workspace/web"),
+        branch: Some("crew/task".to_owned()),
+        writable: true,
+    });
+    policy
+}
+
+fn everyday_git_is_quiet(clone_options: &str) {
+    let fixture = Fixture::new();
+    let policy = provision(&fixture, clone_options);
+    fixture.outside("git -C remote commit -q --allow-empty -m upstream; git -C remote tag v1; git -C clone pack-refs --all");
+    let printed = fixture.inside(
+        &policy,
+        "cd workspace/web; echo 1 > a; git add a; git commit -qm one; git commit -q --amend -m amended
+         git fetch -q; git rebase -q origin/main; echo 2 > a; git stash -q; git stash pop -q; git commit -qam two
+         git push -q -u origin HEAD; git branch crew/spare; git branch -qD crew/spare",
+    );
+    assert_eq!(printed, "");
+    assert_eq!(
+        fixture.outside("git -C clone log -3 --format=%s crew/task"),
+        "two\namended\nupstream"
+    );
+    assert_eq!(
+        fixture.outside("git -C clone log -1 --format=%s origin/main"),
+        "upstream"
+    );
+    assert_eq!(
+        fixture.outside("git -C remote log -1 --format=%s crew/task"),
+        "two"
+    );
+    assert_eq!(
+        fixture.outside("git -C clone fsck --no-dangling; git -C workspace/web status --short"),
+        ""
+    );
+}
+
+#[test]
+fn everyday_git_works() {
+    everyday_git_is_quiet("");
+}
+
+#[test]
+fn everyday_git_works_in_a_shallow_clone() {
+    everyday_git_is_quiet("--depth 1 --no-single-branch");
+}
+
+#[test]
+fn everyday_git_works_in_a_clone_that_borrows_objects() {
+    everyday_git_is_quiet("--reference store");
+}
+
+#[test]
+fn the_clone_is_out_of_reach() {
+    let fixture = Fixture::new();
+    let policy = provision(&fixture, "");
+    let facts = "cd clone; cat .git/config .git/HEAD; git for-each-ref refs/heads/main refs/heads/mine refs/tags refs/stash";
+    let before = fixture.outside(facts);
+    fixture.inside(&policy, "cd workspace/web; git commit -q --allow-empty -m one; git config core.fsmonitor planted; git tag private");
+    fixture.refused(
+        &policy,
+        &[
+            "git -C workspace/web update-ref refs/heads/main HEAD",
+            "git -C workspace/web branch -D mine",
+            "git -C workspace/web pack-refs --all",
+            "git -C workspace/web prune",
+            "echo >> clone/.git/config",
+            "echo > clone/.git/hooks/post-checkout",
+            "echo > clone/.git/info/attributes",
+            "echo > clone/.git/objects/info/alternates",
+            "echo > clone/.git/worktrees/web/commondir",
+            "echo > clone/.git/worktrees/web/config.worktree",
+            "rm workspace/web/.git",
+            "mv workspace/web workspace/moved",
+        ],
+    );
+    assert_eq!(fixture.outside(facts), before);
+    assert_eq!(
+        fixture.outside("git -C clone log -1 --format=%s crew/task"),
+        "one"
+    );
+}
+
+#[test]
+fn a_symbolic_remote_branch_never_reaches_the_clone() {
+    let fixture = Fixture::new();
+    let policy = provision(&fixture, "");
+    fixture.inside(
+        &policy,
+        "git -C workspace/web symbolic-ref refs/remotes/origin/main refs/heads/mine",
+    );
+    fixture.outside("git -C remote commit -q --allow-empty -m upstream; git -C clone fetch -q");
+    assert_eq!(fixture.outside("git -C clone log -1 --format=%s mine"), "2");
+}
+
+#[test]
+fn a_read_only_grant_inspects_and_writes_nothing() {
+    let fixture = Fixture::new();
+    let grant = GitGrant {
+        writable: false,
+        ..provision(&fixture, "").git.remove(0)
+    };
+    let policy = Policy::hook(&fixture.host(), grant);
+    fixture.outside("echo > workspace/web/new");
+    assert_eq!(
+        fixture.inside(&policy, "git -C workspace/web status --short"),
+        "?? new"
+    );
+    fixture.refused(
+        &policy,
+        &["echo > workspace/web/other", "git -C workspace/web add new"],
+    );
+}
