@@ -1,1 +1,97 @@
-//! Worktrees, branches and the archive.
+//! Worktrees, branches and the archive: the layer that crew observes in git.
+//!
+//! Start from [`Workspaces`]. Two rules shape everything here:
+//!
+//! - A worktree's contents belong to an agent. Whatever looks inside one, or runs a hook or filter
+//!   that it could name, goes through the caller's [`CommandRunner`], and no file operation follows
+//!   a symbolic link in it. Git runs on the host only from the clone's side.
+//! - Any step may be the last before a crash, so creation and removal each keep a journal.
+//!
+//! | To | Call |
+//! |---|---|
+//! | find a repo | [`Workspaces::repositories`], [`Repositories::find`] |
+//! | create | [`Workspaces::provision`], [`Workspaces::add_repo`], [`Workspaces::provision_detached`]; then [`keep`] or [`Workspaces::roll_back`] |
+//! | look | [`Workspaces::observe`], [`Workspaces::dirty_files`], [`Workspaces::dirty_files_of_each`], [`Workspaces::diff`], [`Workspaces::forecast_conflicts`], [`Workspaces::repository_settings`] |
+//! | remove | [`Workspaces::archive_and_remove`], [`Workspaces::restore`], [`Workspaces::expire`], [`unfinished_removal`] |
+//! | recover | [`Workspaces::rebuild`], [`Workspaces::rebuild_orphan`], [`workspace_directories`] |
+//!
+//! Every method blocks; none prints.
+
+mod archive;
+mod changes;
+mod commits;
+mod directory;
+mod error;
+mod expiry;
+mod files;
+mod git;
+mod marker;
+mod origin;
+mod port;
+mod preparation;
+mod provision;
+mod recovery;
+mod registration;
+mod removal;
+mod repositories;
+mod restoration;
+mod rollback;
+mod settings;
+mod snapshot;
+mod worktree;
+
+use std::sync::Arc;
+
+use crew_process::Cancellation;
+
+pub use archive::{Archived, is_restorable, unfinished_removal};
+pub use commits::{Commit, Observation};
+pub use error::Error;
+pub use marker::{MARKER_PATH, Marker};
+pub use origin::Round;
+pub use port::{Access, CommandRunner, Purpose, Unconfined};
+pub use provision::{Provisioned, Request};
+pub use recovery::workspace_directories;
+pub use repositories::{LookupError, Repositories, Repository};
+pub use rollback::{RolledBack, keep};
+pub use settings::{RepositorySettings, Settings};
+pub use worktree::{Workspace, Worktree};
+
+/// The entry point. Cheap to clone, and safe to use from many threads at once.
+#[derive(Clone)]
+pub struct Workspaces {
+    settings: Arc<Settings>,
+    runner: Arc<dyn CommandRunner>,
+    cancellation: Cancellation,
+}
+
+impl Workspaces {
+    pub fn new(settings: Settings, runner: Arc<dyn CommandRunner>) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            runner,
+            cancellation: Cancellation::new(),
+        }
+    }
+
+    /// A handle whose commands stop when `cancellation` fires.
+    pub fn with_cancellation(&self, cancellation: &Cancellation) -> Self {
+        Self {
+            cancellation: cancellation.clone(),
+            ..self.clone()
+        }
+    }
+
+    /// A handle that runs its commands through another runner, such as one task's sandbox.
+    pub fn with_runner(&self, runner: Arc<dyn CommandRunner>) -> Self {
+        Self {
+            runner,
+            ..self.clone()
+        }
+    }
+
+    /// A lookup that remembers its answers: make one for each dispatch round.
+    pub fn repositories(&self) -> Repositories {
+        Repositories::new(Arc::clone(&self.settings))
+    }
+}

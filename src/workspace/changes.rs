@@ -1,0 +1,171 @@
+//! What has changed inside a worktree. Only git itself gets filters and sparse checkouts right, and
+//! it may run commands that the tree names, so all of this goes through the port.
+
+use std::num::NonZero;
+use std::{panic, slice, thread};
+
+use crate::{Error, Purpose, Workspaces, Worktree, git, registration};
+
+/// Bounds the mounts that one sandbox needs.
+const LARGEST_BATCH: usize = 16;
+
+/// For each pair of arguments, prints the status entries, an empty entry, and then the exit status
+/// with git's complaint.
+const STATUS_OF_EACH: &str = r#"
+exec 3>&1
+while [ $# -gt 0 ]; do
+  complaint=$(exec git -C "$2" --git-dir="$1" --work-tree="$2" -c core.fsmonitor=false status \
+    --porcelain -z --no-renames --untracked-files=all --ignore-submodules=none 2>&1 >&3)
+  printf '\000%s %s\000' $? "$complaint"
+  shift 2
+done"#;
+
+/// Untracked files join the diff through a scratch index, and the one object that this writes goes
+/// to a scratch store, so the clone can stay read-only.
+const DIFF: &str = r#"
+base=$1 objects=$2
+shift 2
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+mkdir "$scratch/objects" "$scratch/objects/info"
+printf '%s\n' "$objects" > "$scratch/objects/info/alternates"
+[ ! -f "$GIT_DIR/index" ] || cp -p "$GIT_DIR/index" "$scratch/index"
+export GIT_INDEX_FILE="$scratch/index" GIT_OBJECT_DIRECTORY="$scratch/objects"
+git -c core.splitIndex=false add --intent-to-add --sparse --ignore-errors . || :
+git -c diff.autoRefreshIndex=false diff --no-color --no-ext-diff --no-textconv --find-renames "$@" "$base" --"#;
+
+type Answer = Result<Vec<String>, Error>;
+
+impl Workspaces {
+    /// The modified, staged and untracked files, relative to the worktree. Never takes `index.lock`.
+    /// An error means "unknown", never "clean"; [`Error::Gone`] means there is no worktree to ask.
+    pub fn dirty_files(&self, worktree: &Worktree) -> Answer {
+        self.dirty_files_of_batch(slice::from_ref(worktree))
+            .remove(0)
+    }
+
+    /// [`Self::dirty_files`] for each worktree, in order, with a few calls through the port at once.
+    pub fn dirty_files_of_each(&self, worktrees: &[Worktree]) -> Vec<Answer> {
+        let threads = thread::available_parallelism().map_or(2, NonZero::get);
+        let share = worktrees.len().div_ceil(threads).max(4);
+        thread::scope(|scope| {
+            let workers = worktrees.chunks(share).map(|share| {
+                scope.spawn(|| {
+                    let batches = share.chunks(LARGEST_BATCH);
+                    Vec::from_iter(batches.flat_map(|batch| self.dirty_files_of_batch(batch)))
+                })
+            });
+            Vec::from_iter(workers)
+                .into_iter()
+                .flat_map(|worker| {
+                    worker
+                        .join()
+                        .unwrap_or_else(|why| panic::resume_unwind(why))
+                })
+                .collect()
+        })
+    }
+
+    fn dirty_files_of_batch(&self, batch: &[Worktree]) -> Vec<Answer> {
+        let usable = batch.iter().map(registration::is_usable);
+        let usable: Vec<_> = batch.iter().zip(usable).collect();
+        let asked: Vec<Worktree> = (usable.iter())
+            .filter_map(|(worktree, is_usable)| is_usable.then(|| (*worktree).clone()))
+            .collect();
+        let mut answers = self.status_of_each(&asked).into_iter();
+        let answer = |(worktree, is_usable): (&Worktree, bool)| {
+            let answer = is_usable.then(|| answers.next()).flatten();
+            answer.unwrap_or_else(|| {
+                let path = worktree.path.clone();
+                Err(Error::Gone { path })
+            })
+        };
+        usable.into_iter().map(answer).collect()
+    }
+
+    /// Exactly one answer for each worktree.
+    fn status_of_each(&self, worktrees: &[Worktree]) -> Vec<Answer> {
+        const ACTION: &str = "check for uncommitted changes";
+        if worktrees.is_empty() {
+            return Vec::new();
+        }
+        let places =
+            (worktrees.iter()).flat_map(|each| [&each.administrative_directory, &each.path]);
+        let script = git::program("/bin/sh", &self.settings.confined_environment)
+            .directory("/")
+            .variable("GIT_OPTIONAL_LOCKS", "0")
+            .timeout(std::time::Duration::from_secs(120))
+            .arguments(["-c", STATUS_OF_EACH, "sh"])
+            .arguments(places);
+        let printed = (self.attempt_confined(ACTION, Purpose::Inspect, worktrees, script))
+            .and_then(|output| git::succeeded(ACTION, output));
+        let printed = match printed {
+            Ok(printed) => printed,
+            Err(error) if worktrees.len() == 1 => return vec![Err(error)],
+            // One bad worktree must not hide the state of the others.
+            Err(_) => {
+                return worktrees
+                    .iter()
+                    .map(|each| self.dirty_files(each))
+                    .collect();
+            }
+        };
+        let mut entries = printed.split(|byte| *byte == 0);
+        let answer = |_| {
+            let files = (entries.by_ref().take_while(|entry| !entry.is_empty()))
+                .map(|entry| String::from_utf8_lossy(entry.get(3..).unwrap_or(entry)).into_owned())
+                .collect();
+            let verdict = entries.next().unwrap_or_default();
+            match verdict.starts_with(b"0 ") {
+                true => Ok(files),
+                false => Err(Error::Git {
+                    action: ACTION.into(),
+                    cause: format!("git exited with {}", git::complaint(verdict)),
+                }),
+            }
+        };
+        worktrees.iter().map(answer).collect()
+    }
+
+    /// The task's whole change as a patch: committed, staged, modified and untracked. Paths start
+    /// with the repo's name, so the patches of several repos can be joined. It is an agent's text:
+    /// not yet safe for a terminal.
+    pub fn diff(&self, worktree: &Worktree) -> Result<Vec<u8>, Error> {
+        let prefixes = [("src", "a"), ("dst", "b")]
+            .map(|(side, letter)| format!("--{side}-prefix={letter}/{}/", worktree.repo));
+        self.diff_with(worktree, &prefixes)
+    }
+
+    /// The same change in the form that `git apply` takes, binary files included.
+    pub fn patch(&self, worktree: &Worktree) -> Result<Vec<u8>, Error> {
+        let options = [
+            "--binary",
+            "--full-index",
+            "--src-prefix=a/",
+            "--dst-prefix=b/",
+        ];
+        self.diff_with(worktree, &options.map(String::from))
+    }
+
+    fn diff_with(&self, worktree: &Worktree, options: &[String]) -> Result<Vec<u8>, Error> {
+        let script = (self.script_in(worktree, DIFF))
+            .argument(self.fork_point(worktree)?)
+            .argument(worktree.common_directory.join("objects"))
+            .arguments(options);
+        self.confined("read the changes", Purpose::Inspect, worktree, script)
+    }
+
+    /// After a rebase or a merge, what came from the default branch is not the task's change.
+    fn fork_point(&self, worktree: &Worktree) -> Result<String, Error> {
+        let base = &worktree.base_commit;
+        let mut fork = None;
+        if let Some(reference) = &worktree.default_reference
+            && let Some(default) = self.resolve(worktree, reference)?
+            && default != *base
+            && let Some(head) = self.parse_revision(worktree, &worktree.head_revision())?
+        {
+            fork = self.merge_base(worktree, &head, &[base, &default])?;
+        }
+        Ok(fork.unwrap_or_else(|| base.clone()))
+    }
+}

@@ -1,0 +1,56 @@
+//! The port through which commands that an agent could influence are run.
+
+use crew_process::{Cancellation, Invocation, Output};
+
+use crate::Worktree;
+
+/// Why a command runs, which decides what it must be able to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A `prepareWorktree` or `post-checkout` hook: what an agent may write, and the network.
+    Hook,
+    /// Filling a worktree from commits that an agent may have written. Needs what a hook needs.
+    Checkout,
+    /// Initialising submodules. Needs what a hook needs, and reads the clone's `modules`.
+    Submodules,
+    /// `git status` and the like, perhaps for several workspaces at once. Writes only to `/tmp`.
+    Inspect,
+    /// Turning uncommitted changes into a commit. Writes the clone's objects and the worktree's
+    /// administrative directory; the workspace and all references stay read-only.
+    Snapshot,
+}
+
+/// What a command touches.
+#[derive(Clone, Copy, Debug)]
+pub struct Access<'a> {
+    pub purpose: Purpose,
+    /// Grant each one's `workspace_directory`, never its `path`, which an agent can replace with a
+    /// symbolic link.
+    pub worktrees: &'a [Worktree],
+}
+
+pub trait CommandRunner: Send + Sync {
+    /// `Ok` whenever the command ran to its end, whatever its exit status. `Err` says in words why
+    /// it did not.
+    fn run(
+        &self,
+        invocation: Invocation,
+        access: &Access,
+        cancellation: &Cancellation,
+    ) -> Result<Output, String>;
+}
+
+/// Runs commands with the user's full rights.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unconfined;
+
+impl CommandRunner for Unconfined {
+    fn run(
+        &self,
+        invocation: Invocation,
+        _: &Access,
+        cancellation: &Cancellation,
+    ) -> Result<Output, String> {
+        (invocation.run(cancellation)).map_err(|error| error.to_string())
+    }
+}

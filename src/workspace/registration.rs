@@ -1,0 +1,238 @@
+//! Making a clone know a worktree, and forget it.
+//!
+//! A worktree is built beside its workspace and renamed into place. So it appears whole, and git on
+//! the host never writes through a path that a live agent could redirect.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crew_durable::fault_point;
+
+use crate::directory::Directory;
+use crate::error::{Error, cannot};
+use crate::git::{self, hold};
+use crate::{Workspaces, Worktree, files};
+
+/// In the administrative directory from a worktree's birth until its hook has succeeded.
+const UNPREPARED: &str = "crew-unprepared";
+
+/// What a new worktree has checked out.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    NewBranch { name: &'a str, commit: &'a str },
+    Branch(&'a str),
+    Detached(&'a str),
+}
+
+/// Where a worktree is built. Git names the administrative directory after the last component, which
+/// is therefore the workspace's name.
+pub(crate) fn staging_path(worktree: &Worktree) -> PathBuf {
+    let workspace = &worktree.workspace_directory;
+    let suffix = format!("new-{}", worktree.repo.replace('/', "+"));
+    files::hidden_sibling(workspace, &suffix).join(workspace.file_name().unwrap_or_default())
+}
+
+/// `path` as git records it: with the links above the workspace resolved, and none within.
+fn real_path(workspace: &Path, path: &Path) -> PathBuf {
+    let resolved = workspace
+        .ancestors()
+        .skip(1)
+        .find_map(|above| Some((above.canonicalize().ok()?).join(path.strip_prefix(above).ok()?)));
+    resolved.unwrap_or_else(|| path.into())
+}
+
+fn points_to(administrative_directory: &Path, real_path: &Path) -> bool {
+    let recorded = Directory::open(administrative_directory).and_then(|each| each.read("gitdir"));
+    recorded.is_ok_and(|recorded| {
+        let recorded = git::path(recorded.trim_ascii_end());
+        let recorded = files::parent(&recorded);
+        match recorded.is_absolute() {
+            true => recorded == real_path,
+            false => (administrative_directory.join(recorded).canonicalize())
+                .is_ok_and(|recorded| recorded == real_path),
+        }
+    })
+}
+
+/// Whether the recorded administrative directory is still this worktree's. Git reuses the name
+/// after a prune, so it may by now be another's.
+pub(crate) fn is_registered(worktree: &Worktree) -> bool {
+    let path = real_path(&worktree.workspace_directory, &worktree.path);
+    points_to(&worktree.administrative_directory, &path)
+}
+
+pub(crate) fn is_usable(worktree: &Worktree) -> bool {
+    worktree.is_present() && is_registered(worktree)
+}
+
+/// The administrative directory that the clone has for `path`. The clone is asked, never the `.git`
+/// file.
+pub(crate) fn find(worktree: &Worktree, path: &Path) -> Option<PathBuf> {
+    let path = real_path(&worktree.workspace_directory, path);
+    let all = files::children(&worktree.common_directory.join("worktrees"));
+    all.into_iter().find(|each| points_to(each, &path))
+}
+
+pub(crate) fn is_unprepared(worktree: &Worktree) -> bool {
+    files::exists(&worktree.administrative_directory.join(UNPREPARED))
+}
+
+pub(crate) fn set_prepared(worktree: &Worktree) -> Result<(), Error> {
+    files::remove(&worktree.administrative_directory.join(UNPREPARED))
+}
+
+/// Makes the clone forget one worktree. `git worktree prune` would also take the user's own.
+pub(crate) fn forget(worktree: &Worktree, administrative_directory: &Path) -> Result<(), Error> {
+    let locks = git::locks(&worktree.common_directory);
+    let _registry = hold(&locks.registry);
+    // `gitdir` goes last: until then, a repeat after a crash can still tell whose directory this is.
+    let mut children = files::children(administrative_directory);
+    children.retain(|child| !child.ends_with("gitdir"));
+    children.iter().try_for_each(|child| files::remove(child))?;
+    files::remove(administrative_directory)
+}
+
+/// Removes whatever an interrupted attempt left where the worktree is built.
+pub(crate) fn clear_staging(worktree: &Worktree) -> Result<(), Error> {
+    let staging = staging_path(worktree);
+    if !files::exists(files::parent(&staging)) {
+        return Ok(());
+    }
+    if let Some(administrative_directory) = find(worktree, &staging) {
+        forget(worktree, &administrative_directory)?;
+    }
+    files::remove(files::parent(&staging))
+}
+
+/// Moves the staged directory to the worktree's path, with the two files that link it to the clone.
+fn move_into_place(worktree: &Worktree, staging: &Path) -> Result<(), Error> {
+    let line = |prefix: &str, path: &Path| {
+        [prefix.as_bytes(), path.as_os_str().as_bytes(), b"\n"].concat()
+    };
+    let administrative = &worktree.administrative_directory;
+    let link = staging.join(".git");
+    fs::write(&link, line("gitdir: ", administrative)).map_err(cannot("write", &link))?;
+    let link = real_path(&worktree.workspace_directory, &worktree.path).join(".git");
+    Directory::open(administrative)
+        .and_then(|directory| {
+            directory.unlink(UNPREPARED)?;
+            directory.create_file(UNPREPARED, 0o666)?;
+            if !is_registered(worktree) {
+                let mut file = directory.create_file("gitdir.new", 0o666)?;
+                file.write_all(&line("", &link))?;
+                directory.rename("gitdir.new".as_ref(), &directory, "gitdir".as_ref())?;
+            }
+            Ok(())
+        })
+        .map_err(cannot("write", administrative))?;
+    fault_point("worktree_linked");
+
+    rename(worktree, staging, Direction::In)?;
+    fault_point("worktree_placed");
+    files::remove(files::parent(staging))
+}
+
+pub(crate) enum Direction {
+    In,
+    Out,
+}
+
+/// Moves a directory between `staging` and the worktree's path, following no link in the workspace.
+pub(crate) fn rename(
+    worktree: &Worktree,
+    staging: &Path,
+    direction: Direction,
+) -> Result<(), Error> {
+    let root = files::parent(&worktree.workspace_directory);
+    let relative = worktree.path.strip_prefix(root).unwrap_or(&worktree.path);
+    let renamed = Directory::open(&root.join(".")).and_then(|root| {
+        let (inside, name) = root.make_parents(relative)?;
+        let outside = Directory::open(files::parent(staging))?;
+        let staged = staging.file_name().unwrap_or_default();
+        match direction {
+            Direction::In => outside.rename(staged, &inside, name),
+            Direction::Out => inside.rename(name, &outside, staged),
+        }
+    });
+    renamed.map_err(cannot("move the worktree", &worktree.path))
+}
+
+/// Gives a registered worktree whose directory was deleted an empty one again. Its reflog and its
+/// submodules' commits are in the administrative directory, which is why that is not made afresh.
+pub(crate) fn reattach(worktree: &Worktree) -> Result<(), Error> {
+    clear_staging(worktree)?;
+    let staging = staging_path(worktree);
+    files::create_directory(&staging)?;
+    for stale in ["index", "index.lock"] {
+        files::remove(&worktree.administrative_directory.join(stale))?;
+    }
+    move_into_place(worktree, &staging)
+}
+
+impl Workspaces {
+    /// Creates the worktree and fills in its administrative directory. Its files are checked out
+    /// here, on the host, only if `is_trusted`: filters such as LFS may need the user's credentials.
+    pub(crate) fn register(
+        &self,
+        worktree: &mut Worktree,
+        start: Start,
+        is_trusted: bool,
+    ) -> Result<(), Error> {
+        clear_staging(worktree)?;
+        let staging = staging_path(worktree);
+        files::create_directory(files::parent(&staging))?;
+        let action = format!("add a worktree of {}", worktree.repo);
+        let add = (self.git(&worktree.clone)).arguments(["worktree", "add", "-q", "--no-checkout"]);
+        let (options, revision) = match start {
+            Start::NewBranch { name, commit } => (vec!["--no-track", "-b", name], commit),
+            Start::Branch(name) => (vec![], name),
+            Start::Detached(commit) => (vec!["--detach"], commit),
+        };
+        let add = (add.arguments(options).argument("--").argument(&staging)).argument(revision);
+        let locks = git::locks(&worktree.common_directory);
+        let registry = hold(&locks.registry);
+        // Not cancellable: it takes milliseconds, and a killed one leaves git's locks behind.
+        let added = (self.with_cancellation(&Default::default())).host(&action, add);
+        drop(registry);
+        added.map_err(|error| match (error, start) {
+            (Error::Git { action, cause }, Start::Branch(name)) => Error::Git {
+                action,
+                cause: format!("{cause}. If {name} is checked out elsewhere, switch away from it"),
+            },
+            (error, _) => error,
+        })?;
+        fault_point("worktree_registered");
+
+        let link = staging.join(".git");
+        let link = fs::read(&link).map_err(cannot("read", &link))?;
+        let name = git::path(link.trim_ascii_end());
+        worktree.administrative_directory = (worktree.common_directory.join("worktrees"))
+            .join(name.file_name().unwrap_or_default());
+        if is_trusted {
+            let checkout = self
+                .git(&staging)
+                .arguments(["read-tree", "-u", "--reset", "HEAD"]);
+            self.host(&format!("check out {}", worktree.repo), checkout)?;
+        }
+        move_into_place(worktree, &staging)
+    }
+
+    /// Deletes the task branch if it is still at `tip` and is not checked out anywhere.
+    pub(crate) fn delete_branch(&self, worktree: &Worktree, tip: &str) -> Result<bool, Error> {
+        let locks = git::locks(&worktree.common_directory);
+        let _registry = hold(&locks.registry);
+        match self.branch_tip(worktree)? {
+            None => Ok(true),
+            Some(current) if current != tip => Ok(false),
+            Some(_) => {
+                let delete = (self.git(&worktree.clone))
+                    .arguments(["branch", "--quiet", "-D", "--"])
+                    .arguments(&worktree.branch);
+                let action = format!("delete the task branch in {}", worktree.repo);
+                Ok(self.attempt(&action, delete)?.status.success())
+            }
+        }
+    }
+}

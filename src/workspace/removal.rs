@@ -1,0 +1,193 @@
+//! Removing a workspace so that it can be brought back.
+//!
+//! One rename is the point of no return. Before it the workspace is untouched, and a repeat saves it
+//! afresh, so edits made after a crash count. After it nobody can be editing what is taken apart.
+
+use std::fs;
+use std::path::Path;
+
+use crew_durable::fault_point;
+
+use crate::archive::{
+    Archived, Contents, FILES, MODULES, Manifest, REFERENCE_ROOT, REPOSITORIES, Saved, Stage,
+};
+use crate::directory::Directory;
+use crate::error::{Error, cannot};
+use crate::{MARKER_PATH, Workspace, Workspaces, files, registration};
+
+impl Workspaces {
+    /// Saves the workspace's work, then removes its directory, its worktrees and their branches.
+    ///
+    /// Commits and uncommitted changes go under `refs/crew/archive/<name>/` in each clone, so `name`
+    /// must be unique, such as `<slug>/<run id>`. Everything else goes to `archive_directory`, where
+    /// the caller may keep files of its own. Ignored files are not saved.
+    ///
+    /// It does not refuse dirty worktrees: ask [`Self::dirty_files`] first. A worktree whose
+    /// directory is already gone is only forgotten, and keeps its branch. After a failure or a crash,
+    /// call it again; once it has finished, a repeat only returns the same summary.
+    pub fn archive_and_remove(
+        &self,
+        workspace: &Workspace,
+        archive_directory: &Path,
+        name: &str,
+    ) -> Result<Archived, Error> {
+        let archive = archive_directory;
+        let mut earlier = Manifest::read(archive)?;
+        if let Some(manifest) = &mut earlier
+            && matches!(manifest.stage, Stage::Restoring | Stage::Restored)
+        {
+            let restored = self.finish_restoring(manifest, archive)?.workspace;
+            // Restoring may have given a worktree a new administrative directory.
+            let mut workspace = workspace.clone();
+            for worktree in &mut workspace.worktrees {
+                let same = restored
+                    .worktrees
+                    .iter()
+                    .find(|each| each.path == worktree.path);
+                if let Some(same) = same.filter(|_| !registration::is_registered(worktree)) {
+                    worktree.clone_from(same);
+                }
+            }
+            let mut manifest = self.save_all(&workspace, archive, name, None)?;
+            self.finish_removing(&mut manifest, archive)?;
+            return Ok(manifest.summary(archive));
+        }
+        let mut manifest = match earlier {
+            Some(earlier) if earlier.stage != Stage::Saved || has_moved(&earlier) => earlier,
+            earlier => self.save_all(workspace, archive, name, earlier)?,
+        };
+        self.finish_removing(&mut manifest, archive)?;
+        Ok(manifest.summary(archive))
+    }
+
+    fn save_all(
+        &self,
+        workspace: &Workspace,
+        archive: &Path,
+        name: &str,
+        earlier: Option<Manifest>,
+    ) -> Result<Manifest, Error> {
+        let prefix = format!("{REFERENCE_ROOT}/{name}");
+        let mut worktrees = Vec::new();
+        for worktree in &workspace.worktrees {
+            let mut saved = self.save(worktree, &prefix)?;
+            // Deleted by hand since the interrupted attempt, whose snapshot is now the only copy.
+            if saved.contents == Contents::Gone {
+                let mut before = earlier.iter().flat_map(|earlier| &earlier.worktrees);
+                let before = before.find(|before| before.worktree.path == worktree.path);
+                saved.uncommitted = before.and_then(|before| before.uncommitted.clone());
+            }
+            worktrees.push(saved);
+            fault_point("archive_worktree_saved");
+        }
+        let suffix = format!("removing-{:x}", jiff::Timestamp::now().as_microsecond());
+        let mut manifest = Manifest {
+            version: 1,
+            stage: Stage::Saved,
+            prefix,
+            directory: workspace.directory.clone(),
+            trash: (earlier.map(|earlier| earlier.trash))
+                .unwrap_or_else(|| files::hidden_sibling(&workspace.directory, &suffix)),
+            worktrees,
+            loose_files: 0,
+        };
+        manifest.write(archive, Stage::Saved)?;
+        fault_point("archive_saved");
+        Ok(manifest)
+    }
+
+    pub(crate) fn finish_removing(
+        &self,
+        manifest: &mut Manifest,
+        archive: &Path,
+    ) -> Result<(), Error> {
+        let trash = manifest.trash.clone();
+        if manifest.stage == Stage::Saved {
+            if !has_moved(manifest) && files::exists(&manifest.directory) {
+                files::create_directory(&trash)?;
+                fs::rename(&manifest.directory, trash.join(FILES))
+                    .map_err(cannot("move", &manifest.directory))?;
+                files::sync(files::parent(&trash))?;
+                fault_point("archive_workspace_moved");
+            }
+            manifest.write(archive, Stage::Detached)?;
+            fault_point("archive_detached");
+        }
+        if manifest.stage != Stage::Detached {
+            return Ok(());
+        }
+        for saved in &mut manifest.worktrees {
+            empty_out(saved, &trash)?;
+            fault_point("archive_worktree_emptied");
+            self.release(saved, archive)?;
+        }
+        for part in [FILES, REPOSITORIES] {
+            files::transfer(&trash.join(part), &archive.join(part))?;
+            fault_point("archive_files_moved");
+        }
+        files::remove(&trash)?;
+        let loose = archive.join(FILES);
+        let has_marker = files::is_directory(&loose) && crate::Marker::read(&loose).is_some();
+        let marker = if has_marker {
+            files::count(&loose.join(MARKER_PATH))
+        } else {
+            0
+        };
+        manifest.loose_files = files::count(&loose).saturating_sub(marker);
+        manifest.write(archive, Stage::Removed)?;
+        fault_point("archive_finished");
+        Ok(())
+    }
+
+    /// Makes the clone forget the worktree and its branch.
+    fn release(&self, saved: &mut Saved, archive: &Path) -> Result<(), Error> {
+        let worktree = &saved.worktree;
+        // A later run has taken the path over since this removal was interrupted.
+        if registration::is_usable(worktree) {
+            return Ok(());
+        }
+        if registration::is_registered(worktree) {
+            if saved.keeps_modules {
+                let modules = worktree.administrative_directory.join(MODULES);
+                files::transfer(&modules, &archive.join(MODULES).join(&worktree.repo))?;
+            }
+            registration::forget(worktree, &worktree.administrative_directory)?;
+            fault_point("archive_worktree_forgotten");
+        }
+        if let (Contents::InGit, Some(tip)) = (&saved.contents, &saved.branch_tip) {
+            saved.is_branch_deleted = self.delete_branch(worktree, tip)?;
+            fault_point("archive_branch_deleted");
+        }
+        Ok(())
+    }
+}
+
+fn has_moved(manifest: &Manifest) -> bool {
+    files::exists(&manifest.trash.join(FILES))
+}
+
+/// Takes out of the trash what git holds of a worktree, after setting aside what it does not.
+fn empty_out(saved: &Saved, trash: &Path) -> Result<(), Error> {
+    let relative = saved.worktree.relative_path();
+    let Ok(root) = Directory::open(&trash.join(FILES)).and_then(|all| all.descend(relative)) else {
+        return Ok(());
+    };
+    let path = trash.join(FILES).join(relative);
+    match saved.contents {
+        Contents::InGit => {
+            for nested in saved.nested.iter().map(Path::new) {
+                if root.descend(nested).is_ok() {
+                    let kept = trash.join(REPOSITORIES).join(&saved.worktree.repo);
+                    files::transfer(&path.join(nested), &kept.join(nested))?;
+                }
+            }
+            files::remove(path.components().as_path())
+        }
+        // Its `.git` file is about to point at nothing. A `.git` directory cannot be unlinked.
+        Contents::Whole(_) => {
+            let _ = root.unlink(".git");
+            Ok(())
+        }
+        Contents::Gone => Ok(()),
+    }
+}

@@ -1,0 +1,146 @@
+//! From a repo's name, which is tracker text, to a clone under the base directory.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::git::hold;
+use crate::settings::{Settings, bare_name};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repository {
+    /// Its full name under the base directory, even when it was asked for by bare name.
+    pub name: String,
+    pub clone: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LookupError {
+    /// Also for a name that is malformed or leads outside the base directory.
+    #[error(
+        "the repo {name} is not cloned under {}; clone it there, or correct the name", base_directory.display()
+    )]
+    Missing {
+        name: String,
+        base_directory: PathBuf,
+    },
+    #[error("the repo name {name} is ambiguous; use one of: {}", candidates.join(", "))]
+    Ambiguous {
+        name: String,
+        candidates: Vec<String>,
+    },
+    #[error("the repo {name} is not allowed; add it to workspace.allowedRepositories")]
+    NotAllowed { name: String },
+}
+
+/// Asks the disk once for each name.
+pub struct Repositories {
+    settings: Arc<Settings>,
+    answers: Mutex<HashMap<String, Result<Repository, LookupError>>>,
+    /// Every `owner/name` by its bare name, listed when first needed.
+    owned: OnceLock<HashMap<String, Vec<Repository>>>,
+}
+
+impl Repositories {
+    pub(crate) fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            settings,
+            answers: Mutex::default(),
+            owned: OnceLock::new(),
+        }
+    }
+
+    /// Finds `name` or `owner/name`. A bare name also finds the only `owner/name` that has it.
+    pub fn find(&self, name: &str) -> Result<Repository, LookupError> {
+        let mut answers = hold(&self.answers);
+        let answer = answers.entry(name.into());
+        answer.or_insert_with(|| self.look_up(name)).clone()
+    }
+
+    fn look_up(&self, name: &str) -> Result<Repository, LookupError> {
+        let mut found = self.candidates(name);
+        let name = name.to_owned();
+        if found.is_empty() {
+            let base_directory = self.settings.base_directory.clone();
+            return Err(LookupError::Missing {
+                name,
+                base_directory,
+            });
+        }
+        found.retain(|repository| self.is_allowed(&repository.name));
+        match found.len() {
+            0 => Err(LookupError::NotAllowed { name }),
+            1 => Ok(found.remove(0)),
+            _ => {
+                let mut candidates: Vec<_> = found.into_iter().map(|found| found.name).collect();
+                candidates.sort();
+                Err(LookupError::Ambiguous { name, candidates })
+            }
+        }
+    }
+
+    /// Every clone that `name` could mean, allowed or not.
+    pub(crate) fn candidates(&self, name: &str) -> Vec<Repository> {
+        if let Some(repository) = self.at(name) {
+            return vec![repository];
+        }
+        let owned = self.owned.get_or_init(|| self.list_owned());
+        owned.get(name).cloned().unwrap_or_default()
+    }
+
+    fn at(&self, name: &str) -> Option<Repository> {
+        let base = &self.settings.base_directory;
+        let is_plain = |part: &str| {
+            !matches!(part, "" | "." | ".." | ".git" | ".groundcrew")
+                && !part.contains(|character: char| character == '/' || character.is_control())
+        };
+        let is_well_formed = match name.split_once('/') {
+            // A clone inside a clone would put one worktree inside another.
+            Some((owner, name)) => {
+                is_plain(owner) && is_plain(name) && !is_clone(&base.join(owner))
+            }
+            None => is_plain(name),
+        };
+        let clone = base.join(name);
+        let is_inside = is_well_formed
+            && is_clone(&clone)
+            && (clone.canonicalize().ok()?).starts_with(base.canonicalize().ok()?);
+        is_inside.then(|| Repository {
+            name: name.into(),
+            clone,
+        })
+    }
+
+    fn list_owned(&self) -> HashMap<String, Vec<Repository>> {
+        let base = &self.settings.base_directory;
+        let mut owned: HashMap<_, Vec<_>> = HashMap::new();
+        for owner in names(base).filter(|owner| !owner.starts_with('.')) {
+            let directory = base.join(&owner);
+            if is_clone(&directory) {
+                continue;
+            }
+            for name in names(&directory) {
+                if let Some(repository) = self.at(&format!("{owner}/{name}")) {
+                    owned.entry(name).or_default().push(repository);
+                }
+            }
+        }
+        owned
+    }
+
+    fn is_allowed(&self, name: &str) -> bool {
+        (self.settings.allowed_repositories.as_ref()).is_none_or(|allowed| {
+            (allowed.iter()).any(|entry| entry == name || entry == bare_name(name))
+        })
+    }
+}
+
+fn is_clone(directory: &Path) -> bool {
+    directory.join(".git").exists()
+}
+
+fn names(directory: &Path) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok())
+}
