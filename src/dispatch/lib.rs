@@ -1,1 +1,21 @@
-//! What to start, skip and reap.
+//! What to start, skip and reap, as pure decisions.
+//!
+//! `start`, `--dry-run` and `status` all call [`decide`], so they cannot disagree. Facts about
+//! disks, sessions and usage come in as arguments; nothing here runs a process or reads a clock.
+
+mod decision;
+mod memory;
+mod profiles;
+mod reap;
+mod verdict;
+
+pub use decision::{
+    Decision, Demand, Listing, Plan, RepoProblem, Runs, Situation, Surroundings, decide, decide_one,
+};
+pub use memory::{Memory, Settled};
+pub use profiles::{ProfileFacts, Routing};
+pub use reap::{Ending, endings};
+pub use verdict::{Skip, SkipReason, Verdict, Verdicts};
+
+#[cfg(test)]
+mod tests;

@@ -65,9 +65,13 @@ impl Store {
     }
 
     /// A directory that cannot be listed is an error, never "no runs".
+    pub fn slugs(&self) -> Result<Vec<Slug>, Error> {
+        slugs_in(&self.state_directory.join("runs"), ".json")
+    }
+
     pub fn load_all(&self) -> Result<Records, Error> {
         let mut records = Records::default();
-        for slug in slugs_in(&self.state_directory.join("runs"), ".json")? {
+        for slug in self.slugs()? {
             match self.load(&slug) {
                 Ok(record) => records.runs.extend(record),
                 Err(unreadable) => records.unreadable.push(unreadable),

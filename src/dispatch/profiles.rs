@@ -1,0 +1,90 @@
+//! Which agent profile a task goes to, and whether that profile takes work now.
+
+use jiff::Timestamp;
+
+use crate::{Memory, Skip};
+
+#[derive(Clone, Debug, Default)]
+pub struct ProfileFacts {
+    pub name: String,
+    /// Changes when the profile's definition does, which lifts a hold.
+    pub fingerprint: String,
+    pub is_workflow: bool,
+    /// The share of its provider's limit that is used, when the agent CLI has said.
+    pub usage_percentage: Option<f64>,
+    pub usage_resets_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Routing {
+    pub profiles: Vec<ProfileFacts>,
+    pub default: Option<String>,
+    pub session_limit_percentage: f64,
+}
+
+impl Routing {
+    pub(crate) fn route(
+        &self,
+        designation: Option<&str>,
+        memory: &Memory,
+    ) -> Result<&ProfileFacts, Skip> {
+        let name = designation.or(self.default.as_deref()).ok_or_else(|| {
+            Skip::ineligible(match self.profiles.is_empty() {
+                true => "no agent profile: install an agent CLI, or add one to agents.profiles",
+                false => {
+                    "no agent routing: name an agent on the task or source, or set agents.default"
+                }
+            })
+        })?;
+        let mut profiles = self.profiles.iter();
+        let exact = profiles.clone().find(|profile| profile.name == name);
+        let found = exact.or_else(|| profiles.find(|it| it.name.eq_ignore_ascii_case(name)));
+        let any = || {
+            name.eq_ignore_ascii_case("any")
+                .then(|| self.roomiest(memory))?
+        };
+        found.or_else(any).ok_or_else(|| {
+            let names: Vec<_> = self.profiles.iter().map(|it| it.name.as_str()).collect();
+            Skip::ineligible(format!(
+                "unknown agent profile {name}; the profiles are: {}",
+                names.join(", ")
+            ))
+        })
+    }
+
+    /// Unknown usage counts as none, so that it never blocks. The default profile wins a tie.
+    fn roomiest(&self, memory: &Memory) -> Option<&ProfileFacts> {
+        let is_default = |profile: &ProfileFacts| self.default.as_ref() == Some(&profile.name);
+        let rank = |profile: &ProfileFacts| {
+            (
+                self.unavailable(profile, memory).is_some(),
+                (profile.usage_percentage.unwrap_or(0.0) * 100.0) as u64,
+                !is_default(profile),
+            )
+        };
+        // Nobody who wrote `any` asked for approval gates, unless they are the default.
+        let ordinary = |profile: &&ProfileFacts| !profile.is_workflow || is_default(profile);
+        self.profiles
+            .iter()
+            .filter(ordinary)
+            .min_by_key(|it| rank(it))
+    }
+
+    /// Why the profile takes no new tasks.
+    pub fn unavailable(&self, profile: &ProfileFacts, memory: &Memory) -> Option<String> {
+        let name = &profile.name;
+        if memory.holds_profile(name, &profile.fingerprint) {
+            return Some(format!(
+                "profile {name} is held: three of its sessions died right after launch. \
+                 Check its login and command, then `crew resume` one of them or use `crew start <task> --force`"
+            ));
+        }
+        let limit = self.session_limit_percentage;
+        let used = profile.usage_percentage.filter(|used| *used > limit)?;
+        let until = profile.usage_resets_at.map(|at| format!(" until {at:.0}"));
+        Some(format!(
+            "profile {name} is over its session limit{}: usage is {used:.0}%, and sessionLimitPercentage is {limit}",
+            until.unwrap_or_default()
+        ))
+    }
+}

@@ -1,0 +1,278 @@
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crew_protocol::{Outcome, Task};
+use crew_run::{Completion, RunId, RunRecord, State, TaskId};
+use jiff::{SignedDuration, Timestamp};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+#[derive(Default)]
+struct World {
+    runs: Runs,
+    memory: Memory,
+    usage: [Option<f64>; 2],
+    slots: usize,
+    undelivered: bool,
+    minute: i64,
+}
+
+impl Surroundings for World {
+    fn repo(&self, name: &str) -> Result<String, RepoProblem> {
+        (name == "web")
+            .then(|| name.to_owned())
+            .ok_or(RepoProblem::Missing)
+    }
+
+    fn obstacle(&self, _: &TaskId) -> Option<String> {
+        None
+    }
+}
+
+fn task(id: impl ToString) -> Task {
+    Task {
+        id: id.to_string(),
+        ..Task::default()
+    }
+}
+
+impl World {
+    fn new() -> Self {
+        Self {
+            slots: 4,
+            ..Self::default()
+        }
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::UNIX_EPOCH + SignedDuration::from_mins(self.minute)
+    }
+
+    fn list(&mut self, tasks: Vec<Task>) -> Listing {
+        let listing = Listing {
+            source: "s".into(),
+            agent: None,
+            tasks,
+            settled: self.memory.settled("s", |_| self.undelivered),
+            is_timed: true,
+        };
+        self.memory.listed(&listing, |_| false);
+        listing
+    }
+
+    fn decide<'a>(&self, listing: &'a Listing) -> Vec<Decision<'a>> {
+        let profile = |(name, usage_percentage): (&str, _)| ProfileFacts {
+            name: name.into(),
+            usage_percentage,
+            ..ProfileFacts::default()
+        };
+        let routing = Routing {
+            profiles: ["a", "b"]
+                .into_iter()
+                .zip(self.usage)
+                .map(profile)
+                .collect(),
+            default: Some("a".into()),
+            session_limit_percentage: 85.0,
+        };
+        let situation = Situation {
+            runs: &self.runs,
+            starting: &HashSet::new(),
+            standing: &HashMap::new(),
+            memory: &self.memory,
+            routing: &routing,
+            surroundings: self,
+            impediment: None,
+            maximum_in_progress: self.slots,
+            maximum_awaiting_review: None,
+            now: self.now(),
+        };
+        decide([listing], &situation)
+    }
+
+    /// The profile that the task starts with, or its verdict.
+    fn poll(&mut self, task: Task) -> String {
+        let listing = self.list(vec![task]);
+        match self.decide(&listing).remove(0).plan {
+            Ok(plan) => plan.profile,
+            Err(skip) => skip.to_string(),
+        }
+    }
+
+    fn finish(&mut self, outcome: Outcome, read_only_source: bool) {
+        let record = RunRecord {
+            task_id: TaskId::new("s", "1"),
+            run_id: RunId::generate(),
+            state: State::Complete,
+            outcome: Some(outcome),
+            completion: Some(Completion {
+                outcome,
+                at: self.now(),
+                message: None,
+                reason: None,
+            }),
+            read_only_source,
+            ..RunRecord::default()
+        };
+        assert!(self.memory.observe(&record));
+        assert!(!self.memory.observe(&record));
+    }
+
+    fn minutes_until_it_starts(&mut self) -> i64 {
+        let began = self.minute;
+        while self.poll(task(1)) != "a" && self.minute < began + 1000 {
+            self.minute += 1;
+        }
+        self.minute - began
+    }
+}
+
+#[test]
+fn repeats_back_off_from_the_second_and_double_to_an_hour() {
+    let mut world = World::new();
+    let waits = [(); 9].map(|()| {
+        world.finish(Outcome::Delivered, false);
+        world.minutes_until_it_starts()
+    });
+    assert_eq!(waits, [0, 1, 2, 4, 8, 16, 32, 60, 60]);
+}
+
+#[test]
+fn three_failures_hold_a_task_until_it_leaves_the_list() {
+    let mut world = World::new();
+    let waits = [(); 3].map(|()| {
+        world.finish(Outcome::Failed, false);
+        world.minutes_until_it_starts()
+    });
+    assert_eq!(waits, [1, 2, 1000]);
+    world.list(Vec::new());
+    assert_eq!(world.poll(task(1)), "a");
+}
+
+#[test]
+fn absence_while_the_writeback_is_pending_does_not_reset_the_backoff() {
+    let mut world = World::new();
+    world.finish(Outcome::Failed, false);
+    world.undelivered = true;
+    world.list(Vec::new());
+    world.undelivered = false;
+    assert_eq!(world.minutes_until_it_starts(), 1);
+}
+
+#[test]
+fn a_listing_that_began_before_the_completion_cannot_restart_it() {
+    let mut world = World::new();
+    let stale = world.list(vec![task(1)]);
+    world.finish(Outcome::Delivered, false);
+    assert!(world.decide(&stale)[0].plan.is_err());
+    assert_eq!(world.poll(task(1)), "a");
+}
+
+#[test]
+fn a_source_that_has_not_heard_must_drop_the_task_first() {
+    for read_only in [true, false] {
+        let mut world = World::new();
+        world.undelivered = !read_only;
+        world.finish(Outcome::Delivered, read_only);
+        assert!(world.poll(task(1)).contains("already completed"));
+        world.list(Vec::new());
+        assert_eq!(world.poll(task(1)), "a");
+    }
+}
+
+#[test]
+fn a_clock_that_jumps_eight_hours_either_way_stalls_nothing() {
+    for jump in [480, -480] {
+        let mut world = World::new();
+        world.finish(Outcome::Failed, false);
+        world.minute += jump;
+        assert_eq!(world.poll(task(1)), "a");
+    }
+}
+
+#[test]
+fn any_picks_the_most_headroom_and_a_full_profile_takes_nothing() {
+    let mut world = World::new();
+    let any = Task {
+        agent: Some("any".into()),
+        ..task(1)
+    };
+    assert_eq!(world.poll(any.clone()), "a");
+    world.usage = [Some(90.0), Some(40.0)];
+    assert_eq!(world.poll(any), "b");
+    assert!(world.poll(task(1)).contains("usage is 90%"));
+}
+
+#[test]
+fn three_early_deaths_hold_a_profile_until_its_definition_changes() {
+    let mut world = World::new();
+    for session in ["x", "x", "y"] {
+        world.memory.session_died("a", "", session);
+    }
+    assert_eq!(world.poll(task(1)), "a");
+    world.memory.session_died("a", "", "z");
+    assert!(world.poll(task(1)).contains("profile a is held"));
+    assert!(!world.memory.holds_profile("a", "edited"));
+}
+
+fn any_task() -> impl Strategy<Value = Task> {
+    let repos = prop::sample::subsequence(vec!["web".to_owned(), "gone".to_owned()], 0..=2);
+    let rarely = || prop::bool::weighted(0.2);
+    (0..12_u8, prop::option::of(-2..3_i8), rarely(), rarely(), repos).prop_map(
+        |(id, priority, blocked, terminal, repos): (u8, Option<i8>, _, _, _)| Task {
+            priority: priority.map(f64::from),
+            blocked,
+            terminal,
+            repos,
+            ..task(id)
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn slots_go_to_the_best_eligible_tasks_and_to_each_once(
+        tasks in prop::collection::vec(any_task(), 0..20),
+        runs in prop::collection::btree_map(0..12_u8, prop::sample::select(
+            vec![State::Provisioning, State::Running, State::Paused, State::Complete]), 0..6),
+        slots in 0..6_usize,
+    ) {
+        let mut world = World { slots, ..World::default() };
+        for (id, state) in runs {
+            let run = RunRecord { state, ..RunRecord::default() };
+            world.runs.insert(TaskId::new("s", &id.to_string()), Arc::new(run));
+        }
+        let listing = world.list(tasks);
+        let decisions = world.decide(&listing);
+        let held = world.runs.values().filter(|run| run.holds_slot()).count();
+        let free = slots.saturating_sub(held);
+        let started: Vec<_> = decisions.iter().filter(|it| it.plan.is_ok()).collect();
+        prop_assert!(started.len() <= free);
+        let distinct: HashSet<_> = decisions.iter().map(|it| &it.task_id).collect();
+        prop_assert_eq!(distinct.len(), decisions.len());
+        for decision in &decisions {
+            let task = decision.task;
+            prop_assert!(!task.terminal);
+            prop_assert!(world.runs.get(&decision.task_id).is_none_or(|run| run.is_complete()));
+            let eligible = !task.blocked && task.repos.iter().all(|repo| repo == "web");
+            match &decision.plan {
+                Ok(_) => prop_assert!(eligible),
+                Err(skip) if skip.skip_reason == SkipReason::SlotsFull => {
+                    prop_assert!(eligible && started.len() == free);
+                    let priority = |task: &Task| task.priority.unwrap_or(0.0);
+                    prop_assert!(started.iter().all(|it| priority(it.task) >= priority(task)));
+                }
+                Err(_) => prop_assert!(!eligible),
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Why a queued task did not start.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crew_run::TaskId;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SkipReason {
+    RepoNotOnDisk,
+    SlotsFull,
+    ClaimRejected,
+    Ineligible,
+}
+
+impl fmt::Display for SkipReason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::RepoNotOnDisk => "repo-not-on-disk",
+            Self::SlotsFull => "slots-full",
+            Self::ClaimRejected => "claim-rejected",
+            Self::Ineligible => "ineligible",
+        })
+    }
+}
+
+/// A detail holds nothing that changes by itself, such as an age, so that an unchanged queue
+/// gives unchanged verdicts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Skip {
+    pub skip_reason: SkipReason,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+impl Skip {
+    pub fn new(skip_reason: SkipReason, detail: impl Into<String>) -> Self {
+        Self {
+            skip_reason,
+            detail: Some(detail.into()),
+        }
+    }
+
+    pub fn ineligible(detail: impl Into<String>) -> Self {
+        Self::new(SkipReason::Ineligible, detail)
+    }
+}
+
+impl fmt::Display for Skip {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.detail {
+            Some(detail) => write!(formatter, "{} ({detail})", self.skip_reason),
+            None => write!(formatter, "{}", self.skip_reason),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    #[serde(flatten)]
+    pub skip: Skip,
+    /// Since when it has stood.
+    pub ts: Timestamp,
+}
+
+/// The contents of `dispatch.json`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdicts {
+    pub version: u32,
+    pub verdicts: BTreeMap<TaskId, Verdict>,
+}
+
+impl Default for Verdicts {
+    fn default() -> Self {
+        Self {
+            version: 1,
+            verdicts: BTreeMap::new(),
+        }
+    }
+}
+
+impl Verdicts {
+    /// Whether the verdict is news.
+    pub fn record(&mut self, task: &TaskId, skip: &Skip, ts: Timestamp) -> bool {
+        if self.verdicts.get(task).is_some_and(|old| old.skip == *skip) {
+            return false;
+        }
+        let skip = skip.clone();
+        self.verdicts.insert(task.clone(), Verdict { skip, ts });
+        true
+    }
+
+    /// Claims that were rejected, which stand until the next attempt.
+    pub fn rejections(&self) -> impl Iterator<Item = (TaskId, Skip)> {
+        self.verdicts
+            .iter()
+            .filter(|(_, verdict)| verdict.skip.skip_reason == SkipReason::ClaimRejected)
+            .map(|(task, verdict)| (task.clone(), verdict.skip.clone()))
+    }
+}
