@@ -31,7 +31,11 @@ pub struct SessionPlan {
 
 impl std::fmt::Debug for SessionPlan {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "a session in {}", self.launch.directory.display())
+        write!(
+            formatter,
+            "a session in {}",
+            self.launch.directory.display()
+        )
     }
 }
 

@@ -157,7 +157,10 @@ impl Situation<'_> {
             task.terminal
                 .then(|| Skip::ineligible("terminal: its source has closed it")),
         )?;
-        unless_forced(task.blocked.then(|| Skip::ineligible("blocked")))?;
+        unless_forced(task.blocked.then(|| match &task.blocked_reason {
+            Some(reason) => Skip::ineligible(format!("blocked: {reason}")),
+            None => Skip::ineligible("blocked"),
+        }))?;
         let repos = self.repos(task);
         let designation = demand
             .agent

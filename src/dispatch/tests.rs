@@ -220,15 +220,22 @@ fn three_early_deaths_hold_a_profile_until_its_definition_changes() {
 fn any_task() -> impl Strategy<Value = Task> {
     let repos = prop::sample::subsequence(vec!["web".to_owned(), "gone".to_owned()], 0..=2);
     let rarely = || prop::bool::weighted(0.2);
-    (0..12_u8, prop::option::of(-2..3_i8), rarely(), rarely(), repos).prop_map(
-        |(id, priority, blocked, terminal, repos): (u8, Option<i8>, _, _, _)| Task {
-            priority: priority.map(f64::from),
-            blocked,
-            terminal,
-            repos,
-            ..task(id)
-        },
+    (
+        0..12_u8,
+        prop::option::of(-2..3_i8),
+        rarely(),
+        rarely(),
+        repos,
     )
+        .prop_map(
+            |(id, priority, blocked, terminal, repos): (u8, Option<i8>, _, _, _)| Task {
+                priority: priority.map(f64::from),
+                blocked,
+                terminal,
+                repos,
+                ..task(id)
+            },
+        )
 }
 
 proptest! {

@@ -23,6 +23,13 @@ pub struct Task {
         skip_serializing_if = "is_false"
     )]
     pub blocked: bool,
+    /// What a blocked task waits for.
+    #[serde(
+        default,
+        rename = "blockedReason",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub blocked_reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
     #[serde(
