@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::{env, io};
 
 use crew_protocol::{Event, Failure, GetRequest, ListRequest, Task, UpdateRequest, UpdateResult};
+use regex_lite::Regex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -39,30 +40,16 @@ impl Error {
     }
 }
 
-/// A task, with the reason if it is blocked.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Offer {
-    #[serde(flatten)]
-    pub task: Task,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    blocked_reason: Option<String>,
-}
-
-impl Offer {
-    pub fn new(mut task: Task, blocked_reason: Option<String>) -> Self {
-        let blocked_reason = blocked_reason.filter(|_| !task.terminal);
-        task.blocked = blocked_reason.is_some();
-        Self {
-            task,
-            blocked_reason,
-        }
-    }
+/// The task, blocked if there is a reason and it is not finished anyway.
+pub fn blocked_by(mut task: Task, reason: Option<String>) -> Task {
+    task.blocked_reason = reason.filter(|_| !task.terminal);
+    task.blocked = task.blocked_reason.is_some();
+    task
 }
 
 #[derive(Debug, Default, Serialize)]
 pub struct Listing {
-    pub tasks: Vec<Offer>,
+    pub tasks: Vec<Task>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -70,7 +57,7 @@ pub struct Listing {
 pub trait Bundle: Sized {
     fn from_environment() -> Result<Self>;
     fn list(&self, lingering: &[String]) -> Result<Listing>;
-    fn get(&self, id: &str) -> Result<Offer>;
+    fn get(&self, id: &str) -> Result<Task>;
     fn update(&self, id: &str, event: &Event) -> Result<UpdateResult>;
 }
 
@@ -127,4 +114,9 @@ pub fn scratch() -> Result<PathBuf> {
     variable("GROUNDCREW_SOURCE_SCRATCH")
         .map(PathBuf::from)
         .ok_or_else(|| Error::new("GROUNDCREW_SOURCE_SCRATCH is not set; name a directory in it"))
+}
+
+/// For patterns written in this crate, never for a user's.
+pub fn pattern(text: &'static str) -> Regex {
+    Regex::new(text).expect("a valid pattern")
 }

@@ -2,9 +2,13 @@
 //! crew re-executes itself for each call, so they run as confined as anybody's bundle.
 
 mod bundle;
+mod github;
+mod jira;
+mod linear;
 mod priority;
 #[path = "todo-txt/mod.rs"]
 mod todo_txt;
+mod tracker;
 
 use std::io;
 use std::process::ExitCode;
@@ -14,13 +18,21 @@ use serde_json::json;
 use bundle::{Error, answer};
 
 /// Each bundle's kind and its `source.json`.
-pub const BUNDLES: &[(&str, &str)] = &[("todo-txt", include_str!("todo-txt/source.json"))];
+pub const BUNDLES: &[(&str, &str)] = &[
+    ("todo-txt", include_str!("todo-txt/source.json")),
+    ("linear", include_str!("linear/source.json")),
+    ("jira", include_str!("jira/source.json")),
+    ("github", include_str!("github/source.json")),
+];
 
 /// Answers one call: a JSON object from stdin, a JSON object to stdout. A failure is a reply like
 /// any other, so the exit code only says whether the reply could be written.
 pub fn serve(kind: &str, command: &str) -> ExitCode {
     let data = match kind {
         "todo-txt" => answer::<todo_txt::TodoTxt>(command),
+        "linear" => answer::<linear::Linear>(command),
+        "jira" => answer::<jira::Jira>(command),
+        "github" => answer::<github::GitHub>(command),
         _ => Err(Error::new(format!(
             "no bundle named {kind} ships with crew; `crew source list` shows those that do"
         ))),

@@ -32,7 +32,7 @@ impl Line {
     }
 
     /// 0 for `(A)`.
-    pub fn rank(&self) -> Option<u8> {
+    pub fn rank(&self) -> Option<usize> {
         self.words().next().and_then(rank)
     }
 
@@ -138,9 +138,9 @@ fn is_tag(word: &str, keys: &[&str]) -> bool {
     keys.iter().any(|key| value(word, key).is_some())
 }
 
-fn rank(word: &str) -> Option<u8> {
+fn rank(word: &str) -> Option<usize> {
     match word.as_bytes() {
-        [b'(', letter @ b'A'..=b'Z', b')'] => Some(letter - b'A'),
+        [b'(', letter @ b'A'..=b'Z', b')'] => Some(usize::from(letter - b'A')),
         _ => None,
     }
 }

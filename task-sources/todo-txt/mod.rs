@@ -12,7 +12,7 @@ use crew_protocol::{Event, Outcome, Task, UpdateResult};
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 
-use crate::bundle::{Bundle, Error, Listing, Offer, Result, rejected, scratch, setting};
+use crate::bundle::{Bundle, Error, Listing, Result, blocked_by, rejected, scratch, setting};
 use crate::priority;
 use file::TodoFile;
 use line::{Line, PREVIOUS_STATUS, RUN};
@@ -72,7 +72,7 @@ impl Bundle for TodoTxt {
             if entry.line.is_done() {
                 // A line that crew has claimed has an id; the rest leave nothing to reap.
                 if entry.line.tag("id").is_some() || lingering.contains(&entry.id) {
-                    listing.tasks.push(Offer::new(task(entry), None));
+                    listing.tasks.push(task(entry));
                 }
             } else if !STARTED.contains(&status(&entry.line).as_str()) {
                 let (offer, mistake) = self.offer(entry, &list, &archive);
@@ -84,13 +84,11 @@ impl Bundle for TodoTxt {
         }
         let moved = lingering.iter().filter(|id| list.find(id).is_none());
         let moved = moved.filter_map(|id| archive.find(id).filter(|entry| entry.line.is_done()));
-        listing
-            .tasks
-            .extend(moved.map(|entry| Offer::new(task(entry), None)));
+        listing.tasks.extend(moved.map(task));
         Ok(listing)
     }
 
-    fn get(&self, id: &str) -> Result<Offer> {
+    fn get(&self, id: &str) -> Result<Task> {
         let (bytes, archived) = (self.file.read()?, self.archived());
         let list = List::parse(&bytes);
         let entry = list.find(id).ok_or_else(|| Error::new(self.absent(id)))?;
@@ -160,7 +158,7 @@ impl TodoTxt {
     }
 
     /// The entry as a task, and its mistake if it has one.
-    fn offer(&self, entry: &Entry, list: &List, archive: &List) -> (Offer, Option<String>) {
+    fn offer(&self, entry: &Entry, list: &List, archive: &List) -> (Task, Option<String>) {
         let mut task = task(entry);
         let checked = self
             .prompt(entry)
@@ -170,9 +168,9 @@ impl TodoTxt {
                 self.check(entry, list, archive)
             });
         match checked {
-            Ok(()) => (Offer::new(task, None), None),
-            Err(Hold::Waiting(reason)) => (Offer::new(task, Some(reason)), None),
-            Err(Hold::Mistake(reason)) => (Offer::new(task, Some(reason.clone())), Some(reason)),
+            Ok(()) => (task, None),
+            Err(Hold::Waiting(reason)) => (blocked_by(task, Some(reason)), None),
+            Err(Hold::Mistake(reason)) => (blocked_by(task, Some(reason.clone())), Some(reason)),
         }
     }
 

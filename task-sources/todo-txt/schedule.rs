@@ -2,7 +2,6 @@
 
 use jiff::Span;
 use jiff::civil::{DateTime, Time};
-use regex_lite::Regex;
 
 use super::line::Line;
 
@@ -92,7 +91,7 @@ fn written(time: DateTime) -> String {
 /// The id of the occurrence at `threshold`: the old id with that date in it.
 pub fn next_id(id: &str, threshold: DateTime, is_taken: impl Fn(&str) -> bool) -> String {
     let date = threshold.strftime("%Y%m%d").to_string();
-    let dated = Regex::new(r"\d{8}(-\d{3}$)?").expect("a valid pattern");
+    let dated = crate::bundle::pattern(r"\d{8}(-\d{3}$)?");
     let base = if dated.is_match(id) {
         dated.replace(id, date).into_owned()
     } else {

@@ -1,0 +1,167 @@
+//! GitHub's REST API: its pages, its two ways of throttling, and the shapes of its replies.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use crate::bundle::Result;
+use crate::tracker::every_page;
+use crate::tracker::http::{Client, Reply, Token};
+
+const HEADERS: &[(&str, &str)] = &[
+    ("Accept", "application/vnd.github+json"),
+    ("X-GitHub-Api-Version", "2022-11-28"),
+];
+
+#[derive(Deserialize)]
+pub struct Issue {
+    pub number: u64,
+    pub title: String,
+    pub body: Option<String>,
+    pub state: String,
+    pub html_url: String,
+    pub repository_url: String,
+    pub labels: Vec<Label>,
+    pub assignees: Option<Vec<User>>,
+    pub pull_request: Option<Value>,
+    pub sub_issues_summary: Option<SubIssues>,
+    pub issue_dependencies_summary: Option<Dependencies>,
+}
+
+impl Issue {
+    /// Where the issue is now, which differs from where it was asked for after a transfer.
+    pub fn repository(&self) -> String {
+        let mut segments = self.repository_url.rsplit('/');
+        let (name, owner) = (segments.next(), segments.next());
+        format!("{}/{}", owner.unwrap_or_default(), name.unwrap_or_default())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Label {
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub struct User {
+    pub login: String,
+}
+
+#[derive(Deserialize)]
+pub struct SubIssues {
+    pub total: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Dependencies {
+    pub total_blocked_by: u64,
+}
+
+#[derive(Deserialize)]
+pub struct IssueComment {
+    pub id: u64,
+    pub body: Option<String>,
+    pub created_at: Timestamp,
+    pub user: Option<User>,
+}
+
+pub struct Api(Client);
+
+impl Api {
+    pub fn connect() -> Result<Self> {
+        let token = Token::find(&["GROUNDCREW_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"])?;
+        let authorization = format!("Bearer {}", token.value);
+        Client::new("GitHub", "GITHUB_API_URL", token, authorization, HEADERS).map(Self)
+    }
+
+    /// An address under a repository's issues.
+    pub fn issues(&self, repository: &str, rest: &[&str], query: &[(&str, &str)]) -> Url {
+        let segments = ["repos"]
+            .into_iter()
+            .chain(repository.split('/'))
+            .chain(["issues"]);
+        self.0.url(
+            &segments.chain(rest.iter().copied()).collect::<Vec<_>>(),
+            query,
+        )
+    }
+
+    pub fn login(&self) -> Result<String> {
+        let reply = self.send("GET", &self.0.url(&["user"], &[]), None)?;
+        let user: User = self
+            .0
+            .parse(self.require(reply, "say whose token this is")?.body)?;
+        Ok(user.login)
+    }
+
+    pub fn issue(&self, url: &Url) -> Result<Option<Issue>> {
+        let reply = self.send("GET", url, None)?;
+        if is_absent(&reply) {
+            return Ok(None);
+        }
+        self.0
+            .parse(self.require(reply, "read an issue")?.body)
+            .map(Some)
+    }
+
+    pub fn all<T: DeserializeOwned>(&self, mut first: Url, action: &str) -> Result<Vec<T>> {
+        first.query_pairs_mut().append_pair("per_page", "100");
+        every_page(|next| {
+            let url = next
+                .and_then(|next| first.join(next).ok())
+                .unwrap_or_else(|| first.clone());
+            let reply = self.require(self.send("GET", &url, None)?, action)?;
+            let next = reply.header("link").and_then(next_link);
+            Ok((self.0.parse(reply.body)?, next))
+        })
+    }
+
+    pub fn post(&self, url: &Url, body: &Value, action: &str) -> Result<()> {
+        self.require(self.send("POST", url, Some(body))?, action)
+            .map(drop)
+    }
+
+    pub fn delete(&self, url: &Url, action: &str) -> Result<()> {
+        let reply = self.send("DELETE", url, None)?;
+        if is_absent(&reply) {
+            return Ok(());
+        }
+        self.require(reply, action).map(drop)
+    }
+
+    fn send(&self, method: &str, url: &Url, body: Option<&Value>) -> Result<Reply> {
+        let reply = self.0.send(method, url, body)?;
+        let is_throttled = reply.header("retry-after").is_some()
+            || reply.number("x-ratelimit-remaining") == Some(0)
+            || message(&reply).contains("rate limit");
+        if reply.status == 403 && is_throttled {
+            return Err(self.0.throttled(&reply, None));
+        }
+        Ok(reply)
+    }
+
+    fn require(&self, reply: Reply, action: &str) -> Result<Reply> {
+        let explanation = match reply.status {
+            200..300 => return Ok(reply),
+            404 => "it does not exist, or the token may not see it",
+            _ => message(&reply),
+        };
+        Err(self.0.refused(&reply, action, explanation))
+    }
+}
+
+fn message(reply: &Reply) -> &str {
+    reply.body["message"].as_str().unwrap_or_default()
+}
+
+fn is_absent(reply: &Reply) -> bool {
+    [404, 410].contains(&reply.status) && reply.body.is_object()
+}
+
+fn next_link(header: &str) -> Option<String> {
+    let mut links = header.split('<').filter_map(|link| link.split_once('>'));
+    let (url, _) = links.find(|(_, parameters)| parameters.contains(r#"rel="next""#))?;
+    Some(url.to_owned())
+}

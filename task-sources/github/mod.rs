@@ -1,0 +1,277 @@
+//! The `github` bundle: issues in the configured repositories that are assigned to me and carry an
+//! `agent-<profile>` label. An issue is only open or closed, so two more labels hold its stage.
+
+mod api;
+
+use std::cell::OnceCell;
+
+use crew_protocol::Task;
+use serde_json::json;
+use url::Url;
+
+use crate::bundle::{Error, Result, setting};
+use crate::priority;
+use crate::tracker::note::Note;
+use crate::tracker::{self, Comment, Stage, Ticket, Tracker, is_among, repositories};
+use api::{Api, Issue, IssueComment};
+
+pub struct GitHub {
+    api: Api,
+    repositories: Vec<String>,
+    label_prefix: String,
+    in_progress: String,
+    in_review: String,
+    login: OnceCell<String>,
+}
+
+impl GitHub {
+    fn login(&self) -> Result<&str> {
+        if let Some(login) = self.login.get() {
+            return Ok(login);
+        }
+        let login = self.api.login()?;
+        Ok(self.login.get_or_init(|| login))
+    }
+
+    fn profile<'a>(&self, issue: &'a Issue) -> Option<&'a str> {
+        (issue.labels.iter())
+            .find_map(|label| tracker::after_prefix(&label.name, &self.label_prefix))
+    }
+
+    fn read(&self, repository: &str, issue: Issue) -> Ticket<Issue> {
+        let (stage, state) = if issue.state != "open" {
+            (Stage::Closed, "closed".to_owned())
+        } else if has_label(&issue, &self.in_progress) {
+            (Stage::InProgress, format!("labelled {}", self.in_progress))
+        } else if has_label(&issue, &self.in_review) {
+            (Stage::InReview, format!("labelled {}", self.in_review))
+        } else {
+            (Stage::Ready, "open".to_owned())
+        };
+        let mut repos = repositories::designated(issue.body.as_deref().unwrap_or_default());
+        if repos.is_empty() {
+            repos.push(self.clone_name(repository).to_owned());
+        }
+        let rank = issue
+            .labels
+            .iter()
+            .filter_map(|label| priority::rank_of_label(&label.name))
+            .min();
+        Ticket {
+            task: Task {
+                id: format!("{repository}#{}", issue.number),
+                title: issue.title.clone(),
+                description: issue.body.clone(),
+                priority: rank.map(priority::from_rank),
+                agent: self.profile(&issue).map(str::to_owned),
+                repos,
+                url: Some(issue.html_url.clone()),
+                ..Task::default()
+            },
+            stage,
+            state,
+            is_parent: issue
+                .sub_issues_summary
+                .as_ref()
+                .is_some_and(|children| children.total > 0),
+            details: issue,
+        }
+    }
+
+    /// A bare name finds a clone whether or not it sits in its owner's directory, so the owner is
+    /// named only to tell two configured repositories apart.
+    fn clone_name<'a>(&self, repository: &'a str) -> &'a str {
+        let name = repository.rsplit('/').next().unwrap_or(repository);
+        let suffix = format!("/{name}");
+        let is_namesake = |other: &String| other != repository && other.ends_with(&suffix);
+        if self.repositories.iter().any(is_namesake) {
+            repository
+        } else {
+            name
+        }
+    }
+
+    fn under(&self, issue: &Issue, rest: &[&str]) -> Url {
+        let number = issue.number.to_string();
+        self.api.issues(
+            &issue.repository(),
+            &[&[number.as_str()], rest].concat(),
+            &[],
+        )
+    }
+}
+
+impl Tracker for GitHub {
+    type Details = Issue;
+    type Route = Stage;
+    const NAME: &'static str = "GitHub";
+    const REQUEUE: &'static str = "remove its in-progress or in-review label";
+
+    fn connect() -> Result<Self> {
+        let example = "repositories such as acme/web,acme/api";
+        let listed = setting("GITHUB_REPOSITORIES", example)?;
+        let names = listed.split([',', ' ']).filter(|name| !name.is_empty());
+        let repositories: Vec<_> = names.map(str::to_owned).collect();
+        if let Some(name) = repositories.iter().find(|name| !is_repository(name)) {
+            return Err(Error::new(format!(
+                "{name} in GITHUB_REPOSITORIES is not owner/name; list {example}"
+            )));
+        }
+        Ok(Self {
+            api: Api::connect()?,
+            repositories,
+            label_prefix: setting(
+                "GITHUB_GROUNDCREW_LABEL_PREFIX",
+                "the start of the labels that opt in, such as agent-",
+            )?,
+            in_progress: setting("GITHUB_LABEL_IN_PROGRESS", "a label's name")?,
+            in_review: setting("GITHUB_LABEL_IN_REVIEW", "a label's name")?,
+            login: OnceCell::new(),
+        })
+    }
+
+    fn open_tickets(&self) -> Result<Vec<Ticket<Issue>>> {
+        let query = [
+            ("state", "open"),
+            ("assignee", self.login()?),
+            ("sort", "created"),
+            ("direction", "asc"),
+        ];
+        let mut tickets = Vec::new();
+        for repository in &self.repositories {
+            let url = self.api.issues(repository, &[], &query);
+            let issues: Vec<Issue> = self
+                .api
+                .all(url, &format!("list the issues of {repository}"))?;
+            let opted_in =
+                |issue: &Issue| issue.pull_request.is_none() && self.profile(issue).is_some();
+            tickets.extend(
+                issues
+                    .into_iter()
+                    .filter(opted_in)
+                    .map(|issue| self.read(repository, issue)),
+            );
+        }
+        Ok(tickets)
+    }
+
+    fn ticket(&self, id: &str) -> Result<Option<Ticket<Issue>>> {
+        let parts = id.split_once('#');
+        let Some((repository, number)) =
+            parts.filter(|(name, number)| is_repository(name) && number.parse::<u64>().is_ok())
+        else {
+            return Ok(None);
+        };
+        // Spelled as in a listing, or one issue would have two ids.
+        let configured = self
+            .repositories
+            .iter()
+            .find(|name| name.eq_ignore_ascii_case(repository));
+        let repository = configured.map_or(repository, String::as_str);
+        let issue = self
+            .api
+            .issue(&self.api.issues(repository, &[number], &[]))?;
+        let issue = issue.filter(|issue| issue.pull_request.is_none());
+        Ok(issue.map(|issue| {
+            let mut ticket = self.read(repository, issue);
+            // A transferred issue has another number where it went.
+            ticket.task.id = format!("{repository}#{}", number.trim_start_matches(['+', '0']));
+            ticket
+        }))
+    }
+
+    fn open_blockers(&self, ticket: &Ticket<Issue>) -> Result<Vec<String>> {
+        // Servers that predate dependencies send no summary.
+        let summary = ticket.details.issue_dependencies_summary.as_ref();
+        if summary.is_none_or(|summary| summary.total_blocked_by == 0) {
+            return Ok(Vec::new());
+        }
+        let url = self.under(&ticket.details, &["dependencies", "blocked_by"]);
+        let blockers: Vec<Issue> = self.api.all(url, "list an issue's blockers")?;
+        let open = blockers.iter().filter(|blocker| blocker.state == "open");
+        Ok(open
+            .map(|blocker| format!("{}#{}", blocker.repository(), blocker.number))
+            .collect())
+    }
+
+    fn comments(&self, ticket: &Ticket<Issue>) -> Result<Vec<Comment>> {
+        // Anyone can comment on a public issue, so only its assignees' claims count.
+        let assignees = ticket.details.assignees.iter().flatten();
+        let mut trusted: Vec<_> = assignees.map(|user| user.login.clone()).collect();
+        trusted.push(self.login()?.to_owned());
+        let url = self.under(&ticket.details, &["comments"]);
+        let mut comments: Vec<IssueComment> = self.api.all(url, "list an issue's comments")?;
+        comments.retain(|comment| {
+            comment
+                .user
+                .as_ref()
+                .is_some_and(|user| is_among(&user.login, &trusted))
+        });
+        comments.sort_by_key(|comment| comment.id);
+        let comment = |comment: IssueComment| Comment {
+            id: comment.id.to_string(),
+            created: comment.created_at,
+            text: comment.body.unwrap_or_default(),
+        };
+        Ok(comments.into_iter().map(comment).collect())
+    }
+
+    fn add_comment(&self, ticket: &Ticket<Issue>, note: &Note) -> Result<()> {
+        let url = self.under(&ticket.details, &["comments"]);
+        self.api
+            .post(&url, &json!({"body": note.markdown()}), "add a comment")
+    }
+
+    fn delete_comment(&self, ticket: &Ticket<Issue>, id: &str) -> Result<()> {
+        let url = self
+            .api
+            .issues(&ticket.details.repository(), &["comments", id], &[]);
+        self.api.delete(&url, "delete a comment")
+    }
+
+    fn route(&self, _: &Ticket<Issue>, to: Stage) -> Result<Option<Stage>> {
+        Ok(Some(to))
+    }
+
+    /// Adds before it removes, so that the issue never looks ready in between.
+    fn follow(&self, ticket: &Ticket<Issue>, to: Stage) -> Result<()> {
+        let issue = &ticket.details;
+        let labels = [
+            (Stage::InProgress, &self.in_progress),
+            (Stage::InReview, &self.in_review),
+        ];
+        for (_, label) in labels.iter().filter(|(stage, _)| *stage == to) {
+            self.api.post(
+                &self.under(issue, &["labels"]),
+                &json!({"labels": [label]}),
+                "add a label",
+            )?;
+        }
+        for (_, label) in labels
+            .iter()
+            .filter(|(stage, label)| *stage != to && has_label(issue, label))
+        {
+            self.api
+                .delete(&self.under(issue, &["labels", label]), "remove a label")?;
+        }
+        Ok(())
+    }
+}
+
+fn has_label(issue: &Issue, name: &str) -> bool {
+    issue
+        .labels
+        .iter()
+        .any(|label| label.name.eq_ignore_ascii_case(name))
+}
+
+fn is_repository(name: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.trim_matches('.').is_empty()
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    };
+    name.split_once('/')
+        .is_some_and(|(owner, name)| is_part(owner) && is_part(name))
+}

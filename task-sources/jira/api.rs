@@ -1,0 +1,274 @@
+//! Jira's REST API. Cloud (version 3) and Data Center (version 2) differ in login, search and markup.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::bundle::{Error, Result, variable};
+use crate::tracker::every_page;
+use crate::tracker::http::{Client, Reply, Token};
+
+const FIELDS: [&str; 8] = [
+    "summary",
+    "description",
+    "status",
+    "priority",
+    "labels",
+    "issuelinks",
+    "subtasks",
+    "issuetype",
+];
+
+#[derive(Deserialize)]
+pub struct Issue {
+    pub key: String,
+    pub fields: Fields,
+}
+
+/// An administrator can hide all but the summary and the status.
+#[derive(Deserialize)]
+pub struct Fields {
+    pub summary: String,
+    pub status: Status,
+    #[serde(default)]
+    pub description: Value,
+    pub priority: Option<Named>,
+    pub labels: Option<Vec<String>>,
+    pub issuelinks: Option<Vec<Link>>,
+    pub subtasks: Option<Vec<Value>>,
+    pub issuetype: Option<IssueType>,
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct IssueType {
+    pub name: String,
+    pub hierarchy_level: Option<i32>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub name: String,
+    pub status_category: Category,
+}
+
+#[derive(Deserialize)]
+pub struct Category {
+    pub key: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Link {
+    pub r#type: LinkType,
+    pub inward_issue: Option<Linked>,
+}
+
+#[derive(Deserialize)]
+pub struct LinkType {
+    pub name: String,
+    pub inward: String,
+}
+
+#[derive(Deserialize)]
+pub struct Linked {
+    pub key: String,
+    pub fields: LinkedFields,
+}
+
+#[derive(Deserialize)]
+pub struct LinkedFields {
+    pub status: Status,
+}
+
+#[derive(Deserialize)]
+pub struct Transition {
+    pub id: String,
+    pub to: Status,
+}
+
+#[derive(Deserialize)]
+pub struct IssueComment {
+    pub id: String,
+    pub created: Timestamp,
+    #[serde(default)]
+    pub body: Value,
+}
+
+pub struct Api {
+    client: Client,
+    pub is_cloud: bool,
+}
+
+impl Api {
+    /// An email address means Cloud; Data Center takes a personal access token alone.
+    pub fn connect() -> Result<Self> {
+        let token = Token::find(&["JIRA_API_TOKEN"])?;
+        let email = variable("JIRA_EMAIL");
+        let authorization = match &email {
+            Some(email) => format!(
+                "Basic {}",
+                STANDARD.encode(format!("{email}:{}", token.value))
+            ),
+            None => format!("Bearer {}", token.value),
+        };
+        let headers = &[("Accept", "application/json")];
+        let client = Client::new("Jira", "JIRA_BASE_URL", token, authorization, headers)?;
+        let base = client.url(&[], &[]);
+        let host = base.host_str().unwrap_or_default();
+        if email.is_none() && (host.ends_with(".atlassian.net") || host == "api.atlassian.com") {
+            return Err(Error::new(
+                "Jira Cloud needs JIRA_EMAIL, the address of the token's account; set it beside JIRA_API_TOKEN",
+            ));
+        }
+        Ok(Self {
+            client,
+            is_cloud: email.is_some(),
+        })
+    }
+
+    /// The gateway that scoped tokens use has no pages for people.
+    pub fn page_of(&self, key: &str) -> Option<String> {
+        let url = self.client.url(&["browse", key], &[]);
+        (url.host_str() != Some("api.atlassian.com")).then(|| url.into())
+    }
+
+    pub fn search(&self, jql: &str) -> Result<Vec<Issue>> {
+        let action = "search with JIRA_GROUNDCREW_JQL";
+        let mut request = json!({"jql": jql, "fields": FIELDS, "maxResults": 100});
+        let issues = if self.is_cloud {
+            every_page(|token| {
+                if let Some(token) = token {
+                    request["nextPageToken"] = json!(token);
+                }
+                let page = self.call("POST", &["search", "jql"], Some(&request), action)?;
+                let next = page["nextPageToken"].as_str().map(str::to_owned);
+                Ok((self.field(&page, "issues")?, next))
+            })?
+        } else {
+            self.by_offset("issues", |start| {
+                request["startAt"] = json!(start);
+                self.call("POST", &["search"], Some(&request), action)
+            })?
+        };
+        if issues.is_empty() {
+            self.confirm_login()?;
+        }
+        Ok(issues)
+    }
+
+    pub fn issue(&self, key: &str) -> Result<Option<Issue>> {
+        let reply = self.send(
+            "GET",
+            &["issue", key],
+            &[("fields", &FIELDS.join(","))],
+            None,
+        )?;
+        if reply.status == 404 {
+            return self.confirm_login().map(|()| None);
+        }
+        self.client
+            .parse(self.require(reply, "read an issue")?)
+            .map(Some)
+    }
+
+    pub fn comments(&self, key: &str) -> Result<Vec<IssueComment>> {
+        self.by_offset("comments", |start| {
+            let start = start.to_string();
+            let query = [
+                ("startAt", start.as_str()),
+                ("maxResults", "100"),
+                ("orderBy", "created"),
+            ];
+            let reply = self.send("GET", &["issue", key, "comment"], &query, None)?;
+            self.require(reply, "list an issue's comments")
+        })
+    }
+
+    pub fn transitions(&self, key: &str) -> Result<Vec<Transition>> {
+        let reply = self.call(
+            "GET",
+            &["issue", key, "transitions"],
+            None,
+            "list an issue's transitions",
+        )?;
+        self.field(&reply, "transitions")
+    }
+
+    pub fn call(
+        &self,
+        method: &str,
+        path: &[&str],
+        body: Option<&Value>,
+        action: &str,
+    ) -> Result<Value> {
+        self.require(self.send(method, path, &[], body)?, action)
+    }
+
+    /// Jira treats a bad token as an anonymous visitor, who simply sees no issues.
+    fn confirm_login(&self) -> Result<()> {
+        let user = self.call("GET", &["myself"], None, "say whose token this is")?;
+        self.field::<bool>(&user, "active").map(drop)
+    }
+
+    fn by_offset<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        mut fetch: impl FnMut(usize) -> Result<Value>,
+    ) -> Result<Vec<T>> {
+        let mut start = 0;
+        every_page(|_| {
+            let page = fetch(start)?;
+            let items: Vec<T> = self.field(&page, name)?;
+            start += items.len();
+            let has_more = start < self.field(&page, "total")?;
+            Ok((items, has_more.then(|| start.to_string())))
+        })
+    }
+
+    fn field<T: DeserializeOwned>(&self, reply: &Value, name: &str) -> Result<T> {
+        self.client.parse(reply[name].clone())
+    }
+
+    fn send(
+        &self,
+        method: &str,
+        path: &[&str],
+        query: &[(&str, &str)],
+        body: Option<&Value>,
+    ) -> Result<Reply> {
+        let root = ["rest", "api", if self.is_cloud { "3" } else { "2" }];
+        let reply = self.client.send(
+            method,
+            &self.client.url(&[&root, path].concat(), query),
+            body,
+        )?;
+        let login = reply.header("x-seraph-loginreason").unwrap_or_default();
+        if login.contains("FAILED") || login.contains("DENIED") {
+            return Err(self.client.unauthorized());
+        }
+        Ok(reply)
+    }
+
+    fn require(&self, reply: Reply, action: &str) -> Result<Value> {
+        if reply.is_success() {
+            return Ok(reply.body);
+        }
+        let general = reply.body["errorMessages"].as_array().into_iter().flatten();
+        let by_field = reply.body["errors"]
+            .as_object()
+            .into_iter()
+            .flat_map(|errors| errors.values());
+        let messages: Vec<_> = general.chain(by_field).filter_map(Value::as_str).collect();
+        Err(self.client.refused(&reply, action, &messages.join("; ")))
+    }
+}

@@ -1,0 +1,191 @@
+//! The `jira` bundle, for Cloud and Data Center: the issues that a JQL query finds.
+
+mod adf;
+mod api;
+mod wiki;
+
+use crew_protocol::Task;
+use serde_json::{Value, json};
+
+use crate::bundle::{Result, setting};
+use crate::priority;
+use crate::tracker::note::Note;
+use crate::tracker::{self, Comment, Stage, Ticket, Tracker, after_prefix, names, repositories};
+use api::{Api, Issue, Link, Status};
+
+pub struct Jira {
+    api: Api,
+    jql: String,
+    ready: Vec<String>,
+    in_progress: Vec<String>,
+    in_review: Vec<String>,
+}
+
+impl Jira {
+    fn stage(&self, status: &Status) -> Stage {
+        match status.status_category.key.as_str() {
+            "done" => Stage::Closed,
+            // Before the category, since some workflows file their review under To Do.
+            _ if tracker::is_among(&status.name, &self.in_review) => Stage::InReview,
+            "new" => Stage::Ready,
+            "indeterminate" => Stage::InProgress,
+            _ => Stage::Backlog,
+        }
+    }
+
+    fn read(&self, Issue { key, fields }: Issue) -> Ticket<Vec<Link>> {
+        let description = markdown(&fields.description);
+        let labels = fields.labels.unwrap_or_default();
+        let labelled = |prefix| {
+            labels
+                .iter()
+                .filter_map(move |label| after_prefix(label, prefix))
+        };
+        let mut repos: Vec<_> = labelled("repo:")
+            .map(|repo| repo.replacen("__", "/", 1))
+            .collect();
+        for repo in repositories::designated(&description) {
+            if !repos.contains(&repo) {
+                repos.push(repo);
+            }
+        }
+        let rank = fields
+            .priority
+            .and_then(|priority| priority::rank_of_name(&priority.name));
+        let is_epic = (fields.issuetype)
+            .is_some_and(|kind| kind.hierarchy_level > Some(0) || kind.name == "Epic");
+        Ticket {
+            task: Task {
+                url: self.api.page_of(&key),
+                id: key,
+                title: fields.summary,
+                priority: rank.map(priority::from_rank),
+                agent: labelled("agent:")
+                    .next()
+                    .map(str::to_owned)
+                    .or_else(|| repositories::agent(&description)),
+                repos,
+                description: Some(description).filter(|text| !text.is_empty()),
+                ..Task::default()
+            },
+            stage: self.stage(&fields.status),
+            state: fields.status.name,
+            is_parent: is_epic || fields.subtasks.is_some_and(|subtasks| !subtasks.is_empty()),
+            details: fields.issuelinks.unwrap_or_default(),
+        }
+    }
+}
+
+impl Tracker for Jira {
+    type Details = Vec<Link>;
+    /// A transition's id.
+    type Route = String;
+    const NAME: &'static str = "Jira";
+    const REQUEUE: &'static str = "move it back to To Do";
+
+    fn connect() -> Result<Self> {
+        Ok(Self {
+            api: Api::connect()?,
+            jql: setting(
+                "JIRA_GROUNDCREW_JQL",
+                "a query for the issues that crew may start",
+            )?,
+            ready: names("JIRA_STATE_TODO"),
+            in_progress: names("JIRA_STATE_IN_PROGRESS"),
+            in_review: names("JIRA_STATE_IN_REVIEW"),
+        })
+    }
+
+    fn open_tickets(&self) -> Result<Vec<Ticket<Vec<Link>>>> {
+        Ok(self
+            .api
+            .search(&self.jql)?
+            .into_iter()
+            .map(|issue| self.read(issue))
+            .collect())
+    }
+
+    fn ticket(&self, id: &str) -> Result<Option<Ticket<Vec<Link>>>> {
+        if !tracker::is_issue_key(id) {
+            return Ok(None);
+        }
+        Ok(self
+            .api
+            .issue(&id.to_uppercase())?
+            .map(|issue| self.read(issue)))
+    }
+
+    fn open_blockers(&self, ticket: &Ticket<Vec<Link>>) -> Result<Vec<String>> {
+        // An administrator can rename either.
+        let blocking = ticket.details.iter().filter(|Link { r#type, .. }| {
+            r#type.name.eq_ignore_ascii_case("blocks")
+                || r#type.inward.to_lowercase().contains("blocked by")
+        });
+        let blockers = blocking.filter_map(|link| link.inward_issue.as_ref());
+        let open = blockers.filter(|blocker| self.stage(&blocker.fields.status) != Stage::Closed);
+        Ok(open.map(|blocker| blocker.key.clone()).collect())
+    }
+
+    fn comments(&self, ticket: &Ticket<Vec<Link>>) -> Result<Vec<Comment>> {
+        let comments = self.api.comments(&ticket.task.id)?.into_iter();
+        let mut comments: Vec<_> = comments
+            .map(|comment| Comment {
+                id: comment.id,
+                created: comment.created,
+                text: markdown(&comment.body),
+            })
+            .collect();
+        comments.sort_by_key(|comment| (comment.created, comment.id.parse::<u64>().ok()));
+        Ok(comments)
+    }
+
+    fn add_comment(&self, ticket: &Ticket<Vec<Link>>, note: &Note) -> Result<()> {
+        let body = if self.api.is_cloud {
+            adf::document(note)
+        } else {
+            json!(wiki::text(note))
+        };
+        let path = ["issue", &ticket.task.id, "comment"];
+        self.api
+            .call("POST", &path, Some(&json!({"body": body})), "add a comment")
+            .map(drop)
+    }
+
+    fn delete_comment(&self, ticket: &Ticket<Vec<Link>>, id: &str) -> Result<()> {
+        let path = ["issue", &ticket.task.id, "comment", id];
+        self.api
+            .call("DELETE", &path, None, "delete a comment")
+            .map(drop)
+    }
+
+    fn route(&self, ticket: &Ticket<Vec<Link>>, to: Stage) -> Result<Option<String>> {
+        let mut transitions = self.api.transitions(&ticket.task.id)?;
+        transitions.retain(|transition| self.stage(&transition.to) == to);
+        let names = match to {
+            Stage::InProgress => &self.in_progress,
+            Stage::InReview => &self.in_review,
+            _ => &self.ready,
+        };
+        let named = tracker::preferred(&transitions, names, |transition| &transition.to.name);
+        Ok(named
+            .or(transitions.first())
+            .map(|transition| transition.id.clone()))
+    }
+
+    fn follow(&self, ticket: &Ticket<Vec<Link>>, transition: String) -> Result<()> {
+        let (path, body) = (
+            ["issue", &ticket.task.id, "transitions"],
+            json!({"transition": {"id": transition}}),
+        );
+        self.api
+            .call("POST", &path, Some(&body), "move an issue")
+            .map(drop)
+    }
+}
+
+fn markdown(rich_text: &Value) -> String {
+    match rich_text {
+        Value::String(text) => wiki::markdown(text),
+        document => adf::markdown(document),
+    }
+}

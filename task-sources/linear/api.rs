@@ -1,0 +1,235 @@
+//! Linear's GraphQL operations, the shapes of their replies, and its errors, which come in any status.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::bundle::Result;
+use crate::tracker::http::{Client, Reply, Token};
+
+// Page sizes multiply into a query's complexity, which Linear caps at 10,000. Nested lists are kept
+// short, and the rare longer one is read on its own.
+macro_rules! with_issue_fields {
+    ($operation:literal) => {
+        concat!(
+            $operation,
+            " fragment fields on Issue { id identifier title description url priority state { name type }
+              children(first: 1) { nodes { id } }
+              labels(first: 10) { pageInfo { hasNextPage endCursor } nodes { name } }
+              inverseRelations(first: 5) { pageInfo { hasNextPage endCursor }
+                nodes { type issue { identifier state { name type } } } } }"
+        )
+    };
+}
+
+pub const ISSUES: &str = with_issue_fields!(
+    r#"query Issues($prefix: String!, $after: String) {
+      issues(first: 50, after: $after, orderBy: createdAt, filter: {
+        assignee: { isMe: { eq: true } }
+        labels: { some: { name: { startsWithIgnoreCase: $prefix } } }
+        state: { type: { in: ["unstarted", "started"] } }
+      }) { pageInfo { hasNextPage endCursor } nodes { ...fields } } }"#
+);
+pub const ISSUE: &str =
+    with_issue_fields!("query Issue($id: String!) { issue(id: $id) { ...fields } }");
+pub const LABELS: &str = "query Labels($id: String!, $after: String) { issue(id: $id) {
+    labels(first: 100, after: $after) { pageInfo { hasNextPage endCursor } nodes { name } } } }";
+pub const RELATIONS: &str = "query Relations($id: String!, $after: String) { issue(id: $id) {
+    inverseRelations(first: 100, after: $after) { pageInfo { hasNextPage endCursor }
+      nodes { type issue { identifier state { name type } } } } } }";
+pub const COMMENTS: &str = "query Comments($id: String!, $after: String) { issue(id: $id) {
+    comments(first: 100, after: $after) { pageInfo { hasNextPage endCursor } nodes { id body createdAt } } } }";
+pub const STATES: &str = "query States($id: String!, $after: String) { issue(id: $id) { team {
+    states(first: 100, after: $after) { pageInfo { hasNextPage endCursor } nodes { id name type position } } } } }";
+pub const ADD_COMMENT: &str = "mutation AddComment($id: String!, $body: String!) {
+    commentCreate(input: { issueId: $id, body: $body }) { success } }";
+pub const DELETE_COMMENT: &str =
+    "mutation DeleteComment($id: String!) { commentDelete(id: $id) { success } }";
+pub const MOVE: &str = "mutation Move($id: String!, $state: String!) {
+    issueUpdate(id: $id, input: { stateId: $state }) { success } }";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Page<T> {
+    pub nodes: Vec<T>,
+    pub page_info: PageInfo,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PageInfo {
+    pub has_next_page: bool,
+    end_cursor: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Issue {
+    pub id: String,
+    pub identifier: String,
+    pub title: String,
+    pub description: Option<String>,
+    pub url: String,
+    pub priority: f64,
+    pub state: State,
+    pub children: Children,
+    pub labels: Page<Label>,
+    pub inverse_relations: Page<Relation>,
+}
+
+#[derive(Deserialize)]
+pub struct Children {
+    pub nodes: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+pub struct Label {
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub struct State {
+    pub name: String,
+    pub r#type: String,
+}
+
+#[derive(Deserialize)]
+pub struct TeamState {
+    pub id: String,
+    pub position: f64,
+    #[serde(flatten)]
+    pub state: State,
+}
+
+#[derive(Deserialize)]
+pub struct Relation {
+    pub r#type: String,
+    pub issue: Related,
+}
+
+#[derive(Deserialize)]
+pub struct Related {
+    pub identifier: String,
+    pub state: State,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct IssueComment {
+    pub id: String,
+    pub body: String,
+    pub created_at: Timestamp,
+}
+
+pub struct Api(Client);
+
+impl Api {
+    pub fn connect() -> Result<Self> {
+        let token = Token::find(&["GROUNDCREW_LINEAR_API_KEY", "LINEAR_API_KEY"])?;
+        let scheme = if token.value.starts_with("lin_oauth_") {
+            "Bearer "
+        } else {
+            ""
+        };
+        let authorization = format!("{scheme}{}", token.value);
+        Client::new("Linear", "LINEAR_API_URL", token, authorization, &[]).map(Self)
+    }
+
+    pub fn issue(&self, id: &str) -> Result<Option<Issue>> {
+        let reply = self.send(ISSUE, json!({"id": id}))?;
+        let is_absent = |error: &Value| {
+            error["message"]
+                .as_str()
+                .is_some_and(|message| message.starts_with("Entity not found"))
+        };
+        if errors(&reply).any(is_absent) {
+            return Ok(None);
+        }
+        self.data(reply, "read an issue", "/issue").map(Some)
+    }
+
+    /// Every node of the connection at `pointer`.
+    pub fn all<T: DeserializeOwned>(
+        &self,
+        query: &str,
+        mut variables: Value,
+        pointer: &str,
+    ) -> Result<Vec<T>> {
+        let action = format!("list {}", pointer.rsplit('/').next().unwrap_or_default());
+        crate::tracker::every_page(|after| {
+            variables["after"] = json!(after);
+            let page: Page<T> =
+                self.data(self.send(query, variables.clone())?, &action, pointer)?;
+            let PageInfo {
+                has_next_page,
+                end_cursor,
+            } = page.page_info;
+            Ok((
+                page.nodes,
+                has_next_page.then(|| end_cursor.unwrap_or_default()),
+            ))
+        })
+    }
+
+    pub fn mutate(&self, mutation: &str, variables: Value, action: &str) -> Result<()> {
+        let reply = self.send(mutation, variables)?;
+        let payload = reply.body["data"]
+            .as_object()
+            .and_then(|data| data.values().next());
+        if payload.is_some_and(|payload| payload["success"] == true)
+            && errors(&reply).next().is_none()
+        {
+            return Ok(());
+        }
+        Err(self.0.refused(&reply, action, &explanation(&reply)))
+    }
+
+    fn send(&self, query: &str, variables: Value) -> Result<Reply> {
+        let body = json!({"query": query, "variables": variables});
+        let reply = self.0.send("POST", &self.0.url(&[], &[]), Some(&body))?;
+        let has_code = |code: &str| errors(&reply).any(|error| error["extensions"]["code"] == code);
+        if has_code("RATELIMITED") {
+            return Err(self.0.throttled(&reply, reset(&reply)));
+        }
+        if has_code("AUTHENTICATION_ERROR") {
+            return Err(self.0.unauthorized());
+        }
+        Ok(reply)
+    }
+
+    fn data<T: DeserializeOwned>(
+        &self,
+        mut reply: Reply,
+        action: &str,
+        pointer: &str,
+    ) -> Result<T> {
+        if !reply.is_success() || errors(&reply).next().is_some() {
+            return Err(self.0.refused(&reply, action, &explanation(&reply)));
+        }
+        let data = reply.body.pointer_mut(&format!("/data{pointer}"));
+        self.0.parse(data.map(Value::take).unwrap_or_default())
+    }
+}
+
+fn errors(reply: &Reply) -> impl Iterator<Item = &Value> {
+    reply.body["errors"].as_array().into_iter().flatten()
+}
+
+fn explanation(reply: &Reply) -> String {
+    let messages = errors(reply).filter_map(|error| {
+        (error["extensions"]["userPresentableMessage"].as_str()).or(error["message"].as_str())
+    });
+    messages.take(3).collect::<Vec<_>>().join("; ")
+}
+
+/// When the scarcer of Linear's two quotas is refilled, in epoch milliseconds.
+fn reset(reply: &Reply) -> Option<i64> {
+    let number = |quota, part| reply.number(&format!("x-ratelimit-{quota}-{part}"));
+    let quota = if number("requests", "remaining") == Some(0) {
+        "requests"
+    } else {
+        "complexity"
+    };
+    number(quota, "reset").or(number("requests", "reset"))
+}

@@ -1,0 +1,181 @@
+//! The `linear` bundle: issues that are assigned to me and carry an `agent-<profile>` label.
+
+mod api;
+
+use crew_protocol::Task;
+use serde_json::json;
+
+use crate::bundle::{Result, setting};
+use crate::priority;
+use crate::tracker::note::Note;
+use crate::tracker::{self, Comment, Stage, Ticket, Tracker, names, repositories};
+use api::{Api, Issue, IssueComment, Page, Relation, State, TeamState};
+
+pub struct Linear {
+    api: Api,
+    label_prefix: String,
+    ready: Vec<String>,
+    in_progress: Vec<String>,
+    in_review: Vec<String>,
+}
+
+pub struct Details {
+    uuid: String,
+    relations: Page<Relation>,
+}
+
+impl Linear {
+    fn stage(&self, state: &State) -> Stage {
+        match state.r#type.as_str() {
+            "unstarted" => Stage::Ready,
+            "started" if tracker::is_among(&state.name, &self.in_review) => Stage::InReview,
+            "started" => Stage::InProgress,
+            "completed" | "canceled" | "duplicate" => Stage::Closed,
+            _ => Stage::Backlog,
+        }
+    }
+
+    fn read(&self, issue: Issue) -> Result<Ticket<Details>> {
+        let mut labels = issue.labels.nodes;
+        if issue.labels.page_info.has_next_page {
+            labels = self
+                .api
+                .all(api::LABELS, json!({"id": issue.id}), "/issue/labels")?;
+        }
+        let labelled = labels
+            .iter()
+            .find_map(|label| tracker::after_prefix(&label.name, &self.label_prefix));
+        let description = issue.description.as_deref().unwrap_or_default();
+        let rank = (1..=4).position(|level| f64::from(level) == issue.priority);
+        Ok(Ticket {
+            task: Task {
+                id: issue.identifier,
+                title: issue.title,
+                priority: rank.map(priority::from_rank),
+                agent: labelled
+                    .map(str::to_owned)
+                    .or_else(|| repositories::agent(description)),
+                repos: repositories::designated(description),
+                description: issue.description,
+                url: Some(issue.url),
+                ..Task::default()
+            },
+            stage: self.stage(&issue.state),
+            state: issue.state.name,
+            is_parent: !issue.children.nodes.is_empty(),
+            details: Details {
+                uuid: issue.id,
+                relations: issue.inverse_relations,
+            },
+        })
+    }
+}
+
+impl Tracker for Linear {
+    type Details = Details;
+    /// A state's id.
+    type Route = String;
+    const NAME: &'static str = "Linear";
+    const REQUEUE: &'static str = "move it back to Todo";
+
+    fn connect() -> Result<Self> {
+        Ok(Self {
+            api: Api::connect()?,
+            label_prefix: setting(
+                "LINEAR_GROUNDCREW_LABEL_PREFIX",
+                "the start of the labels that opt in, such as agent-",
+            )?,
+            ready: names("LINEAR_STATUS_TODO"),
+            in_progress: names("LINEAR_STATUS_IN_PROGRESS"),
+            in_review: names("LINEAR_STATUS_IN_REVIEW"),
+        })
+    }
+
+    fn open_tickets(&self) -> Result<Vec<Ticket<Details>>> {
+        let issues = self
+            .api
+            .all(api::ISSUES, json!({"prefix": self.label_prefix}), "/issues")?;
+        // Linear lists the newest first, but among equals the oldest has waited longest.
+        issues
+            .into_iter()
+            .rev()
+            .map(|issue| self.read(issue))
+            .collect()
+    }
+
+    fn ticket(&self, id: &str) -> Result<Option<Ticket<Details>>> {
+        if !tracker::is_issue_key(id) {
+            return Ok(None);
+        }
+        self.api
+            .issue(&id.to_uppercase())?
+            .map(|issue| self.read(issue))
+            .transpose()
+    }
+
+    fn open_blockers(&self, ticket: &Ticket<Details>) -> Result<Vec<String>> {
+        let Details { uuid, relations } = &ticket.details;
+        let relations = if relations.page_info.has_next_page {
+            &self.api.all(
+                api::RELATIONS,
+                json!({"id": uuid}),
+                "/issue/inverseRelations",
+            )?
+        } else {
+            &relations.nodes
+        };
+        let blockers = relations.iter().filter(|relation| {
+            relation.r#type == "blocks" && self.stage(&relation.issue.state) != Stage::Closed
+        });
+        Ok(blockers
+            .map(|relation| relation.issue.identifier.clone())
+            .collect())
+    }
+
+    fn comments(&self, ticket: &Ticket<Details>) -> Result<Vec<Comment>> {
+        let variables = json!({"id": ticket.details.uuid});
+        let mut comments: Vec<IssueComment> =
+            self.api.all(api::COMMENTS, variables, "/issue/comments")?;
+        comments.sort_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
+        let comment = |comment: IssueComment| Comment {
+            id: comment.id,
+            created: comment.created_at,
+            text: comment.body,
+        };
+        Ok(comments.into_iter().map(comment).collect())
+    }
+
+    fn add_comment(&self, ticket: &Ticket<Details>, note: &Note) -> Result<()> {
+        let variables = json!({"id": ticket.details.uuid, "body": note.markdown()});
+        self.api
+            .mutate(api::ADD_COMMENT, variables, "add a comment")
+    }
+
+    fn delete_comment(&self, _: &Ticket<Details>, id: &str) -> Result<()> {
+        self.api
+            .mutate(api::DELETE_COMMENT, json!({"id": id}), "delete a comment")
+    }
+
+    fn route(&self, ticket: &Ticket<Details>, to: Stage) -> Result<Option<String>> {
+        let variables = json!({"id": ticket.details.uuid});
+        let mut states: Vec<TeamState> =
+            self.api.all(api::STATES, variables, "/issue/team/states")?;
+        states.retain(|candidate| self.stage(&candidate.state) == to);
+        states.sort_by(|a, b| a.position.total_cmp(&b.position));
+        let names = match to {
+            Stage::InProgress => &self.in_progress,
+            Stage::InReview => &self.in_review,
+            _ => &self.ready,
+        };
+        let named = tracker::preferred(&states, names, |candidate| &candidate.state.name);
+        Ok(named.or(states.first()).map(|state| state.id.clone()))
+    }
+
+    fn follow(&self, ticket: &Ticket<Details>, state: String) -> Result<()> {
+        self.api.mutate(
+            api::MOVE,
+            json!({"id": ticket.details.uuid, "state": state}),
+            "move an issue",
+        )
+    }
+}

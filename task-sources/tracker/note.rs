@@ -1,0 +1,210 @@
+//! What crew's comments say, apart from any tracker's markup, so that an agent's words stay text.
+
+use crew_protocol::{Artifact, Event, Outcome, Reason, Verification};
+
+/// Trackers refuse long comments (Jira at 32,767 characters), and a refused one is retried for ever.
+const TEXT_LIMIT: usize = 3000;
+const LIST_LIMIT: usize = 4000;
+const LIST_ITEMS: usize = 30;
+
+pub enum Span {
+    Text(String),
+    Code(String),
+    Link(String),
+}
+
+pub enum Block {
+    Paragraph(Vec<Span>),
+    List(Vec<Vec<Span>>),
+}
+
+#[derive(Default)]
+pub struct Note {
+    pub blocks: Vec<Block>,
+}
+
+impl Note {
+    pub fn claim(follow_up: bool) -> Self {
+        let what = if follow_up { "a follow-up" } else { "work" };
+        Self::default().say(&format!("crew is starting {what} on this."))
+    }
+
+    pub fn progress(note: &str) -> Self {
+        Self::default().say(&format!("Progress: {note}"))
+    }
+
+    pub fn completion(event: &Event, requeue: &str) -> Self {
+        let Event::Completed {
+            outcome,
+            artifacts,
+            message,
+            reason,
+            verification,
+            waiver,
+            ..
+        } = event
+        else {
+            return Self::default();
+        };
+        let headline = match (reason, outcome) {
+            (Some(Reason::Launch), _) => "crew gave this back: the agent could not be started.",
+            (Some(Reason::Provision), _) => {
+                "crew gave this back: its workspace could not be prepared."
+            }
+            (Some(Reason::Interrupted), _) => {
+                "crew gave this back: it was interrupted before an agent started."
+            }
+            (None, Outcome::Delivered) => "crew delivered this.",
+            (None, Outcome::Failed) => "The agent failed at this.",
+            (None, Outcome::Stopped) => "Work on this was stopped.",
+        };
+        let mut note = Self::default()
+            .say(headline)
+            .say(message.as_deref().unwrap_or_default())
+            .list(
+                "Reported by the agent:",
+                artifacts.iter().map(artifact).collect(),
+            )
+            .list(
+                "Run by crew:",
+                verification.iter().flat_map(commands).collect(),
+            );
+        if let Some(waiver) = waiver {
+            note = note.say(&format!("Verification was waived: {waiver}"));
+        }
+        if reason.is_none() && *outcome != Outcome::Delivered {
+            note = note.say(&format!("To run it again, {requeue}."));
+        }
+        note
+    }
+
+    pub fn marked(mut self, mark: String) -> Self {
+        self.blocks.push(Block::Paragraph(vec![Span::Code(mark)]));
+        self
+    }
+
+    fn say(mut self, text: &str) -> Self {
+        let mut shown: String = text.chars().take(TEXT_LIMIT).collect();
+        if shown.len() < text.len() {
+            shown.push('…');
+        }
+        let lines = shown.lines().map(one_line).filter(|line| !line.is_empty());
+        let lines = lines
+            .take(100)
+            .map(|line| Block::Paragraph(vec![Span::Text(line)]));
+        self.blocks.extend(lines);
+        self
+    }
+
+    fn list(mut self, heading: &str, mut items: Vec<Vec<Span>>) -> Self {
+        if items.is_empty() {
+            return self;
+        }
+        let mut length = 0;
+        let fitting = items.iter().take(LIST_ITEMS).take_while(|item| {
+            length += item.iter().map(|span| span.text().len()).sum::<usize>();
+            length <= LIST_LIMIT
+        });
+        let omitted = items.split_off(fitting.count()).len();
+        if omitted > 0 {
+            items.push(vec![Span::Text(format!(
+                "{omitted} more, which crew status shows"
+            ))]);
+        }
+        self = self.say(heading);
+        self.blocks.push(Block::List(items));
+        self
+    }
+
+    /// The note in a markup with blank lines between blocks and `*` bullets.
+    pub fn render(&self, span: impl Fn(&Span) -> String) -> String {
+        let line = |spans: &[Span]| spans.iter().map(&span).collect::<String>();
+        let block = |block: &Block| match block {
+            Block::Paragraph(spans) => line(spans),
+            Block::List(items) => {
+                let items: Vec<_> = items
+                    .iter()
+                    .map(|item| format!("* {}", line(item)))
+                    .collect();
+                items.join("\n")
+            }
+        };
+        self.blocks
+            .iter()
+            .map(block)
+            .collect::<Vec<_>>()
+            .join("\n\n")
+    }
+
+    pub fn markdown(&self) -> String {
+        self.render(|span| match span {
+            Span::Text(text) => escape(text, "\\`*_[]<>#|~&"),
+            Span::Code(code) => code_span(code),
+            Span::Link(url) => format!("<{url}>"),
+        })
+    }
+}
+
+impl Span {
+    pub fn text(&self) -> &str {
+        let (Self::Text(text) | Self::Code(text) | Self::Link(text)) = self;
+        text
+    }
+}
+
+pub fn escape(text: &str, special: &str) -> String {
+    let escaped = |character| {
+        special
+            .contains(character)
+            .then_some('\\')
+            .into_iter()
+            .chain([character])
+    };
+    text.chars().flat_map(escaped).collect()
+}
+
+/// A run of backticks longer than any in `code`.
+pub fn fence(code: &str, shortest: usize) -> String {
+    let longest = code.split(|character| character != '`').map(str::len).max();
+    "`".repeat(shortest.max(longest.unwrap_or(0) + 1))
+}
+
+pub fn code_span(code: &str) -> String {
+    let (fence, space) = (fence(code, 1), if code.contains('`') { " " } else { "" });
+    format!("{fence}{space}{code}{space}{fence}")
+}
+
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ").trim().to_owned()
+}
+
+fn artifact(artifact: &Artifact) -> Vec<Span> {
+    let locator = one_line(&artifact.locator);
+    let is_link = (locator.starts_with("https://") || locator.starts_with("http://"))
+        && !locator.contains([' ', '<', '>', '[', ']', '|']);
+    let mut label = artifact.kind.clone();
+    label.extend(artifact.repo.iter().map(|repo| format!(" in {repo}")));
+    label.extend(artifact.title.iter().map(|title| format!(", {title}")));
+    vec![
+        Span::Text(format!("{}: ", one_line(&label))),
+        if is_link {
+            Span::Link(locator)
+        } else {
+            Span::Code(locator)
+        },
+    ]
+}
+
+fn commands(verification: &Verification) -> impl Iterator<Item = Vec<Span>> {
+    verification.commands.iter().map(|command| {
+        let result = match command.exit_code {
+            0 => "passed".to_owned(),
+            code => format!("failed with exit code {code}"),
+        };
+        let (repo, commit) = (one_line(&verification.repo), one_line(&verification.commit));
+        vec![
+            Span::Code(one_line(&command.command)),
+            Span::Text(format!(" {result} in {repo} at {commit:.12}")),
+        ]
+    })
+}

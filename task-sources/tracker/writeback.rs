@@ -1,0 +1,222 @@
+//! Turns crew's events into comments and moves. Any of them may be cut short and sent again.
+
+use std::thread;
+use std::time::Duration;
+
+use crew_protocol::{Event, Outcome, UpdateResult};
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::ledger::{COMPLETED, Claim, Ledger, claim_kind, mark};
+use super::note::Note;
+use super::{Stage, Ticket, Tracker, absent};
+use crate::bundle::{Error, Result, rejected};
+
+/// Time for a rival's earlier comment to become visible before the order is read.
+const SETTLE: Duration = Duration::from_millis(250);
+/// A claim moves its ticket within seconds. If the ticket is ready this long afterwards, its crew
+/// died in between or a person put it back, and another crew may take it.
+const ABANDONED_AFTER_SECONDS: i64 = 300;
+
+pub fn apply<T: Tracker>(tracker: &T, id: &str, event: &Event) -> Result<UpdateResult> {
+    let started = Timestamp::now();
+    let Some(ticket) = tracker.ticket(id)? else {
+        return Ok(match event {
+            Event::Claimed {
+                follow_up: false, ..
+            } => rejected(absent::<T>(id)),
+            _ => UpdateResult::Ok,
+        });
+    };
+    let writeback = Writeback {
+        ledger: Ledger::read(tracker.comments(&ticket)?),
+        tracker,
+        ticket,
+        run_id: event.run_id(),
+        started,
+    };
+    match event {
+        Event::Claimed { follow_up, .. } => return writeback.claim(*follow_up),
+        Event::Progress { note, .. } => {
+            let hash = format!("{:x}", Sha256::digest(note));
+            writeback.say_once(&format!("progress:{}", &hash[..8]), Note::progress(note))?;
+        }
+        Event::Completed {
+            outcome, reason, ..
+        } => {
+            writeback.complete(
+                *outcome,
+                reason.is_some(),
+                Note::completion(event, T::REQUEUE),
+            )?;
+        }
+    }
+    Ok(UpdateResult::Ok)
+}
+
+struct Writeback<'a, T: Tracker> {
+    tracker: &'a T,
+    ticket: Ticket<T::Details>,
+    ledger: Ledger,
+    run_id: &'a str,
+    started: Timestamp,
+}
+
+impl<T: Tracker> Writeback<'_, T> {
+    fn claim(mut self, follow_up: bool) -> Result<UpdateResult> {
+        if self.ledger.claim_of(self.run_id).is_none() {
+            if let Some(reason) = self.refusal(follow_up)? {
+                return Ok(rejected(reason));
+            }
+            let turn = self
+                .ledger
+                .winner()
+                .map_or(1, |claim| claim.turn.saturating_add(1));
+            self.say_once(&claim_kind(turn, self.ticket.stage), Note::claim(follow_up))?;
+            self.await_own_claim()?;
+        } else if self.ledger.has(self.run_id, COMPLETED)
+            || (self.holding().is_some() && self.ticket.stage == Stage::InProgress)
+        {
+            return Ok(UpdateResult::Ok);
+        }
+        let Some(claim) = self.holding() else {
+            let winner = self.ledger.winner().map_or("", |claim| &claim.run_id);
+            return Ok(self.withdraw(format!("another crew claimed it first, as run {winner}")));
+        };
+        // Read again, since a person may have closed it while the claim settled.
+        let id = &self.ticket.task.id;
+        let Some(ticket) = self.tracker.ticket(id)? else {
+            return Ok(rejected(absent::<T>(id)));
+        };
+        if ticket.stage != claim.origin {
+            return Ok(self.withdraw(format!("it has just been moved to {}", ticket.state)));
+        }
+        self.move_to(&ticket, Stage::InProgress)?;
+        if seconds_between(self.started, Timestamp::now()) > ABANDONED_AFTER_SECONDS / 2 {
+            return Err(Error::new(
+                "the claim took so long that another crew may have taken over; crew will try again",
+            ));
+        }
+        Ok(UpdateResult::Ok)
+    }
+
+    /// Why this run should not even enter the race.
+    fn refusal(&self, follow_up: bool) -> Result<Option<String>> {
+        let Ticket { stage, state, .. } = &self.ticket;
+        let is_started = matches!(stage, Stage::InProgress | Stage::InReview);
+        if *stage != Stage::Ready && !(follow_up && is_started) {
+            let cure = if is_started {
+                T::REQUEUE
+            } else {
+                "make it ready first"
+            };
+            return Ok(Some(format!(
+                "it is {state} in {}; to run it, {cure}",
+                T::NAME
+            )));
+        }
+        if let Some(holder) = self.ledger.holder()
+            && (is_started
+                || seconds_between(holder.created, self.started) < ABANDONED_AFTER_SECONDS)
+        {
+            return Ok(Some(format!(
+                "another crew holds it, as run {}",
+                holder.run_id
+            )));
+        }
+        // A claim that left the ticket ready would be taken for an abandoned one.
+        let is_stuck = *stage == Stage::Ready
+            && self
+                .tracker
+                .route(&self.ticket, Stage::InProgress)?
+                .is_none();
+        Ok(is_stuck.then(|| {
+            format!(
+                "{} offers no way from {state} to an in-progress state; check the workflow and this account's permission to move issues",
+                T::NAME
+            )
+        }))
+    }
+
+    fn await_own_claim(&mut self) -> Result<()> {
+        for attempt in 1..=5 {
+            thread::sleep(SETTLE * attempt);
+            self.ledger = Ledger::read(self.tracker.comments(&self.ticket)?);
+            if self.ledger.claim_of(self.run_id).is_some() {
+                return Ok(());
+            }
+        }
+        Err(Error::new(format!(
+            "{} took the claim's comment but does not show it; crew will try again",
+            T::NAME
+        )))
+    }
+
+    fn withdraw(&self, reason: String) -> UpdateResult {
+        // A losing comment is only clutter, so failing to delete it changes nothing.
+        if let Some(claim) = self.ledger.claim_of(self.run_id)
+            && let Err(error) = self.tracker.delete_comment(&self.ticket, &claim.comment_id)
+        {
+            eprintln!(
+                "a withdrawn claim's comment stays on {}: {error}",
+                self.ticket.task.id
+            );
+        }
+        rejected(reason)
+    }
+
+    /// The comment comes last, because it is the record that the move has been made.
+    fn complete(&self, outcome: Outcome, is_unworked: bool, note: Note) -> Result<()> {
+        let holding = self.holding();
+        let destination = match holding {
+            // This run's claim never landed or lost, so the ticket is somebody else's.
+            None if is_unworked => return Ok(()),
+            Some(claim) if is_unworked => Some(claim.origin),
+            // With no winner at all, a person has deleted the claim's comment.
+            _ if holding.is_some() || self.ledger.winner().is_none() => {
+                (outcome == Outcome::Delivered).then_some(Stage::InReview)
+            }
+            _ => None,
+        };
+        // Anywhere but in progress is where a person put it, closed above all.
+        if let Some(destination) = destination
+            && self.ticket.stage == Stage::InProgress
+            && !self.ledger.has(self.run_id, COMPLETED)
+        {
+            self.move_to(&self.ticket, destination)?;
+        }
+        self.say_once(COMPLETED, note)
+    }
+
+    fn holding(&self) -> Option<&Claim> {
+        self.ledger
+            .holder()
+            .filter(|claim| claim.run_id == self.run_id)
+    }
+
+    fn move_to(&self, ticket: &Ticket<T::Details>, stage: Stage) -> Result<()> {
+        if ticket.stage == stage {
+            return Ok(());
+        }
+        match self.tracker.route(ticket, stage)? {
+            Some(route) => self.tracker.follow(ticket, route),
+            None => {
+                let (id, state) = (&ticket.task.id, &ticket.state);
+                eprintln!("{id} stays in {state}: its workflow has no way to {stage:?}");
+                Ok(())
+            }
+        }
+    }
+
+    fn say_once(&self, kind: &str, note: Note) -> Result<()> {
+        if self.ledger.has(self.run_id, kind) {
+            return Ok(());
+        }
+        self.tracker
+            .add_comment(&self.ticket, &note.marked(mark(self.run_id, kind)))
+    }
+}
+
+fn seconds_between(earlier: Timestamp, later: Timestamp) -> i64 {
+    later.as_second() - earlier.as_second()
+}
