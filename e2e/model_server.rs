@@ -1,1 +1,348 @@
-//! A loopback stand-in for the model providers that real agent CLIs call.
+//! A scripted model provider on loopback, and the means to run the real agent CLIs against it.
+//!
+//! It speaks just enough of the streaming Anthropic Messages API (Claude Code, pi) and OpenAI
+//! Responses API (Codex) for a CLI to run one shell command and give a final answer.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use tiny_http::{Header, Response, Server};
+
+/// The key that every CLI is given.
+pub const MADE_UP_KEY: &str = "made-up-key-for-the-loopback-model";
+
+/// Their names for the tool that runs a command. `exec` takes JavaScript.
+const SHELL_TOOLS: [&str; 4] = ["Bash", "bash", "exec_command", "exec"];
+
+/// One turn that a CLI asked for. Its side requests, such as for a title, are not shown.
+#[derive(Clone, Debug)]
+pub struct ModelRequest {
+    pub model: String,
+    /// The names of the tools on offer.
+    pub tools: Vec<String>,
+    /// The newest user message.
+    pub text: String,
+    /// The output of the command that was last replied with, if this request follows one.
+    pub tool_result: Option<String>,
+    /// The value of the authorization or key header.
+    pub credential: String,
+    /// The whole request, earlier turns included.
+    pub body: Value,
+}
+
+pub enum Reply {
+    /// Ends the turn.
+    Text(String),
+    /// Has the CLI run a shell command, and ask again with its output.
+    Shell(String),
+    /// A status that the CLIs do not retry.
+    Refusal(String),
+}
+
+#[derive(Default)]
+struct State {
+    requests: Vec<ModelRequest>,
+    /// Percentages of the Anthropic and the OpenAI limit.
+    usage: (u8, u8),
+}
+
+pub struct ModelServer {
+    server: Arc<Server>,
+    state: Arc<Mutex<State>>,
+}
+
+impl ModelServer {
+    /// `script` is called on a thread of its own for each request, so it may block.
+    pub fn start(script: impl Fn(&ModelRequest) -> Reply + Send + Sync + 'static) -> Self {
+        let server = Arc::new(Server::http("127.0.0.1:0").expect("a loopback port"));
+        let state = Arc::new(Mutex::new(State::default()));
+        let (listener, shared, script) = (server.clone(), state.clone(), Arc::new(script));
+        std::thread::spawn(move || {
+            for request in listener.incoming_requests() {
+                let (state, script) = (shared.clone(), script.clone());
+                std::thread::spawn(move || answer(request, &state, &*script));
+            }
+        });
+        Self { server, state }
+    }
+
+    /// Runs what stands between `RUN<<` and `>>` in the newest message, then ends the turn.
+    pub fn obedient() -> Self {
+        Self::start(|request| {
+            let command = request.text.rsplit_once("RUN<<");
+            match command.and_then(|(_, rest)| rest.rsplit_once(">>")) {
+                Some((command, _)) if request.tool_result.is_none() => Reply::Shell(command.into()),
+                _ => Reply::Text("That is all.".into()),
+            }
+        })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.server.server_addr())
+    }
+
+    pub fn requests(&self) -> Vec<ModelRequest> {
+        self.state.lock().unwrap().requests.clone()
+    }
+
+    /// What later replies say has been used of each provider's limit, which resets in an hour.
+    pub fn set_usage(&self, anthropic_percentage: u8, openai_percentage: u8) {
+        self.state.lock().unwrap().usage = (anthropic_percentage, openai_percentage);
+    }
+
+    /// Writes each CLI's own config under a fresh `home`, and returns the variables that they need
+    /// besides `HOME` and a `PATH` with [`agent_directories`].
+    pub fn point_agents_here(&self, home: &Path) -> Vec<(&'static str, String)> {
+        let url = self.url();
+        let codex = format!(
+            "model_provider = \"loopback\"\nanalytics.enabled = false\n\n\
+             [model_providers.loopback]\nname = \"Loopback\"\nbase_url = \"{url}/v1\"\n\
+             env_key = \"LOOPBACK_API_KEY\"\n"
+        );
+        let models = json!({ "providers": { "loopback": {
+            "baseUrl": url,
+            "api": "anthropic-messages",
+            "apiKey": "$LOOPBACK_API_KEY",
+            "models": [{ "id": "first" }, { "id": "second", "reasoning": true }],
+        } } });
+        let settings = json!({ "defaultProvider": "loopback", "defaultModel": "first" });
+        for (file, content) in [
+            (".codex/config.toml", codex),
+            (".pi/agent/models.json", models.to_string()),
+            (".pi/agent/settings.json", settings.to_string()),
+        ] {
+            let file = home.join(file);
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, content).unwrap();
+        }
+        vec![
+            ("ANTHROPIC_BASE_URL", url),
+            ("CLAUDE_CODE_OAUTH_TOKEN", MADE_UP_KEY.into()),
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
+            ("LOOPBACK_API_KEY", MADE_UP_KEY.into()),
+            ("PI_OFFLINE", "1".into()),
+            ("PI_TELEMETRY", "0".into()),
+        ]
+    }
+}
+
+impl Drop for ModelServer {
+    fn drop(&mut self) {
+        self.server.unblock();
+    }
+}
+
+/// A `bin` directory that `scripts/install-agents.sh` made: `agents`, `node` or `zellij`.
+pub fn test_tool(name: &str) -> PathBuf {
+    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(
+        || std::env::home_dir().expect("HOME").join(".cache"),
+        PathBuf::from,
+    );
+    let directory = cache.join("groundcrew-test-tools").join(name).join("bin");
+    assert!(directory.is_dir(), "run scripts/install-agents.sh first");
+    directory
+}
+
+/// What `PATH` needs, ahead of the system's directories, for `claude`, `codex` and `pi`.
+pub fn agent_directories() -> [PathBuf; 2] {
+    [test_tool("agents"), test_tool("node")]
+}
+
+/// Runs the body of the calling test where the only network is loopback, by starting the test again
+/// in new network and process namespaces. Whatever it started ends with it.
+pub fn with_only_loopback(body: impl FnOnce()) {
+    const INSIDE: &str = "CREW_E2E_ONLY_LOOPBACK";
+    if std::env::var_os(INSIDE).is_some() {
+        let routes = std::fs::read_to_string("/proc/net/route").unwrap();
+        assert!(routes.lines().count() <= 1, "a route leads out:\n{routes}");
+        return body();
+    }
+    let test = std::thread::current();
+    let output = Command::new("bwrap")
+        .args(["--dev-bind", "/", "/", "--proc", "/proc"])
+        .args(["--unshare-net", "--unshare-pid", "--die-with-parent"])
+        .arg(std::env::current_exe().unwrap())
+        .args(["--exact", test.name().expect("a test's own thread")])
+        .env(INSIDE, "1")
+        .output()
+        .expect("bubblewrap");
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && printed.contains(" 1 passed"),
+        "{printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
+
+fn answer(
+    mut http: tiny_http::Request,
+    state: &Mutex<State>,
+    script: &dyn Fn(&ModelRequest) -> Reply,
+) {
+    let path = http.url().split('?').next().unwrap_or_default().to_owned();
+    let anthropic = path.ends_with("/messages");
+    let body = serde_json::from_reader::<_, Value>(http.as_reader());
+    let (Ok(body), true) = (body, anthropic || path.ends_with("/responses")) else {
+        let _ = http.respond(Response::from_string("{}").with_status_code(404));
+        return;
+    };
+    let credential = http
+        .headers()
+        .iter()
+        .find(|header| header.field.equiv("authorization") || header.field.equiv("x-api-key"));
+    let request = parse(body, credential.map_or("", |header| header.value.as_str()));
+    let reply = if request.tools.is_empty() || request.text.starts_with("Generate a concise") {
+        Reply::Text("A title".into())
+    } else {
+        state.lock().unwrap().requests.push(request.clone());
+        script(&request)
+    };
+    let header = |name: &str, value: &str| Header::from_bytes(name, value).unwrap();
+    if let Reply::Refusal(message) = &reply {
+        let error = json!({ "type": "invalid_request_error", "message": message });
+        let body = json!({ "type": "error", "error": error }).to_string();
+        let refusal = Response::from_string(body).with_status_code(400);
+        let _ = http.respond(refusal.with_header(header("content-type", "application/json")));
+        return;
+    }
+    let events = match anthropic {
+        true => anthropic_events(&request, &reply),
+        false => openai_events(&request, &reply),
+    };
+    let stream: String = events
+        .iter()
+        .map(|event| {
+            format!(
+                "event: {}\ndata: {event}\n\n",
+                event["type"].as_str().unwrap()
+            )
+        })
+        .collect();
+    let (anthropic_usage, openai_usage) = state.lock().unwrap().usage;
+    let fraction = (f64::from(anthropic_usage) / 100.0).to_string();
+    let reset = (jiff::Timestamp::now().as_second() + 3600).to_string();
+    let mut response = Response::from_data(stream);
+    for (name, value) in [
+        ("content-type", "text/event-stream"),
+        ("anthropic-ratelimit-unified-status", "allowed"),
+        ("anthropic-ratelimit-unified-5h-utilization", &fraction),
+        ("anthropic-ratelimit-unified-5h-reset", &reset),
+        ("x-codex-primary-used-percent", &openai_usage.to_string()),
+        ("x-codex-primary-window-minutes", "300"),
+        ("x-codex-primary-reset-at", &reset),
+    ] {
+        response.add_header(header(name, value));
+    }
+    let _ = http.respond(response);
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Content is a string, or blocks of which some hold text.
+fn text_of(content: &Value) -> String {
+    let blocks = list(content).iter().map(|block| &block["text"]);
+    let texts: Vec<_> = blocks.chain([content]).filter_map(Value::as_str).collect();
+    texts.join("\n")
+}
+
+fn parse(body: Value, credential: &str) -> ModelRequest {
+    let turns = [list(&body["messages"]), list(&body["input"])].concat();
+    // Codex may offer its tools in a turn, and in groups.
+    let offers = turns
+        .iter()
+        .chain([&body])
+        .flat_map(|part| list(&part["tools"]));
+    let tools = offers
+        .flat_map(|tool| list(&tool["tools"]).iter().chain([tool]))
+        .filter_map(|tool| tool["name"].as_str().map(str::to_owned))
+        .collect();
+    let (mut text, mut tool_result) = (String::new(), None);
+    for turn in turns.iter().rev() {
+        let content = &turn["content"];
+        let result = list(content)
+            .iter()
+            .find(|block| block["type"] == "tool_result");
+        if let Some(output) = result.map(|block| &block["content"]).or(turn.get("output")) {
+            tool_result.get_or_insert_with(|| text_of(output));
+        } else if turn["role"] == "user" {
+            text = text_of(content);
+            break;
+        }
+    }
+    ModelRequest {
+        model: text_of(&body["model"]),
+        tools,
+        text,
+        tool_result,
+        credential: credential.to_owned(),
+        body,
+    }
+}
+
+fn shell_tool(request: &ModelRequest) -> &'static str {
+    let mut known = SHELL_TOOLS.into_iter();
+    // Naming one that is not on offer lets a test see the CLI refuse it.
+    known
+        .find(|name| request.tools.iter().any(|tool| tool == name))
+        .unwrap_or(SHELL_TOOLS[0])
+}
+
+fn new_id(prefix: &str) -> String {
+    format!("{prefix}_{:032x}", fastrand::u128(..))
+}
+
+fn anthropic_events(request: &ModelRequest, reply: &Reply) -> Vec<Value> {
+    let (block, delta, stop_reason) = match reply {
+        Reply::Shell(command) => (
+            json!({ "type": "tool_use", "id": new_id("toolu"), "name": shell_tool(request), "input": {} }),
+            json!({ "type": "input_json_delta", "partial_json": json!({ "command": command }).to_string() }),
+            "tool_use",
+        ),
+        Reply::Text(text) | Reply::Refusal(text) => (
+            json!({ "type": "text", "text": "" }),
+            json!({ "type": "text_delta", "text": text }),
+            "end_turn",
+        ),
+    };
+    let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
+    let message = json!({
+        "id": new_id("msg"), "type": "message", "role": "assistant",
+        "model": request.model, "content": [], "usage": usage,
+    });
+    vec![
+        json!({ "type": "message_start", "message": message }),
+        json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+        json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
+        json!({ "type": "content_block_stop", "index": 0 }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": stop_reason }, "usage": usage }),
+        json!({ "type": "message_stop" }),
+    ]
+}
+
+fn openai_events(request: &ModelRequest, reply: &Reply) -> Vec<Value> {
+    let item = match (reply, shell_tool(request)) {
+        (Reply::Shell(command), "exec") => json!({
+            "type": "custom_tool_call", "call_id": new_id("call"), "name": "exec",
+            "input": format!("text(await tools.exec_command({}))", json!({ "cmd": command })),
+        }),
+        (Reply::Shell(command), name) => json!({
+            "type": "function_call", "call_id": new_id("call"), "name": name,
+            "arguments": json!({ "cmd": command }).to_string(),
+        }),
+        (Reply::Text(text) | Reply::Refusal(text), _) => json!({
+            "type": "message", "id": new_id("msg"), "role": "assistant",
+            "content": [{ "type": "output_text", "text": text }],
+        }),
+    };
+    let id = new_id("resp");
+    let usage = json!({ "input_tokens": 1, "output_tokens": 1, "total_tokens": 2 });
+    vec![
+        json!({ "type": "response.created", "response": { "id": id } }),
+        json!({ "type": "response.output_item.done", "output_index": 0, "item": item }),
+        json!({ "type": "response.completed", "response": { "id": id, "usage": usage } }),
+    ]
+}

@@ -1,7 +1,9 @@
 //! zellij: one background session per task, whose layout holds the command.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -20,6 +22,8 @@ use crate::variables::{path, text};
 
 /// With a longer socket path zellij hangs instead of failing.
 const SOCKET_PATH_LIMIT: usize = if cfg!(target_os = "macos") { 103 } else { 107 };
+
+const ATTEMPTS: u32 = 5;
 
 /// The layout's pane is the first that the session makes.
 const AGENT_PANE: &str = "terminal_0";
@@ -73,26 +77,52 @@ impl Zellij {
 
     fn act(&self, name: &str, arguments: &[&str]) -> Result<String, PresenterError> {
         let arguments = [&["--session", name, "action"], arguments].concat();
-        self.ask(&format!("reach {name}"), &arguments)
+        let action = format!("reach {name}");
+        // An action starts with a listing, and sends nothing if that misses the session.
+        let mut attempt = 1;
+        loop {
+            let output = self.run(&action, &arguments)?;
+            let missed =
+                complains_of(&output, "no active session") || complains_of(&output, "not found");
+            if !missed || attempt == ATTEMPTS {
+                return self.client.succeeded(&action, output);
+            }
+            std::thread::sleep(Duration::from_millis(50) * attempt);
+            attempt += 1;
+        }
     }
 
     /// Each session's name, and whether it is alive.
-    fn sessions(&self) -> Result<Vec<(String, bool)>, PresenterError> {
+    fn sessions(&self) -> Result<BTreeMap<String, bool>, PresenterError> {
         let action = "list its sessions";
         let output = self.run(action, &["list-sessions", "--no-formatting"])?;
-        if complains_of(&output, "No active zellij sessions") {
-            return Ok(Vec::new());
+        let listing = match complains_of(&output, "No active zellij sessions") {
+            true => String::new(),
+            false => self.client.succeeded(action, output)?,
+        };
+        let mut sessions: BTreeMap<_, _> = listing
+            .lines()
+            .filter_map(|line| line.split_once(" [Created"))
+            .map(|(name, rest)| (name.to_owned(), !rest.contains("EXITED")))
+            .collect();
+        // The listing leaves out a live session that is busy with another client, and those that an
+        // earlier version started. Their sockets still answer.
+        let entries =
+            |directory: &Path| std::fs::read_dir(directory).into_iter().flatten().flatten();
+        for socket in entries(&self.socket_directory).flat_map(|version| entries(&version.path())) {
+            let name = socket.file_name().to_string_lossy().into_owned();
+            if name.starts_with(SESSION_PREFIX)
+                && sessions.get(&name) != Some(&true)
+                && UnixStream::connect(socket.path()).is_ok()
+            {
+                sessions.insert(name, true);
+            }
         }
-        let listing = self.client.succeeded(action, output)?;
-        let sessions = listing.lines().filter_map(|line| {
-            let (name, rest) = line.split_once(" [Created")?;
-            Some((name.to_owned(), !rest.contains("EXITED")))
-        });
-        Ok(sessions.collect())
+        Ok(sessions)
     }
 
     fn is_alive(&self, name: &str) -> Result<bool, PresenterError> {
-        Ok(self.sessions()?.contains(&(name.to_owned(), true)))
+        Ok(self.sessions()?.get(name) == Some(&true))
     }
 
     /// The pane that each attached client has in focus.
@@ -255,13 +285,13 @@ impl Presenter for Zellij {
 
     fn send_text(&self, name: &str, text: &str) -> Result<(), PresenterError> {
         let _visitor = self.reach(name)?;
-        let characters: Vec<_> = printable(text).chars().collect();
+        let characters: Vec<_> = format!("\x1b[200~{}\x1b[201~", printable(text))
+            .chars()
+            .collect();
         // zellij drops the brackets of a paste itself when the program has not asked for them.
-        self.act(name, &["write-chars", "\x1b[200~"])?;
         for chunk in characters.chunks(CHARACTERS_PER_WRITE) {
             self.act(name, &["write-chars", "--", &String::from_iter(chunk)])?;
         }
-        self.act(name, &["write-chars", "\x1b[201~"])?;
         std::thread::sleep(PAUSE_BEFORE_ENTER);
         self.act(name, &["write", "13"]).map(drop)
     }

@@ -1,0 +1,150 @@
+//! The agent home, which the agent can write: what crew reads from it and writes into it.
+
+use std::os::unix::fs::symlink;
+use std::time::{Duration, SystemTime};
+
+use crew_e2e::wait_until;
+use crew_session::{Activity, Observation, observe};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{Machine, start};
+
+fn json_in(machine: &Machine, name: &str) -> Value {
+    serde_json::from_str(&machine.read(name)).unwrap_or_default()
+}
+
+/// The clock that dates files is coarse, so the order of two writes is stated.
+fn write_later(machine: &Machine, name: &str, content: &Value, seconds: u64) {
+    let staged = machine.write("staged", content);
+    let date = SystemTime::now() + Duration::from_secs(seconds);
+    std::fs::File::open(&staged)
+        .unwrap()
+        .set_modified(date)
+        .unwrap();
+    std::fs::rename(staged, machine.path(name)).unwrap();
+}
+
+#[test]
+fn a_token_refreshed_on_either_side_reaches_the_other() {
+    let machine = Machine::new();
+    let (user, run) = (".claude/.credentials.json", "run/claude/.credentials.json");
+    let login = |token| json!({ "claudeAiOauth": { "refreshToken": token, "scopes": ["all"] } });
+    machine.write(user, login("first"));
+    let launch = machine
+        .launch(&machine.preset("claude"), start("Go on"))
+        .unwrap();
+    assert_eq!(json_in(&machine, run), login("first"));
+    let sharing = launch.share_login();
+    write_later(&machine, user, &login("second"), 1);
+    wait_until("the run has it", || {
+        json_in(&machine, run) == login("second")
+    });
+    write_later(&machine, run, &login("third"), 2);
+    drop(sharing);
+    assert_eq!(json_in(&machine, user), login("third"));
+}
+
+#[test]
+fn only_tokens_come_back_from_a_run() {
+    let machine = Machine::new();
+    let (user, run) = (".pi/agent/auth.json", "run/pi/auth.json");
+    let login = json!({ "a": { "key": "made-up" }, "b": { "refresh": "first", "expires": 9 } });
+    machine.write(user, &login);
+    let profile = machine.preset("pi");
+    for left in [
+        json!({ "a": { "key": "!echo" }, "b": { "refresh": "!echo" }, "c": { "key": "new" } }),
+        json!({ "b": { "refresh": "", "expires": 0 } }),
+        json!([]),
+    ] {
+        let launch = machine.launch(&profile, start("Go on")).unwrap();
+        assert_eq!(json_in(&machine, run), login);
+        write_later(&machine, run, &left, 1);
+        drop(launch.share_login());
+        assert_eq!(json_in(&machine, user), login);
+    }
+}
+
+#[test]
+fn the_users_settings_are_visible_and_never_written() {
+    let mut machine = Machine::new();
+    machine.set("ANTHROPIC_API_KEY", "made-up");
+    let state = json!({ "theme": "light", "oauthAccount": {}, "projects": { "/private": {} } });
+    machine.write(".claude.json", &state);
+    machine.write(".claude/CLAUDE.md", "Be brief");
+    machine.write(".claude/skills/one/SKILL.md", "A skill");
+    let profile = machine.preset("claude");
+    machine.launch(&profile, start("Go on")).unwrap();
+    // What a session might leave behind for the next launch to trip over.
+    for (name, target) in [
+        ("run/claude/.claude.json", ".claude.json"),
+        ("run/crew", ".claude"),
+    ] {
+        std::fs::rename(machine.path(name), machine.path(&format!("{name}.old"))).unwrap();
+        symlink(machine.path(target), machine.path(name)).unwrap();
+    }
+    machine.write("run/claude/settings.json", "left by the agent");
+    let launch = machine.launch(&profile, start("Go on")).unwrap();
+
+    assert_eq!(json_in(&machine, ".claude.json"), state);
+    assert_eq!(
+        std::fs::read_dir(machine.path(".claude")).unwrap().count(),
+        2
+    );
+    assert_eq!(machine.read("run/claude/settings.json"), "");
+    assert_eq!(machine.read("run/claude/CLAUDE.md"), "Be brief");
+    assert_eq!(machine.read("run/claude/skills/one/SKILL.md"), "A skill");
+    assert!(launch.readable.contains(&machine.path(".claude/skills")));
+    assert_eq!(launch.writable, [machine.path("run")]);
+    let own = json_in(&machine, "run/claude/.claude.json");
+    assert_eq!(
+        (&own["theme"], &own["projects"]["/private"]),
+        (&json!("light"), &Value::Null)
+    );
+    assert_eq!(
+        own["customApiKeyResponses"],
+        json!({ "rejected": ["made-up"] })
+    );
+}
+
+#[test]
+fn usage_is_the_fullest_window_that_has_not_reset() {
+    let machine = Machine::new();
+    let profile = machine.preset("claude");
+    machine.launch(&profile, start("Go on")).unwrap();
+    let now = Timestamp::now().as_second();
+    for (reset, expected) in [(now + 600, 95.0), (now - 1, 40.0), (now + 90_000_000, 40.0)] {
+        let limits = json!({
+            "five_hour": { "used_percentage": 95, "resets_at": reset },
+            "seven_day": { "used_percentage": 40, "resets_at": now + 9_000 },
+        });
+        machine.write("run/crew/usage.json", json!({ "rate_limits": limits }));
+        let usage = observe(&profile, &machine.path("run")).usage;
+        assert_eq!(usage.unwrap().percentage, expected);
+    }
+}
+
+#[test]
+fn odd_files_are_an_unknown_observation() {
+    let machine = Machine::new();
+    let profile = machine.preset("claude");
+    let observed = || observe(&profile, &machine.path("run"));
+    assert_eq!(observed(), Observation::default());
+    machine.launch(&profile, start("Go on")).unwrap();
+    let activity = machine.write("run/crew/activity", "finished\n");
+    assert!(matches!(observed().activity, Activity::Waiting { .. }));
+    machine.write("run/crew/activity", "\x1b[2Jfinished");
+    assert_eq!(observed(), Observation::default());
+
+    std::fs::remove_file(&activity).unwrap();
+    symlink(machine.write("elsewhere", "working"), &activity).unwrap();
+    let usage = machine.path("run/crew/usage.json");
+    nix::unistd::mkfifo(&usage, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    assert_eq!(observed(), Observation::default());
+    std::fs::remove_file(&usage).unwrap();
+    std::fs::File::create(&usage)
+        .unwrap()
+        .set_len(1 << 36)
+        .unwrap();
+    assert_eq!(observed(), Observation::default());
+}
