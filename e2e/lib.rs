@@ -38,6 +38,7 @@
 //! | `CREW_E2E_PATIENCE` | seconds before a wait or a command fails; default 60 |
 
 mod agent;
+mod clock;
 mod command;
 mod diagnosis;
 mod files;
@@ -51,6 +52,7 @@ mod tmux;
 mod wait;
 
 pub use agent::{Agent, Launch};
+pub use clock::Clock;
 pub use command::{Background, Output, crew_binary, quote};
 pub use files::{read, read_json, read_json_lines, text, write, write_executable};
 pub use processes::{Process, is_alive};
