@@ -29,8 +29,6 @@ impl Scenario {
         self.set("FAKETIME_TIMESTAMP_FILE", text(&clock.file));
         self.set("FAKETIME_NO_CACHE", "1");
         self.set("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-        // Otherwise each process tree makes shared memory, which a SIGKILL would leave behind.
-        self.set("FAKETIME_DISABLE_SHM", "1");
         clock
     }
 }

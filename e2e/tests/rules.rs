@@ -35,7 +35,7 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// Each crate's dependencies, without the `crew-` of our own.
+/// What each crate is built from, and whether that is one of ours. Names lose their `crew-`.
 fn graph() -> BTreeMap<String, Vec<(String, bool)>> {
     let mut cargo = std::process::Command::new(env!("CARGO"));
     cargo.args([
@@ -57,6 +57,7 @@ fn graph() -> BTreeMap<String, Vec<(String, bool)>> {
     let edges = |package: &Value| {
         let dependencies = package["dependencies"].as_array().unwrap().iter();
         dependencies
+            .filter(|edge| edge["kind"] != "dev")
             .map(|edge| (name(edge), edge.get("path").is_some()))
             .collect()
     };
