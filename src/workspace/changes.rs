@@ -2,9 +2,12 @@
 //! it may run commands that the tree names, so all of this goes through the port.
 
 use std::num::NonZero;
+use std::time::Duration;
 use std::{panic, slice, thread};
 
 use crate::{Error, Purpose, Workspaces, Worktree, git, registration};
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Bounds the mounts that one sandbox needs.
 const LARGEST_BATCH: usize = 16;
@@ -67,20 +70,14 @@ impl Workspaces {
     }
 
     fn dirty_files_of_batch(&self, batch: &[Worktree]) -> Vec<Answer> {
-        let usable = batch.iter().map(registration::is_usable);
-        let usable: Vec<_> = batch.iter().zip(usable).collect();
-        let asked: Vec<Worktree> = (usable.iter())
-            .filter_map(|(worktree, is_usable)| is_usable.then(|| (*worktree).clone()))
-            .collect();
-        let mut answers = self.status_of_each(&asked).into_iter();
-        let answer = |(worktree, is_usable): (&Worktree, bool)| {
-            let answer = is_usable.then(|| answers.next()).flatten();
-            answer.unwrap_or_else(|| {
-                let path = worktree.path.clone();
-                Err(Error::Gone { path })
-            })
+        let mut usable = batch.to_vec();
+        usable.retain(registration::is_usable);
+        let mut answers = usable.iter().zip(self.status_of_each(&usable)).peekable();
+        let answer = |worktree: &Worktree| match answers.next_if(|(asked, _)| *asked == worktree) {
+            Some((_, answer)) => answer,
+            None => Err(worktree.gone()),
         };
-        usable.into_iter().map(answer).collect()
+        batch.iter().map(answer).collect()
     }
 
     /// Exactly one answer for each worktree.
@@ -94,7 +91,7 @@ impl Workspaces {
         let script = git::program("/bin/sh", &self.settings.confined_environment)
             .directory("/")
             .variable("GIT_OPTIONAL_LOCKS", "0")
-            .timeout(std::time::Duration::from_secs(120))
+            .timeout(STATUS_TIMEOUT)
             .arguments(["-c", STATUS_OF_EACH, "sh"])
             .arguments(places);
         let printed = (self.attempt_confined(ACTION, Purpose::Inspect, worktrees, script))

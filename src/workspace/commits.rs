@@ -98,10 +98,7 @@ impl Workspaces {
             }
             self.head(worktree)?
         } else {
-            let gone = || Error::Gone {
-                path: worktree.path.clone(),
-            };
-            let tip = self.branch_tip(worktree)?.ok_or_else(gone)?;
+            let tip = self.branch_tip(worktree)?.ok_or_else(|| worktree.gone())?;
             (worktree.branch.clone(), Some(tip))
         };
         let commits = match &head {

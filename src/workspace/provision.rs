@@ -172,9 +172,9 @@ impl Workspaces {
         }
         let mut worktree = origin.worktree(&request.directory, &request.branch);
         let has_branch = self.settle_base(&mut worktree)?;
-        // Without the branch or the directory there is nothing to find, and looking costs a read for
-        // every worktree of the clone.
-        let existing = match has_branch || files::exists(&worktree.path) {
+        // For a new task there is nothing to find, and looking costs a read for every worktree of
+        // the clone.
+        let existing = match has_branch || recorded.is_some() || files::exists(&worktree.path) {
             true => existing_step(&mut worktree)?,
             false => None,
         };
@@ -217,8 +217,10 @@ impl Workspaces {
             }
             Step::AddDetached => self.register(worktree, Start::Detached(commit), is_trusted)?,
         }
-        if !files::exists(&worktree.administrative_directory.join("index")) {
-            self.check_out(worktree, branch.as_deref())?;
+        if !registration::is_checked_out(worktree) {
+            // If the agent renamed the task branch, HEAD is the best guide to where the work went.
+            let has_branch = self.branch_tip(worktree)?.is_some();
+            self.check_out(worktree, has_branch.then_some(name))?;
         }
         let mut warnings = Vec::from_iter(origin.warning.clone());
         warnings.extend(self.run_post_checkout(worktree, &origin.post_checkout_hook)?);

@@ -75,11 +75,16 @@ pub(crate) fn find(worktree: &Worktree, path: &Path) -> Option<PathBuf> {
     all.into_iter().find(|each| points_to(each, &path))
 }
 
+pub(crate) fn is_checked_out(worktree: &Worktree) -> bool {
+    files::exists(&worktree.administrative_directory.join("index"))
+}
+
 pub(crate) fn is_unprepared(worktree: &Worktree) -> bool {
     files::exists(&worktree.administrative_directory.join(UNPREPARED))
 }
 
 pub(crate) fn set_prepared(worktree: &Worktree) -> Result<(), Error> {
+    clear_staging(worktree)?;
     files::remove(&worktree.administrative_directory.join(UNPREPARED))
 }
 

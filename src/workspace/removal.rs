@@ -146,6 +146,7 @@ impl Workspaces {
         if registration::is_usable(worktree) {
             return Ok(());
         }
+        registration::clear_staging(worktree)?;
         if registration::is_registered(worktree) {
             if saved.keeps_modules {
                 let modules = worktree.administrative_directory.join(MODULES);

@@ -39,12 +39,29 @@ impl Workspaces {
                 let path = manifest.directory;
                 return Err(Error::Occupied { path });
             }
-            Stage::Removed => manifest.write(archive, Stage::Restoring)?,
+            Stage::Removed => {
+                for saved in &manifest.worktrees {
+                    self.forget_successor(&saved.worktree)?;
+                }
+                manifest.write(archive, Stage::Restoring)?;
+            }
             Stage::Restored if !files::exists(&manifest.directory) => return Err(nothing()),
             _ => {}
         }
         fault_point("restore_begun");
         self.finish_restoring(&mut manifest, archive)
+    }
+
+    /// A later worktree at the same path, deleted by hand, must not pass for a half-restored one.
+    fn forget_successor(&self, worktree: &Worktree) -> Result<(), Error> {
+        let Some(found) = registration::find(worktree, &worktree.path) else {
+            return Ok(());
+        };
+        self.rescue_detached_commits(&Worktree {
+            administrative_directory: found.clone(),
+            ..worktree.clone()
+        })?;
+        registration::forget(worktree, &found)
     }
 
     pub(crate) fn finish_restoring(
@@ -149,7 +166,7 @@ impl Workspaces {
             None => warnings.extend(self.register_again(saved)?),
         }
         let worktree = &saved.worktree;
-        if !files::exists(&worktree.administrative_directory.join("index")) {
+        if !registration::is_checked_out(worktree) {
             self.check_out(worktree, None)?;
         }
         self.apply_snapshot(saved)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crew_durable::fault_point;
 use serde::{Deserialize, Serialize};
 
-use crate::archive::REFERENCE_ROOT;
+use crate::archive::{Contents, REFERENCE_ROOT, Saved};
 use crate::{Error, Workspaces, Worktree, files, registration};
 
 /// The journal: written before anything is created, so any part of it may not have happened.
@@ -28,9 +28,9 @@ pub(crate) struct Creation {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RolledBack {
-    /// The worktrees that the attempt had begun, none of which is left.
+    /// The worktrees that the attempt had begun and that are gone now.
     pub worktrees: Vec<PathBuf>,
-    /// Sentences about commits that were made meanwhile, and where they are.
+    /// Sentences about work that was done meanwhile, and where it is.
     pub kept: Vec<String>,
 }
 
@@ -50,8 +50,12 @@ impl Workspaces {
             return Ok(rolled_back);
         };
         for creation in attempt.creations {
-            rolled_back.worktrees.push(creation.worktree.path.clone());
-            rolled_back.kept.extend(this.undo(creation)?);
+            let path = creation.worktree.path.clone();
+            let may_be_live = attempt.new_directory.is_none();
+            rolled_back.kept.extend(this.undo(creation, may_be_live)?);
+            if !files::exists(&path) {
+                rolled_back.worktrees.push(path);
+            }
             fault_point("worktree_rolled_back");
         }
         if let Some(directory) = &attempt.new_directory {
@@ -62,13 +66,21 @@ impl Workspaces {
         Ok(rolled_back)
     }
 
-    fn undo(&self, creation: Creation) -> Result<Vec<String>, Error> {
+    fn undo(&self, creation: Creation, may_be_live: bool) -> Result<Vec<String>, Error> {
         let mut worktree = creation.worktree;
         let mut kept = Vec::new();
         registration::clear_staging(&worktree)?;
         // Only a directory that the clone knows is crew's: anything else there is someone's work.
         if let Some(found) = registration::find(&worktree, &worktree.path) {
             worktree.administrative_directory = found;
+            if may_be_live {
+                match self.rescue_changes(&worktree) {
+                    Ok(sentence) => kept.extend(sentence),
+                    Err(why) => {
+                        return Ok(vec![format!("Kept {}: {why}", worktree.path.display())]);
+                    }
+                }
+            }
             if creation.registers {
                 kept.extend(self.rescue_detached_commits(&worktree)?);
             }
@@ -92,7 +104,29 @@ impl Workspaces {
         Ok(kept)
     }
 
-    fn rescue_detached_commits(&self, worktree: &Worktree) -> Result<Vec<String>, Error> {
+    /// In a workspace that is in use, an agent may have begun to work in the new worktree. The error
+    /// says why its changes cannot be saved.
+    fn rescue_changes(&self, worktree: &Worktree) -> Result<Option<String>, String> {
+        if !worktree.is_present() || !registration::is_checked_out(worktree) {
+            return Ok(None);
+        }
+        let mut saved = Saved {
+            worktree: worktree.clone(),
+            ..Saved::default()
+        };
+        let words = |error: Error| error.to_string();
+        self.save_contents(&mut saved).map_err(words)?;
+        if saved.contents != Contents::InGit || !saved.nested.is_empty() {
+            return Err("it holds a repository with work of its own".into());
+        }
+        let rescue = |commit: String| self.rescue(worktree, "uncommitted changes", &commit);
+        saved.uncommitted.map(rescue).transpose().map_err(words)
+    }
+
+    pub(crate) fn rescue_detached_commits(
+        &self,
+        worktree: &Worktree,
+    ) -> Result<Vec<String>, Error> {
         // Without HEAD, an earlier roll-back was already past this step.
         if !files::exists(&worktree.administrative_directory.join("HEAD")) {
             return Ok(Vec::new());
@@ -102,13 +136,19 @@ impl Workspaces {
         let mut kept = Vec::new();
         for tip in tips {
             if tip != worktree.base_commit && self.count_unique(worktree, &[&tip], None)? > 0 {
-                let reference = format!("{REFERENCE_ROOT}/rolled-back/{tip}");
-                self.update_references(worktree, &[format!("update {reference} {tip}")])?;
-                let repo = &worktree.repo;
-                kept.push(format!("Saved commits made in {repo} as {reference}"));
+                kept.push(self.rescue(worktree, "commits", &tip)?);
             }
         }
         Ok(kept)
+    }
+
+    fn rescue(&self, worktree: &Worktree, what: &str, commit: &str) -> Result<String, Error> {
+        let reference = format!("{REFERENCE_ROOT}/rescued/{commit}");
+        self.update_references(worktree, &[format!("update {reference} {commit}")])?;
+        Ok(format!(
+            "Saved the {what} of {} as {reference}",
+            worktree.repo
+        ))
     }
 }
 

@@ -20,7 +20,10 @@ cp -p "$GIT_DIR/index" "$GIT_INDEX_FILE"
 clean=$(git rev-parse --quiet --verify 'HEAD^{tree}') || :
 # An index in the middle of a conflict has no tree; the files carry the conflict.
 staged=$(save write-tree 2>/dev/null) || staged=$clean
-git ls-files -z | save update-index -z --no-assume-unchanged --stdin 2>/dev/null || :
+# Edits that git was told to overlook are still work. A sparse checkout sees to its own flags.
+unmark() { git ls-files -z | save update-index -z "$1" --stdin 2>/dev/null || :; }
+unmark --no-assume-unchanged
+[ "$(git config --bool core.sparseCheckout)" = true ] || unmark --no-skip-worktree
 save add --all --sparse --pathspec-from-file=- --pathspec-file-nul
 files=$(save write-tree)
 [ "$files" != "$clean" ] || [ "$staged" != "$clean" ] || exit 0
@@ -93,7 +96,7 @@ impl Workspaces {
         Ok(saved)
     }
 
-    fn save_contents(&self, saved: &mut Saved) -> Result<(), Error> {
+    pub(crate) fn save_contents(&self, saved: &mut Saved) -> Result<(), Error> {
         const ACTION: &str = "save the uncommitted changes";
         let worktree = &saved.worktree;
         if files::is_directory(&worktree.path.join(".git")) {

@@ -51,9 +51,12 @@ impl Worktree {
     pub(crate) fn open(&self) -> Result<Directory, Error> {
         Directory::open(&self.workspace_directory)
             .and_then(|workspace| workspace.descend(self.relative_path()))
-            .map_err(|_| Error::Gone {
-                path: self.path.clone(),
-            })
+            .map_err(|_| self.gone())
+    }
+
+    pub(crate) fn gone(&self) -> Error {
+        let path = self.path.clone();
+        Error::Gone { path }
     }
 
     pub(crate) fn relative_path(&self) -> &Path {
