@@ -1,1 +1,189 @@
-//! Git layouts that provisioning must handle.
+//! Git layouts that provisioning, status and cleanup must handle, with the sandbox off and on.
+
+use crew_e2e::*;
+
+/// Makes two tests of each function that takes a scenario.
+macro_rules! with_and_without_sandbox {
+    ($($name:ident),* $(,)?) => {
+        mod unconfined {
+            $(#[test] fn $name() { super::$name(&crew_e2e::Scenario::new()) })*
+        }
+        mod sandboxed {
+            $(#[test] fn $name() { super::$name(&crew_e2e::Scenario::sandboxed()) })*
+        }
+    };
+}
+pub(crate) use with_and_without_sandbox;
+
+with_and_without_sandbox!(
+    each_repo_starts_from_its_own_default_tip,
+    eight_tasks_start_at_once_in_one_repo,
+    status_never_gets_in_the_way_of_a_commit,
+    included_files_are_there_for_the_hook,
+    submodules,
+    filters_like_lfs,
+    sparse_checkout,
+    reftable,
+    a_worktree_deleted_by_hand_comes_back_on_its_branch,
+);
+
+fn each_repo_starts_from_its_own_default_tip(scenario: &Scenario) {
+    let old = scenario.repo_on("old", "master");
+    let api = scenario.repo_on("acme/api", "trunk");
+    let alone = scenario.local_repo("alone", "main");
+    let tips = [
+        ("old", old.advance_remote("new.txt", "x")),
+        ("acme/api", api.advance_remote("new.txt", "x")),
+        ("alone", alone.tip("main").unwrap()),
+    ];
+    for repo in [&old, &alone] {
+        repo.git(["checkout", "-b", "feature"]);
+        repo.commit("feature.txt", "x", "Unfinished");
+    }
+    scenario.source().add(task("T-1", &["old", "api", "alone"]));
+
+    scenario.crew(["start"]).success().says("no remote");
+
+    let run = scenario.run("T-1");
+    for (repo, tip) in tips {
+        let git = |arguments: [&str; 2]| scenario.git(run.worktree(repo), arguments);
+        assert_eq!(git(["rev-parse", "HEAD"]), tip, "{repo}");
+        assert_eq!(git(["status", "-sb"]), format!("## {}", run.branch()));
+    }
+    assert_eq!(old.git(["branch", "--show-current"]), "feature");
+}
+
+fn eight_tasks_start_at_once_in_one_repo(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    let tip = web.advance_remote("new.txt", "x");
+    let fetches = scenario.root().join("fetches");
+    let count = format!("echo fetch >> {}; git upload-pack", quote(text(&fetches)));
+    web.git(["config", "remote.origin.uploadpack", &count]);
+    scenario.slots(8);
+    let ids = Vec::from_iter((1..=8).map(|number| format!("T-{number}")));
+    scenario
+        .source()
+        .offer(ids.iter().map(|id| task(id, &["web"])));
+
+    scenario.crew(["start"]).success();
+
+    for run in ids.iter().map(|id| scenario.run(id)) {
+        assert_eq!(run.state(), "running");
+        assert_eq!(web.tip(&run.branch()).as_ref(), Some(&tip));
+    }
+    assert_eq!(web.worktrees().len(), 8);
+    assert_eq!(read(fetches), "fetch\n");
+}
+
+fn status_never_gets_in_the_way_of_a_commit(scenario: &Scenario) {
+    scenario.repo("web");
+    let run = scenario.start_task("T-1", &["web"]);
+    run.agent().begin(
+        "cd web; trap 'echo $? > ../ended' EXIT; number=0
+         until [ -e ../stop ]; do
+           number=$((number + 1)); echo $number > count; touch README.md
+           git add count; git commit -qm Count
+         done",
+    );
+    wait_until("a commit", || run.worktree("web").join("count").exists());
+    for _ in 0..8 {
+        scenario.crew(["status"]).success();
+    }
+    write(run.workspace().join("stop"), "");
+    assert_eq!(run.agent().step("cat ended").stdout, "0\n");
+}
+
+fn included_files_are_there_for_the_hook(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    web.publish(".gitignore", ".env*\n");
+    web.publish(".worktreeinclude", ".env\n");
+    let config = json!({"hooks": {"prepareWorktree": "cp .env .env.seen"}});
+    web.publish(".groundcrew/config.json", &config.to_string());
+    write(web.path.join(".env"), "PORT=1");
+    write(web.path.join(".env.production"), "PORT=2");
+
+    let worktree = scenario.start_task("T-1", &["web"]).worktree("web");
+
+    assert_eq!(read(worktree.join(".env.seen")), "PORT=1");
+    assert!(!worktree.join(".env.production").exists());
+}
+
+/// Takes a task in `web` from its start to its cleanup and back. `is_right` is a script that must
+/// succeed in the agent's worktree.
+fn assert_whole_life(scenario: &Scenario, web: &Repo, is_right: &str) {
+    let run = scenario.start_task("T-1", &["web"]);
+    let is_right = format!("cd web; {is_right}; test -z \"$(git status --porcelain)\"");
+    run.agent().step(&is_right).success();
+    let commit = run.agent().commit("web", "fix.txt", "Fix the thing");
+    run.agent().step("touch web/draft.txt").success();
+    let status = scenario.crew(["status", "T-1"]).success();
+    status.says("Fix the thing").says("draft.txt");
+    run.agent().step("rm web/draft.txt").success();
+    run.agent().crew(["done"]).success();
+
+    scenario.crew(["cleanup", "T-1"]).success();
+    run.assert_absent();
+    assert_eq!((web.worktrees(), web.tip(&run.branch())), (vec![], None));
+
+    scenario.crew(["resume", "T-1", "--restore"]).success();
+    run.agent().wait_for_launch(2);
+    run.agent().step(&is_right).success();
+    assert_eq!(web.tip(&run.branch()), Some(commit));
+}
+
+fn submodules(scenario: &Scenario) {
+    let (web, library) = (scenario.repo("web"), scenario.repo("library"));
+    let url = format!("file://{}", text(&library.remote));
+    web.git(["submodule", "add", &url, "vendor/library"]);
+    web.publish("uses.txt", "library");
+    assert_whole_life(scenario, &web, "test -f vendor/library/README.md");
+}
+
+fn filters_like_lfs(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    for key in ["filter.turn.clean", "filter.turn.smudge"] {
+        web.git(["config", "--global", key, "tr a-z n-za-m"]);
+    }
+    web.publish(".gitattributes", "*.big filter=turn\n");
+    web.publish("model.big", "plain\n");
+    assert_eq!(web.git(["show", "HEAD:model.big"]), "cynva");
+    assert_whole_life(scenario, &web, "grep plain model.big");
+}
+
+fn sparse_checkout(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    web.publish("in/a.txt", "a");
+    web.publish("out/b.txt", "b");
+    web.git(["sparse-checkout", "set", "--sparse-index", "in"]);
+    assert_whole_life(scenario, &web, "test -f in/a.txt; test ! -e out");
+}
+
+fn reftable(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    std::fs::remove_dir_all(&web.path).unwrap();
+    let clone = ["clone", "--ref-format=reftable", &text(&web.remote), "web"];
+    let cloned = scenario.try_git(scenario.base_directory(), clone);
+    assert_eq!(
+        cloned.code, 0,
+        "reftable needs git 2.45 or later first on PATH"
+    );
+    assert_whole_life(scenario, &web, "test -f README.md");
+}
+
+fn a_worktree_deleted_by_hand_comes_back_on_its_branch(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    for (id, deleted) in [("T-1", "web"), ("T-2", "")] {
+        let run = scenario.start_task(id, &["web"]);
+        let commit = run.agent().commit("web", "fix.txt", "Fix it");
+        run.agent().crew(["done"]).success();
+        scenario.tmux().kill(&run.session_name());
+        std::fs::remove_dir_all(run.workspace().join(deleted)).unwrap();
+        scenario.source().add(task(id, &["web"]));
+
+        scenario.crew(["start"]).success();
+
+        assert_eq!(run.state(), "running");
+        assert_eq!(web.tip(&run.branch()), Some(commit));
+        assert_eq!(read(run.worktree("web").join("fix.txt")), "Fix it\n");
+    }
+}
