@@ -146,20 +146,30 @@ impl Workspaces {
 
     fn diff_with(&self, worktree: &Worktree, options: &[String]) -> Result<Vec<u8>, Error> {
         let script = (self.script_in(worktree, DIFF))
-            .argument(self.fork_point(worktree)?)
+            .argument(self.fork_point(worktree, &worktree.head_revision())?)
             .argument(worktree.common_directory.join("objects"))
             .arguments(options);
         self.confined("read the changes", Purpose::Inspect, worktree, script)
     }
 
+    /// The paths that the commit `head` has changed since it left the default branch. A renamed
+    /// file counts under both names. No worktree is entered.
+    pub fn changed_paths(&self, worktree: &Worktree, head: &str) -> Result<Vec<String>, Error> {
+        let list = (self.git(&worktree.clone))
+            .arguments(["diff-tree", "-r", "-z", "--name-only", "--no-renames"])
+            .arguments([&self.fork_point(worktree, head)?, head, "--"]);
+        let listed = self.host(&format!("list the changes in {}", worktree.repo), list)?;
+        Ok(git::entries(&listed).map(git::text).collect())
+    }
+
     /// After a rebase or a merge, what came from the default branch is not the task's change.
-    fn fork_point(&self, worktree: &Worktree) -> Result<String, Error> {
+    fn fork_point(&self, worktree: &Worktree, head: &str) -> Result<String, Error> {
         let base = &worktree.base_commit;
         let mut fork = None;
         if let Some(reference) = &worktree.default_reference
             && let Some(default) = self.resolve(worktree, reference)?
             && default != *base
-            && let Some(head) = self.parse_revision(worktree, &worktree.head_revision())?
+            && let Some(head) = self.parse_revision(worktree, head)?
         {
             fork = self.merge_base(worktree, &head, &[base, &default])?;
         }

@@ -51,7 +51,8 @@ impl Repositories {
         }
     }
 
-    /// Finds `name` or `owner/name`. A bare name also finds the only `owner/name` that has it.
+    /// Finds `name` or `owner/name`. A bare name also finds the only `owner/name` that has it, and
+    /// `owner/name` also finds the clone `name` if its remote is that owner's.
     pub fn find(&self, name: &str) -> Result<Repository, LookupError> {
         let mut answers = hold(&self.answers);
         let answer = answers.entry(name.into());
@@ -68,7 +69,7 @@ impl Repositories {
                 base_directory,
             });
         }
-        found.retain(|repository| self.is_allowed(&repository.name));
+        found.retain(|repository| self.is_allowed(repository));
         match found.len() {
             0 => Err(LookupError::NotAllowed { name }),
             1 => Ok(found.remove(0)),
@@ -82,7 +83,7 @@ impl Repositories {
 
     /// Every clone that `name` could mean, allowed or not.
     pub(crate) fn candidates(&self, name: &str) -> Vec<Repository> {
-        if let Some(repository) = self.at(name) {
+        if let Some(repository) = self.at(name).or_else(|| self.cloned_flat(name)) {
             return vec![repository];
         }
         let owned = self.owned.get_or_init(|| self.list_owned());
@@ -112,6 +113,21 @@ impl Repositories {
         })
     }
 
+    /// `git clone` names a directory without its owner, while trackers name repos with one.
+    fn cloned_flat(&self, name: &str) -> Option<Repository> {
+        let repository = self.at(name.split_once('/')?.1)?;
+        let config = git2::Config::open(&repository.clone.join(".git/config")).ok()?;
+        let url = config
+            .get_string(&format!("remote.{}.url", self.settings.remote))
+            .ok()?;
+        let url = url
+            .trim_end_matches('/')
+            .trim_end_matches(".git")
+            .to_lowercase();
+        let above = url.strip_suffix(&name.to_lowercase())?;
+        above.ends_with(['/', ':']).then_some(repository)
+    }
+
     fn list_owned(&self) -> HashMap<String, Vec<Repository>> {
         let base = &self.settings.base_directory;
         let mut owned: HashMap<_, Vec<_>> = HashMap::new();
@@ -129,10 +145,14 @@ impl Repositories {
         owned
     }
 
-    fn is_allowed(&self, name: &str) -> bool {
-        (self.settings.allowed_repositories.as_ref()).is_none_or(|allowed| {
-            (allowed.iter()).any(|entry| entry == name || entry == bare_name(name))
-        })
+    fn is_allowed(&self, repository: &Repository) -> bool {
+        let means = |entry: &String| {
+            *entry == repository.name
+                || entry == bare_name(&repository.name)
+                || self.cloned_flat(entry).as_ref() == Some(repository)
+        };
+        (self.settings.allowed_repositories.as_ref())
+            .is_none_or(|allowed| allowed.iter().any(means))
     }
 }
 

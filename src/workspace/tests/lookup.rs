@@ -81,3 +81,25 @@ fn the_allowed_list_refuses_other_repos_and_settles_ambiguity() {
         );
     }
 }
+
+#[test]
+fn an_owner_and_name_find_a_flat_clone_only_if_its_remote_agrees() {
+    let mut fixture = Fixture::with_web();
+    fixture.settings.allowed_repositories = Some(vec!["acme/web".into()]);
+    for url in [
+        "git@forge.invalid:Acme/web.git",
+        "https://forge.invalid/acme/web/",
+    ] {
+        fixture.sh("base/web", &format!("git remote set-url origin {url}"));
+        let repositories = fixture.workspaces().repositories();
+        for name in ["acme/web", "web"] {
+            assert_eq!(repositories.find(name).unwrap().name, "web");
+        }
+        for name in ["beta/web", "me/web", "/web"] {
+            assert!(
+                matches!(repositories.find(name), Err(LookupError::Missing { .. })),
+                "{name}"
+            );
+        }
+    }
+}

@@ -22,6 +22,8 @@ fn commits_from_the_default_branch_are_not_the_tasks() {
     let subjects = Vec::from_iter(observation.commits.iter().map(|commit| &commit.subject));
     assert_eq!(subjects, ["Write b", "Write a"]);
     assert_eq!(observation.branch, None);
+    let changed = workspaces.changed_paths(&worktree, &observation.commits[0].id);
+    assert_eq!(changed.unwrap(), ["a", "b"]);
     assert!(
         !String::from_utf8(workspaces.diff(&worktree).unwrap())
             .unwrap()
