@@ -26,6 +26,7 @@ mod expiry;
 mod files;
 mod git;
 mod marker;
+mod nested;
 mod origin;
 mod port;
 mod preparation;

@@ -206,6 +206,16 @@ impl Workspaces {
                 action,
                 cause: format!("{cause}. If {name} is checked out elsewhere, switch away from it"),
             },
+            (Error::Git { action, cause }, Start::NewBranch { .. })
+                if cause.contains("refs/heads/") =>
+            {
+                Error::Git {
+                    action,
+                    cause: format!(
+                        "{cause}. Rename the branch in the way, or set git.branchPrefix"
+                    ),
+                }
+            }
             (error, _) => error,
         })?;
         fault_point("worktree_registered");

@@ -173,7 +173,7 @@ impl Workspaces {
         fault_point("restore_changes_applied");
         self.put_back_repositories(saved, archive)?;
         self.copy_included(worktree)?;
-        if !saved.keeps_modules || saved.nested.is_empty() {
+        if !saved.keeps_modules || saved.contents != Contents::InGit {
             warnings.extend(self.update_submodules(worktree)?);
         }
         match self.run_hook(worktree, variables) {

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use crate::archive::{Contents, Saved};
+use crate::nested::{Nested, has_modules};
 use crate::{Error, Purpose, Workspaces, Worktree, files, git, registration};
 
 /// Commits the index and then the files, much as `git stash` would, without changing either.
@@ -29,12 +29,6 @@ files=$(save write-tree)
 [ "$files" != "$clean" ] || [ "$staged" != "$clean" ] || exit 0
 staged=$(save commit-tree --no-gpg-sign ${clean:+-p HEAD} -m 'Staged changes' "$staged")
 save commit-tree --no-gpg-sign -p "$staged" -m 'Uncommitted changes' "$files""#;
-
-/// Prints something if any submodule has changes, or commits that its remotes lack.
-const SUBMODULE_WORK: &str = r#"
-git submodule --quiet foreach --recursive '
-  git -c core.fsmonitor=false status --porcelain --untracked-files=normal &&
-  git rev-list -1 --exclude="refs/tags/*" --all --reflog --not --remotes'"#;
 
 impl Workspaces {
     /// Writes the worktree's references under `prefix`, and changes nothing else.
@@ -103,22 +97,13 @@ impl Workspaces {
             saved.contents = Contents::Whole("it has become a repository of its own".into());
             return Ok(());
         }
-        let (mut nested, submodules) = self.inner_repositories(worktree)?;
-        // A submodule that is not checked out may still have commits in its git directory.
-        saved.keeps_modules &= submodules.is_empty();
-        if !submodules.is_empty() {
-            let check = self.script_in(worktree, SUBMODULE_WORK);
-            match self.confined(ACTION, Purpose::Inspect, worktree, check) {
-                Ok(work) if work.is_empty() => {}
-                Ok(_) | Err(Error::Git { .. }) => {
-                    nested.extend(submodules);
-                    saved.keeps_modules = has_modules(worktree);
-                }
-                Err(error) => return Err(error),
-            }
-        }
+        let Nested {
+            mut kept,
+            ignored,
+            keeps_modules,
+        } = self.nested_work(worktree)?;
         let mut paths = b".\0".to_vec();
-        for path in &nested {
+        for path in &kept {
             paths.extend([b":(exclude,literal)", path.as_os_str().as_bytes(), b"\0"].concat());
         }
         let commit = self.script_in(worktree, COMMIT_CHANGES).input(paths);
@@ -130,52 +115,11 @@ impl Workspaces {
             });
         }
         saved.uncommitted = Some(commit).filter(|commit| !commit.is_empty());
-        saved.nested = nested.into_iter().map(OsString::from).collect();
+        kept.extend(ignored);
+        saved.keeps_modules = keeps_modules;
+        saved.nested = kept.into_iter().map(OsString::from).collect();
         saved.contents = Contents::InGit;
         Ok(())
-    }
-
-    /// The directories that git does not look into: those that must be kept whatever they hold, and
-    /// the submodules that are checked out.
-    fn inner_repositories(
-        &self,
-        worktree: &Worktree,
-    ) -> Result<(Vec<PathBuf>, Vec<PathBuf>), Error> {
-        let list = (self.git_in(worktree)).arguments([
-            "ls-files",
-            "-z",
-            "-t",
-            "--stage",
-            "--others",
-            "--exclude-standard",
-        ]);
-        let listed = self.confined("list the files", Purpose::Inspect, worktree, list)?;
-        let root = worktree.open()?;
-        let (mut nested, mut submodules) = (Vec::new(), Vec::new());
-        for entry in git::entries(&listed) {
-            let path = match entry {
-                [b'?', b' ', path @ .., b'/'] => Some(path),
-                [_, b' ', rest @ ..] if rest.starts_with(b"160000 ") => {
-                    rest.splitn(2, |byte| *byte == b'\t').nth(1)
-                }
-                _ => None,
-            };
-            let Some(path) = path.map(git::path) else {
-                continue;
-            };
-            let Ok(directory) = root.descend(&path) else {
-                continue;
-            };
-            if nested.contains(&path) || submodules.contains(&path) {
-                continue;
-            }
-            if entry[0] != b'?' && directory.read(".git").is_ok() {
-                submodules.push(path);
-            } else if !files::children(&worktree.path.join(&path)).is_empty() {
-                nested.push(path);
-            }
-        }
-        Ok((nested, submodules))
     }
 
     /// The commits that HEAD was on each time it switched away. Unlike the rest of its reflog, which
@@ -237,8 +181,4 @@ impl Workspaces {
         let pairs = listed.lines().filter_map(|line| line.split_once(' '));
         Ok(pairs.map(|(name, tip)| (name.into(), tip.into())).collect())
     }
-}
-
-fn has_modules(worktree: &Worktree) -> bool {
-    files::is_directory(&worktree.administrative_directory.join("modules"))
 }

@@ -301,3 +301,22 @@ fn loose_files_cross_to_an_archive_on_another_file_system() {
         "750\nx\n/nowhere"
     );
 }
+
+#[test]
+fn an_ignored_repository_is_kept_only_if_it_has_work() {
+    let fixture = Fixture::with_web();
+    let (workspace, worktree) = fixture.task();
+    let clone =
+        "for name in fetched patched; do git clone -q \"$HOME/remotes/web\" build/$name; done";
+    fixture.sh(&worktree.path, clone);
+    fixture.commit(worktree.path.join("build/patched"), "patch", "x");
+    fixture.remove(&workspace);
+    fixture.restore();
+    assert_eq!(
+        fixture.sh(
+            &worktree.path,
+            "ls build; git -C build/patched log -1 --format=%s"
+        ),
+        "patched\nWrite patch"
+    );
+}

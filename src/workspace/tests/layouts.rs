@@ -51,6 +51,7 @@ fn assert_whole_life(fixture: &Fixture) {
         (1, 0),
         "{archived:?}"
     );
+    assert_eq!(archived.sentences.len(), 1, "{archived:?}");
     fixture.assert_nothing_left();
     fixture.restore();
     assert_eq!(state(), before);
@@ -246,4 +247,16 @@ fn work_in_a_submodule_is_archived_and_restored() {
             before
         );
     }
+}
+
+#[test]
+fn commits_in_a_submodule_that_is_no_longer_checked_out_are_kept() {
+    let fixture = with_submodule();
+    let (workspace, worktree) = fixture.task();
+    let commit = fixture.commit(worktree.path.join("vendor/lib"), "inner", "x");
+    fixture.sh(&worktree.path, "git submodule -q deinit -f --all");
+    fixture.remove(&workspace);
+    fixture.restore();
+    let modules = worktree.administrative_directory.join("modules/vendor/lib");
+    assert_eq!(fixture.sh(modules, "git rev-parse HEAD"), commit);
 }

@@ -378,3 +378,12 @@ fn a_record_with_only_names_is_rebuilt() {
     );
     assert_eq!(rebuilt.worktrees[0].base_commit, worktree.base_commit);
 }
+
+#[test]
+fn a_branch_named_like_the_prefix_is_explained() {
+    let mut fixture = Fixture::with_web();
+    fixture.sh("base/web", "git branch crew");
+    let request = fixture.request("t", &["web"]);
+    assert_mentions(fail(&mut fixture, &request, ":").0, &["git.branchPrefix"]);
+    fixture.assert_nothing_left();
+}
