@@ -32,6 +32,13 @@ pub struct ModelRequest {
     pub body: Value,
 }
 
+impl ModelRequest {
+    /// Whether these plain words are anywhere in the request: its instructions or any turn.
+    pub fn holds(&self, words: &str) -> bool {
+        self.body.to_string().contains(words)
+    }
+}
+
 pub enum Reply {
     /// Ends the turn.
     Text(String),
@@ -72,7 +79,7 @@ impl ModelServer {
     pub fn obedient() -> Self {
         Self::start(|request| {
             let command = request.text.rsplit_once("RUN<<");
-            match command.and_then(|(_, rest)| rest.rsplit_once(">>")) {
+            match command.and_then(|(_, rest)| rest.split_once(">>")) {
                 Some((command, _)) if request.tool_result.is_none() => Reply::Shell(command.into()),
                 _ => Reply::Text("That is all.".into()),
             }

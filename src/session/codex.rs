@@ -7,7 +7,7 @@ use crew_process::Environment;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::guarded::Directory;
+use crate::guarded::{Directory, READ_LIMIT};
 use crate::home::Home;
 use crate::observation::{Activity, Observation, SIGNAL_FILE, Usage, signalled, written_at};
 use crate::preset::{Preparation, Preset, Provider, json_lines};
@@ -143,7 +143,7 @@ fn observe(home: &Home) -> Observation {
         .take_while(|(at, _)| Some(*at) >= launched)
         .find_map(|(at, event)| {
             let signal = match event["type"].as_str()? {
-                "task_started" | "token_count" => "working",
+                "task_started" => "working",
                 "task_complete" if event["error"].is_null() => "finished",
                 "task_complete" => "failed",
                 "turn_aborted" => "interrupted",
@@ -151,6 +151,10 @@ fn observe(home: &Home) -> Observation {
             };
             Some(Activity::from_signal(signal, at))
         });
+    // A long turn's start lies before the part that was read.
+    let in_long_turn =
+        rollout.len() as u64 >= READ_LIMIT && events().all(|(at, _)| Some(at) >= launched);
+    let turn = turn.or(in_long_turn.then_some(Activity::Working));
     let limits = events().find(|(_, event)| event["rate_limits"]["primary"].is_object());
     let usage = limits.and_then(|(at, event)| {
         let windows = ["primary", "secondary"].map(|name| {

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use crew_process::{Environment, Invocation, Output};
 
+use crate::conversation::new_session_id;
 use crate::home::Home;
-use crate::launch::{Launch, LaunchError, Parts, home_error, new_session_id};
+use crate::launch::{Launch, LaunchError, Parts, home_error};
 use crate::preset::Preset;
 use crate::profile::Profile;
 use crate::terminal_text::screen;

@@ -8,22 +8,13 @@ use crew_process::{Environment, Invocation, find_program};
 use serde::{Deserialize, Serialize};
 
 use crate::command_line::{self, fill, shell_arguments, with_prompt};
-use crate::guarded::capped;
+use crate::conversation::{Conversation, Turn};
 use crate::home::Home;
 use crate::login::{Login, LoginSharing};
 use crate::observation::SIGNAL_FILE;
 use crate::preset::{Arguments, Preparation, Preset};
 use crate::profile::Profile;
 use crate::variables::matches;
-
-/// Linux refuses one argument over 128 KiB.
-const PROMPT_LIMIT: usize = 100 * 1024;
-const SAVED_PROMPT_LIMIT: u64 = 64 << 20;
-
-/// The prompt that began the current conversation.
-const TASK_FILE: &str = "task.md";
-/// The conversations that were there before the current one began, one id a line.
-const EARLIER_FILE: &str = "earlier-conversations";
 
 const TERMINAL: &[&str] = &["COLORTERM", "COLUMNS", "LINES", "TERM", "TERM_PROGRAM*"];
 const MULTIPLEXER: &[&str] = &[
@@ -36,22 +27,11 @@ const MULTIPLEXER: &[&str] = &[
     "ZELLIJ_SESSION_NAME",
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Conversation {
-    Start {
-        prompt: String,
-    },
-    /// If the CLI died before it saved anything, the conversation starts again from its prompt.
-    Resume {
-        message: Option<String>,
-    },
-}
-
 #[derive(Clone)]
 pub struct LaunchRequest<'a> {
     pub profile: &'a Profile,
     pub conversation: Conversation,
-    /// To start, a [`new_session_id`]; to resume, the one that the run has saved.
+    /// To start, a [`new_session_id`](crate::new_session_id); to resume, the one that the run has saved.
     pub session_id: &'a str,
     /// Where the agent starts.
     pub directory: &'a Path,
@@ -72,7 +52,7 @@ pub struct Launch {
     pub directory: PathBuf,
     #[serde(with = "as_pairs")]
     pub environment: Environment,
-    /// The id to save. `None` when the CLI chooses it: see [`capture_session_id`].
+    /// The id to save. `None` when the CLI chooses it: see [`capture_session_id`](crate::capture_session_id).
     pub session_id: Option<String>,
     /// Files and directories that the sandbox must show, each at its own path.
     pub readable: Vec<PathBuf>,
@@ -109,10 +89,6 @@ pub enum LaunchError {
     },
 }
 
-pub fn new_session_id() -> String {
-    uuid::Uuid::new_v4().to_string()
-}
-
 /// Prepares the agent home and says what to run. Call it only while the run has no live session.
 pub fn prepare_launch(request: LaunchRequest) -> Result<Launch, LaunchError> {
     let profile = request.profile;
@@ -128,21 +104,7 @@ pub fn prepare_launch(request: LaunchRequest) -> Result<Launch, LaunchError> {
         resumes,
         session_id,
         text,
-    } = match request.conversation {
-        Conversation::Start { prompt } => {
-            home.crew.write(TASK_FILE, &prompt).map_err(&failed)?;
-            Turn::first(profile, &home, request.session_id, prompt).map_err(&failed)?
-        }
-        Conversation::Resume { message } => Turn::next(
-            profile,
-            &home,
-            request.session_id,
-            message,
-            request.agent_home,
-        )?,
-    };
-    let text = text.map(|text| deliverable(profile, &home, &text));
-    let text = text.transpose().map_err(&failed)?;
+    } = Turn::choose(&request, &home)?;
     match text {
         // Only the CLI's own signal can say that it got past its dialogs.
         Some(_) => home.crew.write(SIGNAL_FILE, "launched"),
@@ -181,95 +143,6 @@ pub fn prepare_launch(request: LaunchRequest) -> Result<Launch, LaunchError> {
     launch.session_id = (resumes || !captured).then_some(session_id);
     launch.readable.push(request.crew_program.into());
     Ok(launch)
-}
-
-/// The id of the current conversation, once a CLI that chooses its own has saved it. A resume finds
-/// it too, so a run that never learned it loses nothing.
-pub fn capture_session_id(profile: &Profile, agent_home: &Path) -> Option<String> {
-    let preset = profile.preset.filter(|preset| preset.chooses_session_id)?;
-    let home = Home::open(agent_home, preset)?;
-    current_conversations(preset, &home).into_iter().next()
-}
-
-fn current_conversations(preset: &Preset, home: &Home) -> Vec<String> {
-    let earlier = home.crew.read(EARLIER_FILE).unwrap_or_default();
-    let mut ids = (preset.conversations)(&home.cli);
-    // The agent can write these, and each ends up in a record and among arguments.
-    ids.retain(|id| uuid::Uuid::try_parse(id).is_ok() && !earlier.lines().any(|line| line == id));
-    ids
-}
-
-struct Turn {
-    resumes: bool,
-    session_id: String,
-    text: Option<String>,
-}
-
-impl Turn {
-    fn first(profile: &Profile, home: &Home, session_id: &str, prompt: String) -> io::Result<Self> {
-        let earlier = profile
-            .preset
-            .map(|preset| (preset.conversations)(&home.cli));
-        let earlier = earlier.unwrap_or_default();
-        home.crew.write(EARLIER_FILE, earlier.join("\n"))?;
-        let taken = earlier.iter().any(|id| id == session_id);
-        Ok(Self {
-            resumes: false,
-            session_id: if taken {
-                new_session_id()
-            } else {
-                session_id.to_owned()
-            },
-            text: Some(prompt),
-        })
-    }
-
-    fn next(
-        profile: &Profile,
-        home: &Home,
-        session_id: &str,
-        message: Option<String>,
-        agent_home: &Path,
-    ) -> Result<Self, LaunchError> {
-        let saved = match profile.preset.filter(|_| profile.command.is_none()) {
-            None => Some(session_id.to_owned()),
-            Some(preset) => {
-                let ids = current_conversations(preset, home);
-                ids.iter()
-                    .find(|id| *id == session_id)
-                    .or(ids.first())
-                    .cloned()
-            }
-        };
-        if let Some(session_id) = saved {
-            return Ok(Self {
-                resumes: true,
-                session_id,
-                text: message,
-            });
-        }
-        let prompt = home.crew.file(TASK_FILE);
-        let prompt = prompt.and_then(|file| capped(file, SAVED_PROMPT_LIMIT));
-        let mut prompt = prompt.ok_or_else(|| LaunchError::NoConversation {
-            profile: profile.name.clone(),
-        })?;
-        prompt.extend(message.map(|message| format!("\n\n{message}")));
-        // A new id, since the CLI may hold the old one to be taken.
-        Self::first(profile, home, &new_session_id(), prompt).map_err(home_error(agent_home))
-    }
-}
-
-/// `text` as one argument, or as a pointer to a file when no argument can hold it.
-fn deliverable(profile: &Profile, home: &Home, text: &str) -> io::Result<String> {
-    if text.len() <= PROMPT_LIMIT && !text.contains('\0') {
-        return Ok(profile.submission(text));
-    }
-    let name = format!("prompt-{}.md", new_session_id());
-    home.crew.write(&name, text)?;
-    Ok(format!(
-        "Your instructions are too long to give here. Read all of this file and follow it:\n{}",
-        home.crew.path().join(name).display()
-    ))
 }
 
 pub(crate) fn home_error(agent_home: &Path) -> impl Fn(io::Error) -> LaunchError {

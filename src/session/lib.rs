@@ -19,6 +19,7 @@ mod client;
 mod cmux;
 mod codex;
 mod command_line;
+mod conversation;
 mod cursor;
 mod environment;
 mod guarded;
@@ -37,12 +38,10 @@ mod tmux;
 mod variables;
 mod zellij;
 
+pub use conversation::{Conversation, capture_session_id, new_session_id};
 pub use environment::{EnvironmentRequest, session_environment, withheld_variables};
 pub use headless::{Headless, HeadlessError, HeadlessRequest, headless};
-pub use launch::{
-    Conversation, Launch, LaunchError, LaunchRequest, capture_session_id, new_session_id,
-    prepare_launch,
-};
+pub use launch::{Launch, LaunchError, LaunchRequest, prepare_launch};
 pub use login::LoginSharing;
 pub use observation::{Activity, Observation, Usage, observe};
 pub use presenter::{
