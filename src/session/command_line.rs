@@ -39,9 +39,14 @@ fn placeholder<'a>(
 
 /// The arguments with which `sh` runs `line`.
 pub(crate) fn shell_arguments(line: &str, values: &[(&str, &str)]) -> Vec<OsString> {
+    // Exported only for a second shell, which the agent would then inherit them from.
+    let nested = line
+        .char_indices()
+        .any(|(at, _)| inner_script(&line[..at], &line[at..]).is_some());
+    let export = if nested { "export " } else { "" };
     let mut script = String::new();
     for (name, _) in values {
-        let _ = write!(script, "crew_{name}=$1; shift; ");
+        let _ = write!(script, "{export}crew_{name}=\"$1\"; shift; ");
     }
     script.push_str(&with_references(line, values));
     let values = values.iter().map(|(_, value)| *value);
@@ -68,6 +73,19 @@ fn with_references(line: &str, values: &[(&str, &str)]) -> String {
             rest = after;
             continue;
         }
+        if !matches!(inside, Some('"' | '\''))
+            && let Some(inner) = inner_script(&script, rest)
+        {
+            let rewritten = match character {
+                '"' => with_references(&inner.replace("\\\"", "\""), values)
+                    .replace('"', "\\\"")
+                    .replace("${crew_", "\\${crew_"),
+                _ => with_references(inner, values),
+            };
+            let _ = write!(script, "{character}{rewritten}{character}");
+            rest = &rest[inner.len() + 2..];
+            continue;
+        }
         let mut length = character.len_utf8();
         let word_starts = script.chars().next_back().is_none_or(char::is_whitespace);
         match (inside, character) {
@@ -90,6 +108,30 @@ fn with_references(line: &str, values: &[(&str, &str)]) -> String {
         rest = &rest[length..];
     }
     script
+}
+
+/// The quoted text that `rest` starts with, if `before` hands it to a second shell, as
+/// `bash -lc '…'` does. That shell must be given the reference, or it would expand the value.
+fn inner_script<'a>(before: &str, rest: &'a str) -> Option<&'a str> {
+    let quote = rest
+        .chars()
+        .next()
+        .filter(|first| matches!(first, '"' | '\''))?;
+    let mut words = before.strip_suffix(' ')?.split_whitespace().rev();
+    let flag = words.next()?;
+    let program = words.find(|word| !word.starts_with('-'))?.trim_matches('"');
+    let shells = ["sh", "bash", "dash", "ksh", "zsh", "$SHELL"];
+    let is_shell = shells.contains(&program.rsplit('/').next()?);
+    if !(is_shell && flag.starts_with('-') && flag.contains('c')) {
+        return None;
+    }
+    let mut escaped = false;
+    let end = rest[1..].find(|character| {
+        let closes = character == quote && !escaped;
+        escaped = quote == '"' && character == '\\' && !escaped;
+        closes
+    })?;
+    Some(&rest[1..=end])
 }
 
 /// `line` with the prompt last, unless it says where the prompt goes.

@@ -33,6 +33,15 @@ fn a_placeholder_is_one_argument_wherever_it_stands() {
     machine.install("show", r#"printf '<%s>' "$@""#);
     for (command, expected) in [
         ("show\n", "<P>"),
+        (
+            r#"/bin/sh -e -c 'show {{prompt}} "{{model}}"'"#,
+            "<P><big one>",
+        ),
+        (
+            r#"sh -c "show {{prompt}} '{{prompt}}' \"a {{prompt}}\"""#,
+            "<P><P><a P>",
+        ),
+        (r#"sh -c 'show "$1"' sh {{prompt}}; sh -c ''"#, "<P>"),
         ("show {{prompt}} {{model}} {{effort}}", "<P><big one><>"),
         (
             "show \"{{prompt}}\" '{{prompt}}' x={{prompt}}",
