@@ -13,6 +13,9 @@ use crate::profile::Profile;
 /// In crew's part of the agent home: one word, dated by the file.
 pub(crate) const SIGNAL_FILE: &str = "activity";
 
+const ASKS_PERMISSION: &str = "asks for permission";
+const ASKS_QUESTION: &str = "asks a question";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     pub activity: Activity,
@@ -53,12 +56,17 @@ pub fn observe(profile: &Profile, agent_home: &Path) -> Observation {
 }
 
 impl Activity {
+    /// Whether a dialog is open, which a typed message's Enter would answer with its default.
+    pub fn has_dialog(&self) -> bool {
+        matches!(self, Self::Waiting { why, .. } if [ASKS_PERMISSION, ASKS_QUESTION].contains(&&**why))
+    }
+
     pub(crate) fn from_signal(word: &str, since: Timestamp) -> Self {
         let why = match word {
             "working" => return Self::Working,
             "finished" => "finished its turn",
-            "permission" => "asks for permission",
-            "question" => "asks a question",
+            "permission" => ASKS_PERMISSION,
+            "question" => ASKS_QUESTION,
             "interrupted" => "was interrupted",
             "failed" => "stopped on an error",
             "resumed" => "was resumed without a message",

@@ -1,1 +1,5 @@
-//! Agent presets.
+//! The presets, through crew: the real Claude Code, Codex and pi, and a stand-in for cursor.
+
+mod cursor;
+#[cfg(target_os = "linux")]
+mod real;
