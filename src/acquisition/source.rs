@@ -1,11 +1,12 @@
 //! One configured source, and the calls to it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crew_config::{Config, Paths, Secrets};
 use crew_process::{Cancellation, Environment, Invocation, Output};
 use crew_protocol::{Event, ListRequest, Task, UpdateResult};
+use crew_sandbox::{Host, Policy};
 use serde_json::{Value, json};
 
 use crate::reply::{self, Redactor};
@@ -19,6 +20,7 @@ pub struct Source {
     bundle: Bundle,
     grants: Grants,
     paths: Paths,
+    worktree_directory: PathBuf,
     secrets: Secrets,
     host_environment: Environment,
     timeout: Duration,
@@ -40,6 +42,7 @@ impl Source {
             configured: configured.clone(),
             bundle: bundle.clone(),
             paths: paths.clone(),
+            worktree_directory: config.worktree_directory(),
             secrets: secrets.clone(),
             host_environment: environment.clone(),
             timeout: Duration::from_millis(config.orchestrator.source_timeout_milliseconds),
@@ -133,9 +136,27 @@ impl Source {
         for (name, value) in secrets {
             invocation = invocation.variable(name, value);
         }
-        let output = self.run(command, &invocation, &redactor, cancellation)?;
-        let stderr = self.log_stderr(command, &output.stderr, &redactor);
-        let reply = reply::open(command, &output.stdout, &redactor);
+        let (output, refused) = self.run(command, invocation, &redactor, cancellation)?;
+        let refused = redactor.text(refused.join(", ").as_bytes());
+        if !refused.is_empty() {
+            tracing::warn!(
+                module = "acquisition",
+                event = "source_host_refused",
+                source = self.name(),
+                "the sandbox refused {refused}, which is not under `network` in the bundle's source.json"
+            );
+        }
+        self.read(command, &output, &redactor).map_err(|mut failure| {
+            if !refused.is_empty() {
+                failure.message += &format!(" (the sandbox refused {refused}, which the bundle's source.json does not list)");
+            }
+            failure
+        })
+    }
+
+    fn read(&self, command: &str, output: &Output, redactor: &Redactor) -> Result<Value, Failure> {
+        let stderr = self.log_stderr(command, &output.stderr, redactor);
+        let reply = reply::open(command, &output.stdout, redactor);
         match reply {
             _ if output.status.success() => reply,
             // Its own account of the failure says more than its exit status.
@@ -203,19 +224,41 @@ impl Source {
         Ok(invocation.timeout(self.timeout).tethered())
     }
 
+    fn policy(&self, invocation: &Invocation) -> Policy {
+        let hidden = [
+            self.paths.state_directory.clone(),
+            self.paths.config_directory.clone(),
+            self.paths.secrets_file(),
+            self.worktree_directory.clone(),
+        ];
+        let bundle = match &self.bundle.origin {
+            Origin::User(directory) => directory,
+            Origin::Shipped => Path::new(&invocation.program),
+        };
+        let host = Host::new(&self.host_environment, hidden);
+        let mut policy = Policy::source(&host, bundle, &self.scratch());
+        policy.readable.extend(self.grants.readable_paths.clone());
+        policy.writable.extend(self.grants.writable_paths.clone());
+        policy.network.clone_from(&self.grants.network);
+        policy
+    }
+
+    /// With the output come the hosts that the sandbox refused.
     fn run(
         &self,
         command: &str,
-        invocation: &Invocation,
+        invocation: Invocation,
         redactor: &Redactor,
         cancellation: &Cancellation,
-    ) -> Result<Output, Failure> {
+    ) -> Result<(Output, Vec<String>), Failure> {
         let result = if self.sandboxed() {
-            return Err(Failure::refusal(
-                "this build cannot confine sources; set GROUNDCREW_SANDBOX=off",
-            ));
+            match crew_sandbox::run(&self.policy(&invocation), invocation, cancellation) {
+                Ok(confined) => Ok((confined.output, confined.refused_hosts)),
+                Err(crew_sandbox::Error::Process(error)) => Err(error),
+                Err(unconfinable) => return Err(Failure::refusal(unconfinable)),
+            }
         } else {
-            invocation.run(cancellation)
+            (invocation.run(cancellation)).map(|output| (output, Vec::new()))
         };
         result.map_err(|error| match error {
             crew_process::Error::Cancelled { .. } => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crew_config::{Config, Paths, absolute_path};
 use crew_process::Environment;
@@ -89,7 +89,7 @@ impl Grants {
         let resolve_paths = |templates: &[String]| {
             (templates.iter())
                 .filter_map(|template| expand(template, &variables))
-                .map(|path| absolute_path(Path::new(&path), start, &paths.home))
+                .map(|path| absolute_path(&without_parents(&path), start, &paths.home))
                 .collect()
         };
 
@@ -106,6 +106,19 @@ impl Grants {
             writable_paths: resolve_paths(&manifest.writable_paths),
         }
     }
+}
+
+/// `${FILE}/..` is the directory in which the source sees the file, even if that is a link.
+fn without_parents(path: &str) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in Path::new(path).components() {
+        if component == Component::ParentDir && plain.is_absolute() {
+            plain.pop();
+        } else {
+            plain.push(component);
+        }
+    }
+    plain
 }
 
 fn is_inherited(name: &OsStr) -> bool {
