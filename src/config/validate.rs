@@ -160,7 +160,9 @@ impl Rules<'_> {
                 .collect(),
             None => PRESETS.to_vec(),
         };
-        name.map_or(Ok(()), |name| self.one_of(key, "profile", name, &known))
+        // `any` lets dispatch choose among the profiles.
+        name.filter(|name| !name.eq_ignore_ascii_case("any"))
+            .map_or(Ok(()), |name| self.one_of(key, "profile", name, &known))
     }
 
     fn sources(&self) -> Checked {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crew_config::{Config, Document, Error, Paths, Secrets};
 use crew_process::Environment;
+use serde_json::Value;
 use tempfile::TempDir;
 
 fn parse(text: &str) -> Result<Config, Error> {
@@ -364,4 +365,46 @@ fn one_password_is_asked_once_per_reference() {
     }
     let calls = fs::read_to_string(home.path("calls")).unwrap();
     assert_eq!(calls, "read --no-newline op://vault/item/field\n");
+}
+
+#[test]
+fn the_manual_lists_every_key_and_its_examples_load() {
+    fn keys(root: &Value, schema: &Value, key: &str) -> Vec<String> {
+        if let Some(reference) = schema["$ref"].as_str() {
+            return keys(root, root.pointer(&reference[1..]).unwrap(), key);
+        }
+        let inner = |schema| keys(root, schema, key);
+        if let Some(choices) = schema["anyOf"].as_array().or(schema["allOf"].as_array()) {
+            inner(&choices[0])
+        } else if let Some(properties) = schema["properties"].as_object() {
+            let below = |(name, schema)| keys(root, schema, &format!("{key}.{name}"));
+            properties.iter().flat_map(below).collect()
+        } else if schema["items"]["$ref"].is_string() {
+            keys(root, &schema["items"], &format!("{key}[]"))
+        } else if schema["additionalProperties"]["$ref"].is_string() {
+            keys(
+                root,
+                &schema["additionalProperties"],
+                &format!("{key}.<name>"),
+            )
+        } else {
+            vec![key[1..].to_owned()]
+        }
+    }
+    let manual = include_str!("../../../docs/configuration.md");
+    let schema = crew_config::json_schema();
+    let keys = keys(&schema, &schema, "");
+    assert!(
+        keys.contains(&"agents.profiles.<name>.resume".to_owned()),
+        "{keys:?}"
+    );
+    for key in keys {
+        assert!(
+            manual.contains(&format!("`{key}`")),
+            "docs/configuration.md lacks {key}"
+        );
+    }
+    for example in manual.split("```jsonc").skip(1) {
+        parse(example.split("```").next().unwrap()).unwrap();
+    }
 }
