@@ -1,0 +1,351 @@
+//! Tries everything that a night's work depends on. It starts no agent and repairs nothing.
+//!
+//! One failure never hides another: whatever can still be checked, is.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crew_acquisition::Catalog;
+use crew_config::{Config, Document, PRESETS, Paths, sandbox_is_off};
+use crew_process::{Cancellation, Environment, Invocation};
+use crew_run::Store;
+use crew_session::{Profiles, PromptTask, connect, detect, withheld_variables};
+
+use crate::Level::{Failure, Note, Ok as Passed, Warning};
+use crate::credentials::keys_with_credentials;
+use crate::{Report, Surroundings, counted, doctor_sources};
+
+/// Checks `config_file`, or else the config that any other command would use.
+pub fn examine(surroundings: &Surroundings, config_file: Option<&Path>) -> Report {
+    let Surroundings {
+        environment, paths, ..
+    } = surroundings;
+    let mut report = Report::default();
+    let catalog = Catalog::discover(paths, surroundings.shipped);
+    let config = load(surroundings, config_file, &mut report);
+    if let Some(config) = &config {
+        settings(config, &mut report);
+        base_directory(config, &mut report);
+    }
+    git(environment, &mut report);
+    let presenter = detect(
+        config.as_ref().and_then(|config| config.presenter),
+        environment,
+    );
+    let presenter = report.require("presenter", presenter);
+    if let Some(presenter) = &presenter {
+        report.add(Passed, "presenter", presenter);
+    }
+    sandbox(environment, &mut report);
+    if let Some(config) = &config {
+        agents(config, &catalog, environment, &mut report);
+        doctor_sources::examine(config, &catalog, surroundings, &mut report);
+    }
+    secrets_file(paths, &mut report);
+    if let Some(recorded) = state(paths, &mut report)
+        && let Some(address) = presenter
+    {
+        let presenter = connect(&address, environment);
+        for session in report
+            .require("presenter", presenter.probe())
+            .into_iter()
+            .flatten()
+        {
+            if session.alive && !recorded.contains(&session.name) {
+                let (name, hint) = (&session.name, presenter.access_hint(&session.name));
+                let detail = format!(
+                    "{name} is a stray: no run owns it, and crew leaves it alone. To look at it or close it: {hint}"
+                );
+                report.add(Warning, "sessions", detail);
+            }
+        }
+    }
+    report
+}
+
+/// Checks the sources alone.
+pub fn examine_sources(surroundings: &Surroundings) -> Report {
+    let mut report = Report::default();
+    if let Some(config) = load(surroundings, None, &mut report) {
+        let catalog = Catalog::discover(surroundings.paths, surroundings.shipped);
+        doctor_sources::examine(&config, &catalog, surroundings, &mut report);
+    }
+    report
+}
+
+fn load(surroundings: &Surroundings, file: Option<&Path>, report: &mut Report) -> Option<Config> {
+    let environment = surroundings.environment;
+    let file = match file {
+        Some(file) => Ok(file.to_owned()),
+        None => Config::locate(environment, &surroundings.current_directory),
+    };
+    let config = report.require(
+        "config",
+        file.and_then(|file| Config::load(&file, environment)),
+    )?;
+    report.add(Passed, "config", config.file.display());
+    Some(config)
+}
+
+fn settings(config: &Config, report: &mut Report) {
+    if let Ok(document) = Document::read(&config.file) {
+        for key in keys_with_credentials(document.value(), "") {
+            let detail =
+                format!("{key} looks like a credential; move it to secrets.env or the environment");
+            report.add(Warning, "config", detail);
+        }
+    }
+    let task = PromptTask {
+        id: "",
+        title: "",
+        description: None,
+        repos: &[],
+    };
+    report.require("prompt", crew_session::prompt(config, &task));
+    let sandbox = &config.sandbox;
+    for directory in sandbox
+        .read_only_directories
+        .iter()
+        .chain(&sandbox.writable_directories)
+    {
+        if !directory.exists() {
+            let detail = format!(
+                "a directory granted to the sandbox does not exist; create it or remove the entry: {}",
+                directory.display()
+            );
+            report.add(Warning, "config", detail);
+        }
+    }
+}
+
+fn base_directory(config: &Config, report: &mut Report) {
+    const NAME: &str = "base directory";
+    let base = &config.workspace.base_directory;
+    let shown = base.display();
+    if let Err(error) = base.read_dir() {
+        let detail =
+            format!("cannot read {shown}: {error}; create it, or change workspace.baseDirectory");
+        return report.add(Failure, NAME, detail);
+    }
+    let clones = clones_under(base);
+    match clones.len() {
+        0 => report.add(
+            Warning,
+            NAME,
+            format!("no clones yet; clone the repos that tasks name into {shown}"),
+        ),
+        count => report.add(
+            Passed,
+            NAME,
+            format!("{shown} ({})", counted(count, "clone")),
+        ),
+    }
+    let bare = |name: &str| name.rsplit('/').next().map(str::to_owned);
+    for name in config.workspace.repositories.keys() {
+        if !clones.iter().any(|clone| bare(clone) == bare(name)) {
+            let detail = format!(
+                "workspace.repositories names {name}, which is not cloned; clone it, or correct the name"
+            );
+            report.add(Warning, NAME, detail);
+        }
+    }
+}
+
+/// The clones at `name` and `owner/name`.
+pub(crate) fn clones_under(base: &Path) -> Vec<String> {
+    let children = |directory: &Path| {
+        let entries = directory.read_dir().into_iter().flatten().flatten();
+        entries
+            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+            .map(|entry| entry.path())
+            .collect::<Vec<_>>()
+    };
+    let is_clone = |directory: &Path| directory.join(".git").exists();
+    let mut clones: Vec<String> = children(base)
+        .into_iter()
+        .flat_map(|child| {
+            if is_clone(&child) {
+                vec![child]
+            } else {
+                children(&child)
+            }
+        })
+        .filter(|directory| is_clone(directory))
+        .filter_map(|clone| Some(clone.strip_prefix(base).ok()?.to_str()?.to_owned()))
+        .collect();
+    clones.sort();
+    clones
+}
+
+fn git(environment: &Environment, report: &mut Report) {
+    let ask = |arguments: &[&str]| {
+        let git = Invocation::new("git", environment)
+            .arguments(arguments)
+            .directory("/");
+        let output = git
+            .run(&Cancellation::new())
+            .ok()
+            .filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    let Some(version) = ask(&["--version"]) else {
+        return report.add(
+            Failure,
+            "git",
+            "`git --version` does not work; install git and put it on PATH",
+        );
+    };
+    report.add(Passed, "git", version);
+    if ask(&["var", "GIT_AUTHOR_IDENT"]).is_none() {
+        let detail = "it has no name and email to commit with, unless each clone sets them; run `git config --global user.name …` and `git config --global user.email …`";
+        report.add(Warning, "git", detail);
+    }
+}
+
+fn sandbox(environment: &Environment, report: &mut Report) {
+    if sandbox_is_off(environment) {
+        let detail = "GROUNDCREW_SANDBOX=off: agents, hooks and sources run unsandboxed, with all your access; unset it to confine them";
+        report.add(Warning, "sandbox", detail);
+    } else if report
+        .require("sandbox", crew_sandbox::self_test(environment))
+        .is_some()
+    {
+        report.add(
+            Passed,
+            "sandbox",
+            "a trial command could neither write outside its grants nor read a hidden file",
+        );
+    }
+}
+
+fn agents(config: &Config, catalog: &Catalog, environment: &Environment, report: &mut Report) {
+    let profiles = Profiles::resolve(config, environment);
+    if profiles.iter().next().is_none() {
+        let detail = format!(
+            "no agent to start; install one of {}, or give agents.profiles a profile with a `command`",
+            PRESETS.join(", ")
+        );
+        return report.add(Failure, "agents", detail);
+    }
+    let source_secrets: Vec<String> = (config.sources.iter())
+        .filter_map(|source| catalog.find(&source.kind).ok())
+        .flat_map(|bundle| {
+            bundle
+                .manifest
+                .secrets
+                .iter()
+                .chain(&bundle.manifest.optional_secrets)
+        })
+        .cloned()
+        .collect();
+    for profile in profiles.iter() {
+        let name = format!("agent {}", profile.name);
+        let default = if profiles.default_name() == Some(&profile.name) {
+            " (default)"
+        } else {
+            ""
+        };
+        match (&profile.program, &profile.program_path) {
+            (_, Some(path)) => report.add(Passed, &name, format!("{}{default}", path.display())),
+            (Some(program), None) => {
+                let detail = format!(
+                    "{program} was not found; install it on PATH, or change agents.profiles.{}",
+                    profile.name
+                );
+                report.add(Failure, &name, detail);
+            }
+            (None, None) => report.add(
+                Note,
+                &name,
+                format!(
+                    "only a shell can tell what its command starts, so it is not checked{default}"
+                ),
+            ),
+        }
+        let withheld = withheld_variables(
+            config,
+            profile,
+            environment,
+            &source_secrets,
+            !sandbox_is_off(environment),
+        );
+        if !withheld.is_empty() {
+            let detail = format!(
+                "withheld from its sessions: {} (see sandbox.passEnvironment)",
+                withheld.join(", ")
+            );
+            report.add(Note, &name, detail);
+        }
+    }
+    for source in &config.sources {
+        match source.agent.as_deref().or(profiles.default_name()) {
+            None => {
+                let detail = format!(
+                    "tasks from {} that name no agent will wait; set agents.default",
+                    source.name
+                );
+                report.add(Warning, "agents", detail);
+            }
+            Some(agent) if profiles.get(agent).is_none() && !agent.eq_ignore_ascii_case("any") => {
+                let detail = format!(
+                    "tasks from {} go to {agent}, which is not on PATH; install it, or change the source's `agent`",
+                    source.name
+                );
+                report.add(Failure, "agents", detail);
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+fn secrets_file(paths: &Paths, report: &mut Report) {
+    let file = paths.secrets_file();
+    let Ok(metadata) = fs::metadata(&file) else {
+        return;
+    };
+    let mode = metadata.permissions().mode() & 0o777;
+    if mode & 0o077 != 0 {
+        let detail = format!(
+            "its mode is {mode:04o} and not 0600, so others can reach it; run: chmod 600 {}",
+            file.display()
+        );
+        report.add(Warning, "secrets.env", detail);
+    }
+}
+
+/// The names of the sessions that have a record, readable or not.
+fn state(paths: &Paths, report: &mut Report) -> Option<BTreeSet<String>> {
+    let records = report.require("state", Store::new(&paths.state_directory).load_all())?;
+    let runs = counted(records.runs.len(), "run");
+    report.add(
+        Passed,
+        "state",
+        format!("{} ({runs})", paths.state_directory.display()),
+    );
+    if !records.unreadable.is_empty() {
+        let names = records
+            .unreadable
+            .iter()
+            .filter_map(|file| file.path.file_name()?.to_str());
+        let detail = format!(
+            "unrecognized state files, from groundcrew v1 or damaged, are left alone: {}. Delete those that you do not need from {}",
+            names.collect::<Vec<_>>().join(", "),
+            paths.runs_directory().display()
+        );
+        report.add(Warning, "state", detail);
+    }
+    let unreadable = records
+        .unreadable
+        .iter()
+        .map(|file| format!("{}{}", crew_session::SESSION_PREFIX, file.slug));
+    Some(
+        records
+            .runs
+            .iter()
+            .map(|run| run.session_name.clone())
+            .chain(unreadable)
+            .collect(),
+    )
+}

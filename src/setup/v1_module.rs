@@ -1,0 +1,385 @@
+//! Reads the value that a v1 config module exports, without running it.
+//!
+//! Literals, constants and the few calls that configs use for paths and prompts are worked out.
+//! Anything else is reported with its line, never guessed.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::path::Path;
+
+use oxc_allocator::Allocator;
+use oxc_ast::ast::{
+    ArrayExpressionElement, BinaryOperator, CallExpression, Declaration, Expression,
+    ObjectExpression, ObjectPropertyKind, Statement, VariableDeclaration,
+};
+use oxc_parser::Parser;
+use oxc_span::{GetSpan, SourceType, Span};
+use serde_json::Value;
+
+use crate::change::Change;
+
+/// The parser recurses once per bracket, so nesting is bounded before it runs.
+const DEPTH_LIMIT: usize = 64;
+/// Constants can double a value on every line; this bounds the bytes and steps spent on them.
+const WORK_LIMIT: usize = 8 * 1024 * 1024;
+
+/// The exported object, in which `null` stands for each value that `Change::Unevaluated` names.
+pub(crate) fn evaluate(
+    text: &str,
+    file: &Path,
+    home: &Path,
+) -> Result<(Value, Vec<Change>), String> {
+    if deepest_bracket(text) > DEPTH_LIMIT {
+        return Err(format!(
+            "it nests deeper than the limit of {DEPTH_LIMIT} levels"
+        ));
+    }
+    let allocator = Allocator::default();
+    let parsed = Parser::new(&allocator, text, SourceType::ts()).parse();
+    if let Some(diagnostic) = parsed.diagnostics.iter().next() {
+        let offset = diagnostic
+            .labels
+            .iter()
+            .next()
+            .map_or(0, |label| label.offset() as usize);
+        return Err(format!("line {}: {diagnostic}", line_at(text, offset)));
+    }
+    let mut module = Module {
+        text,
+        home,
+        directory: file.parent().unwrap_or(home),
+        constants: HashMap::new(),
+        work: Cell::new(0),
+    };
+    let mut exported = None;
+    let mut changes = Vec::new();
+    for statement in &parsed.program.body {
+        match statement {
+            Statement::VariableDeclaration(declaration) => module.declare(declaration),
+            Statement::ExportDeclaration(export) => {
+                if let Declaration::VariableDeclaration(declaration) = &export.declaration {
+                    module.declare(declaration);
+                }
+            }
+            Statement::ExportDefaultDeclaration(export) => {
+                exported = export.declaration.as_expression()
+            }
+            Statement::TSExportAssignment(export) => exported = Some(&export.expression),
+            Statement::ExportNamedDeclaration(export) => {
+                let default = export
+                    .specifiers
+                    .iter()
+                    .find(|name| name.exported.name() == "default");
+                exported = default
+                    .and_then(|name| module.constants.get(name.local.name().as_str()).copied())
+                    .or(exported);
+            }
+            Statement::ExpressionStatement(inner)
+                if let Expression::AssignmentExpression(assignment) = &inner.expression
+                    && module.source(assignment.left.span()) == "module.exports" =>
+            {
+                exported = Some(&assignment.right);
+            }
+            other if other.is_declaration() || other.is_module_declaration() => {}
+            Statement::EmptyStatement(_) => {}
+            // It may change the config, as `config.git = …` does.
+            other => changes.push(module.unevaluated("a statement", other.span())),
+        }
+    }
+    match exported.map(|expression| module.evaluate(expression, 0)) {
+        Some(object @ Node::Object(_)) => Ok((module.lower(object, "", &mut changes), changes)),
+        _ => Err(
+            "its default export is not an object that can be read without running it".to_owned(),
+        ),
+    }
+}
+
+#[derive(Clone)]
+enum Node {
+    Scalar(Value),
+    List(Vec<Node>),
+    Object(Vec<(String, Node)>),
+    /// `undefined` or `null`.
+    Absent,
+    Unknown(Span),
+}
+
+struct Module<'a> {
+    text: &'a str,
+    home: &'a Path,
+    directory: &'a Path,
+    constants: HashMap<&'a str, &'a Expression<'a>>,
+    work: Cell<usize>,
+}
+
+impl<'a> Module<'a> {
+    fn declare(&mut self, declaration: &'a VariableDeclaration<'a>) {
+        for declarator in &declaration.declarations {
+            if let (Some(name), Some(value)) =
+                (declarator.id.get_identifier_name(), &declarator.init)
+            {
+                self.constants.insert(name.as_str(), value);
+            }
+        }
+    }
+
+    fn evaluate(&self, expression: &Expression<'a>, depth: usize) -> Node {
+        let expression = expression.get_inner_expression();
+        self.work
+            .set(self.work.get() + expression.span().size() as usize);
+        let within_limits = depth < DEPTH_LIMIT && self.work.get() < WORK_LIMIT;
+        within_limits
+            .then(|| self.try_evaluate(expression, depth + 1))
+            .flatten()
+            .unwrap_or(Node::Unknown(expression.span()))
+    }
+
+    fn try_evaluate(&self, expression: &Expression<'a>, depth: usize) -> Option<Node> {
+        Some(match expression {
+            Expression::StringLiteral(literal) => text(literal.value.as_str()),
+            Expression::NumericLiteral(literal) => number(literal.value)?,
+            Expression::BooleanLiteral(literal) => Node::Scalar(literal.value.into()),
+            Expression::NullLiteral(_) => Node::Absent,
+            Expression::Identifier(name) => {
+                match (self.constants.get(name.name.as_str()), name.name.as_str()) {
+                    (Some(value), _) => self.evaluate(value, depth),
+                    (None, "undefined") => Node::Absent,
+                    (None, "__dirname") => text(self.directory.to_str()?),
+                    (None, _) => return None,
+                }
+            }
+            Expression::TemplateLiteral(template) => {
+                let mut joined = String::new();
+                for (index, part) in template.quasis.iter().enumerate() {
+                    joined.push_str(part.value.cooked.as_ref()?.as_str());
+                    if let Some(inserted) = template.expressions.get(index) {
+                        joined.push_str(&self.evaluate(inserted, depth).into_text()?);
+                    }
+                }
+                text(&joined)
+            }
+            Expression::BinaryExpression(binary) => {
+                let left = self.evaluate(&binary.left, depth);
+                let right = self.evaluate(&binary.right, depth);
+                match (binary.operator, left.as_number().zip(right.as_number())) {
+                    (BinaryOperator::Addition, Some((left, right))) => number(left + right)?,
+                    (BinaryOperator::Subtraction, Some((left, right))) => number(left - right)?,
+                    (BinaryOperator::Multiplication, Some((left, right))) => number(left * right)?,
+                    (BinaryOperator::Division, Some((left, right))) => number(left / right)?,
+                    (BinaryOperator::Addition, None) => {
+                        text(&(left.into_text()? + &right.into_text()?))
+                    }
+                    _ => return None,
+                }
+            }
+            Expression::ArrayExpression(array) => {
+                let mut elements = Vec::new();
+                for element in &array.elements {
+                    match element {
+                        ArrayExpressionElement::SpreadElement(spread) => {
+                            match self.evaluate(&spread.argument, depth) {
+                                Node::List(more) => elements.extend(more),
+                                _ => elements.push(Node::Unknown(spread.span)),
+                            }
+                        }
+                        other => elements.extend(
+                            other
+                                .as_expression()
+                                .map(|value| self.evaluate(value, depth)),
+                        ),
+                    }
+                }
+                Node::List(elements)
+            }
+            Expression::ObjectExpression(object) => self.object(object, depth),
+            Expression::CallExpression(call) => self.call(call, depth)?,
+            other => match self.source(other.span()) {
+                "process.env.HOME" | "process.env[\"HOME\"]" => text(self.home.to_str()?),
+                "import.meta.dirname" => text(self.directory.to_str()?),
+                _ => {
+                    let member = other.as_member_expression()?;
+                    let wanted = member.static_property_name()?;
+                    let Node::Object(members) = self.evaluate(member.object(), depth) else {
+                        return None;
+                    };
+                    members.into_iter().find(|(name, _)| name == wanted)?.1
+                }
+            },
+        })
+    }
+
+    fn object(&self, object: &ObjectExpression<'a>, depth: usize) -> Node {
+        let mut members: Vec<(String, Node)> = Vec::new();
+        for property in &object.properties {
+            let unknown = || {
+                let name = format!("{UNKNOWN_NAME}{}", property.span().start);
+                vec![(name, Node::Unknown(property.span()))]
+            };
+            let additions = match property {
+                ObjectPropertyKind::SpreadProperty(spread) => {
+                    match self.evaluate(&spread.argument, depth) {
+                        Node::Object(more) => more,
+                        _ => unknown(),
+                    }
+                }
+                ObjectPropertyKind::ObjectProperty(property) => {
+                    let computed = || {
+                        self.evaluate(property.key.as_expression()?, depth)
+                            .into_text()
+                    };
+                    match property
+                        .key
+                        .static_name()
+                        .map(String::from)
+                        .or_else(computed)
+                    {
+                        Some(name) => vec![(name, self.evaluate(&property.value, depth))],
+                        None => unknown(),
+                    }
+                }
+            };
+            for (name, value) in additions {
+                match members.iter_mut().find(|(earlier, _)| *earlier == name) {
+                    Some((_, earlier)) => *earlier = value,
+                    None => members.push((name, value)),
+                }
+            }
+        }
+        Node::Object(members)
+    }
+
+    fn call(&self, call: &CallExpression<'a>, depth: usize) -> Option<Node> {
+        let arguments: Vec<Node> = call
+            .arguments
+            .iter()
+            .map(|argument| Some(self.evaluate(argument.as_expression()?, depth)))
+            .collect::<Option<_>>()?;
+        let texts = |nodes: &[Node]| -> Option<Vec<String>> {
+            nodes.iter().cloned().map(Node::into_text).collect()
+        };
+        match self.source(call.callee.span()) {
+            "defineConfig" | "Object.freeze" => arguments.into_iter().next(),
+            "homedir" | "os.homedir" => Some(text(self.home.to_str()?)),
+            "join" | "path.join" => Some(text(&texts(&arguments)?.join("/"))),
+            "resolve" | "path.resolve" => {
+                let parts = texts(&arguments)?;
+                let path = parts
+                    .iter()
+                    .fold(self.directory.to_owned(), |path, part| path.join(part));
+                Some(text(path.to_str()?))
+            }
+            _ => {
+                let method = call.callee.as_member_expression()?;
+                match (
+                    self.evaluate(method.object(), depth),
+                    method.static_property_name()?,
+                ) {
+                    (Node::List(elements), "join") => {
+                        let separator = texts(&arguments)?.pop().unwrap_or(",".to_owned());
+                        Some(text(&texts(&elements)?.join(&separator)))
+                    }
+                    (receiver, "trim") => Some(text(receiver.into_text()?.trim())),
+                    _ => None,
+                }
+            }
+        }
+    }
+
+    fn lower(&self, node: Node, key: &str, changes: &mut Vec<Change>) -> Value {
+        match node {
+            Node::Scalar(value) => value,
+            Node::Absent => Value::Null,
+            Node::Unknown(span) => {
+                changes.push(self.unevaluated(key, span));
+                Value::Null
+            }
+            Node::List(elements) => elements
+                .into_iter()
+                .enumerate()
+                .map(|(index, element)| self.lower(element, &format!("{key}[{index}]"), changes))
+                .collect(),
+            Node::Object(members) => members
+                .into_iter()
+                .filter(|(_, member)| !matches!(member, Node::Absent))
+                .map(|(name, member)| {
+                    let shown = if name.starts_with(UNKNOWN_NAME) {
+                        "*"
+                    } else {
+                        &name
+                    };
+                    let key = format!("{key}.{shown}");
+                    (
+                        name,
+                        self.lower(member, key.trim_start_matches('.'), changes),
+                    )
+                })
+                .collect(),
+        }
+    }
+
+    fn unevaluated(&self, key: &str, span: Span) -> Change {
+        let first_line = self.source(span).lines().next().unwrap_or_default();
+        Change::Unevaluated {
+            key: key.to_owned(),
+            line: line_at(self.text, span.start as usize),
+            expression: first_line.chars().take(60).collect(),
+        }
+    }
+
+    fn source(&self, span: Span) -> &'a str {
+        span.source_text(self.text)
+    }
+}
+
+/// Starts the stand-in name of members whose real names only running the module would tell.
+const UNKNOWN_NAME: char = '\0';
+
+impl Node {
+    fn into_text(self) -> Option<String> {
+        match self {
+            Self::Scalar(Value::String(text)) => Some(text),
+            Self::Scalar(other) => Some(other.to_string()),
+            _ => None,
+        }
+    }
+
+    fn as_number(&self) -> Option<f64> {
+        match self {
+            Self::Scalar(value) => value.as_f64(),
+            _ => None,
+        }
+    }
+}
+
+fn text(value: &str) -> Node {
+    Node::Scalar(value.into())
+}
+
+fn number(value: f64) -> Option<Node> {
+    let is_whole = value.fract() == 0.0 && value.abs() < 2f64.powi(53);
+    Some(Node::Scalar(if is_whole {
+        Value::from(value as i64)
+    } else {
+        serde_json::Number::from_f64(value)?.into()
+    }))
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
+}
+
+fn deepest_bracket(text: &str) -> usize {
+    let depths = text.bytes().scan(0_usize, |depth, byte| {
+        match byte {
+            b'(' | b'[' | b'{' => *depth += 1,
+            b')' | b']' | b'}' => *depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
+}
