@@ -1,0 +1,460 @@
+//! Every change to a run, as a pure function. The driver only carries out the effects, so the
+//! rules that keep unverified work out of a checkout can be tested without git or an agent.
+
+use crate::run::*;
+use crate::verification::{CommandResult, VerificationStatus, describe_failures};
+use crate::vocabulary::*;
+
+/// What a person, or the host on their behalf, asks of a run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    Continue,
+    Answer {
+        answer: String,
+    },
+    Approve {
+        gate: Gate,
+        note: Option<String>,
+    },
+    Reject {
+        gate: Gate,
+        feedback: String,
+    },
+    CompleteExecution {
+        summary: String,
+        verification: Vec<CommandResult>,
+    },
+    Waive {
+        reason: String,
+    },
+    Abort {
+        reason: String,
+    },
+}
+
+impl Command {
+    /// Whether it is a judgement on the work, which no agent that crew started may make.
+    pub fn is_decision(&self) -> bool {
+        matches!(
+            self,
+            Self::Answer { .. } | Self::Approve { .. } | Self::Reject { .. } | Self::Waive { .. }
+        )
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Event {
+    Asked(Command),
+    /// A read-only role gave a valid reply.
+    Replied(RoleResult),
+    /// A role failed twice; `outline` stands in for its reply.
+    Failed {
+        outline: RoleResult,
+        cause: String,
+    },
+    /// The worktree is to be made anew. The saved patch holds its changes: these, if it is there.
+    SetAside(Option<Capture>),
+    Prepared(ExecutionWorkspace),
+    HandedToHost(ExecutionInstruction),
+    Implemented {
+        result: RoleResult,
+        capture: Capture,
+        lint: Vec<CommandResult>,
+    },
+    Tested {
+        result: RoleResult,
+        capture: Capture,
+        verification: Vec<CommandResult>,
+    },
+    PromotionStarted(Promotion),
+    Promoted,
+    WorktreeRemoved,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Effect {
+    /// Run the phase's read-only role.
+    Consult,
+    /// Make sure of the worktree, then have the role or the host work in it.
+    Work,
+    /// Take stock of what the host did in the worktree.
+    Inspect {
+        summary: String,
+    },
+    Promote {
+        note: Option<String>,
+    },
+    /// Remove the worktree, after saving what it alone holds.
+    CleanUp,
+}
+
+#[derive(Debug)]
+pub(crate) struct Transition {
+    pub run: Run,
+    /// To be written before the run is saved, so that no gate opens on a missing document.
+    pub document: Option<Artifact>,
+    pub effect: Option<Effect>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0} must not be blank")]
+    Blank(&'static str),
+    #[error("cannot {action}: the run is at {phase}, {status}. {}", expected(*status))]
+    OutOfTurn {
+        action: String,
+        phase: Phase,
+        status: Status,
+    },
+    #[error(
+        "only verification that failed or did not run can be waived, once, while it holds the testing gate closed"
+    )]
+    NothingToWaive,
+    #[error(
+        "the work is neither verified nor waived, so it cannot be promoted. Reject the testing gate, then answer to have it fixed or waive with a reason"
+    )]
+    Unverified,
+    #[error(
+        "the {role} role failed twice: {cause}\nThe run is still ready; continue it to try again"
+    )]
+    RoleFailed { role: Role, cause: String },
+}
+
+fn expected(status: Status) -> &'static str {
+    match status {
+        Status::Ready => "Continue it first",
+        Status::AwaitingInput => "It waits for an answer",
+        Status::AwaitingApproval => "It waits for its pending gate to be approved or rejected",
+        Status::AwaitingExecution => "It waits for the host to complete the execution",
+        Status::Complete | Status::Aborted => "It has ended; start another",
+    }
+}
+
+pub(crate) fn transition(before: &Run, event: Event, now: &str) -> Result<Transition, Refusal> {
+    let mut next = Transition {
+        run: before.clone(),
+        document: None,
+        effect: None,
+    };
+    match event {
+        Event::Asked(command) => next.obey(command, now)?,
+        report => next.record(report, now)?,
+    }
+    if next.run != *before {
+        next.run.updated_at = now.to_owned();
+    }
+    Ok(next)
+}
+
+fn filled(name: &'static str, text: String) -> Result<String, Refusal> {
+    match text.trim() {
+        "" => Err(Refusal::Blank(name)),
+        trimmed => Ok(trimmed.to_owned()),
+    }
+}
+
+impl Transition {
+    fn require(&self, is_allowed: bool, action: impl Into<String>) -> Result<(), Refusal> {
+        let Run { phase, status, .. } = self.run;
+        let action = action.into();
+        is_allowed.then_some(()).ok_or(Refusal::OutOfTurn {
+            action,
+            phase,
+            status,
+        })
+    }
+
+    fn obey(&mut self, command: Command, now: &str) -> Result<(), Refusal> {
+        let created_at = now.to_owned();
+        let Run { phase, status, .. } = self.run;
+        match command {
+            Command::Continue if status != Status::Ready => {}
+            Command::Continue if phase == Phase::Acceptance => {
+                self.run.status = Status::Complete;
+                self.document = Some(Artifact::Acceptance);
+                self.effect = Some(Effect::CleanUp);
+            }
+            Command::Continue if self.run.is_writing() => self.effect = Some(Effect::Work),
+            Command::Continue => self.effect = Some(Effect::Consult),
+            Command::Answer { answer } => {
+                let answer = filled("answer", answer)?;
+                self.require(status == Status::AwaitingInput, "answer")?;
+                let questions = std::mem::take(&mut self.run.pending_questions);
+                self.run.answers.push(Answer {
+                    answer,
+                    questions,
+                    created_at,
+                });
+                if self.run.applies() && matches!(phase, Phase::Review | Phase::Testing) {
+                    self.go_back_to(Phase::Execution);
+                } else {
+                    self.set_gate(GateState::NotStarted);
+                    self.run.status = Status::Ready;
+                    self.effect = Some(Effect::Consult);
+                }
+            }
+            Command::Approve { gate, .. } if self.run.gate(gate) == GateState::Approved => {}
+            Command::Approve { gate, note } => {
+                self.require(
+                    self.run.pending_gate() == Some(gate),
+                    format!("approve the {gate} gate"),
+                )?;
+                let note = note.and_then(|note| filled("note", note).ok());
+                if self.run.is_writing() {
+                    self.require_promotable()?;
+                    self.effect = Some(Effect::Promote { note });
+                } else {
+                    self.run.approvals.push(Approval {
+                        gate,
+                        note,
+                        created_at,
+                    });
+                    self.pass_gate();
+                }
+            }
+            Command::Reject { gate, feedback } => {
+                let feedback = filled("feedback", feedback)?;
+                if self.run.gate(gate) != GateState::Rejected {
+                    self.require(
+                        self.run.pending_gate() == Some(gate),
+                        format!("reject the {gate} gate"),
+                    )?;
+                    self.run.promotion = None;
+                    self.reject(gate, feedback, now);
+                }
+            }
+            Command::CompleteExecution {
+                summary,
+                verification,
+            } => {
+                let summary = filled("summary", summary)?;
+                self.require(
+                    status == Status::AwaitingExecution && self.run.is_writing(),
+                    "complete the execution",
+                )?;
+                self.run.reported_verification = verification;
+                self.effect = Some(Effect::Inspect { summary });
+            }
+            Command::Waive { reason } => {
+                let reason = filled("reason", reason)?;
+                if !self.run.is_waivable() {
+                    return Err(Refusal::NothingToWaive);
+                }
+                self.run.verification_waiver = Some(Waiver { reason, created_at });
+                self.document = Some(Artifact::TestReport);
+                self.open_gate();
+            }
+            Command::Abort { reason } => {
+                let reason = filled("reason", reason)?;
+                self.require(status != Status::Complete, "abort")?;
+                if status != Status::Aborted {
+                    self.run.status = Status::Aborted;
+                    self.run.abort = Some(Abort {
+                        reason,
+                        aborted_at: created_at,
+                    });
+                    self.run.execution_instruction = None;
+                }
+                self.effect = Some(Effect::CleanUp);
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, report: Event, now: &str) -> Result<(), Refusal> {
+        let Run { phase, status, .. } = self.run;
+        let is_writing = self.run.is_writing();
+        let is_ready = status == Status::Ready;
+        let is_working = is_writing && (is_ready || status == Status::AwaitingExecution);
+        match report {
+            Event::Replied(result) if is_ready && !is_writing && phase != Phase::Acceptance => {
+                self.replied(result, now);
+            }
+            Event::Failed { outline, cause } if self.run.applies() => {
+                return Err(Refusal::RoleFailed {
+                    role: outline.role,
+                    cause,
+                });
+            }
+            Event::Failed { outline, cause } if is_ready && phase != Phase::Acceptance => {
+                let role = outline.role;
+                self.run.pending_questions = vec![format!(
+                    "The {role} role failed twice; any answer runs it again. Cause: {cause}"
+                )];
+                self.run.status = Status::AwaitingInput;
+                self.keep(outline);
+            }
+            Event::SetAside(capture)
+                if is_ready && is_writing && (phase == Phase::Execution || capture.is_none()) =>
+            {
+                if let Some(capture) = capture {
+                    self.adopt(capture);
+                }
+                if let Some(workspace) = &mut self.run.execution_workspace {
+                    workspace.rebuilding = true;
+                }
+            }
+            Event::Prepared(workspace) if is_ready && is_writing => {
+                self.run.execution_workspace = Some(workspace);
+                self.forget_verification();
+            }
+            Event::HandedToHost(instruction) if is_ready && is_writing => {
+                self.run.execution_instruction = Some(instruction);
+                self.run.status = Status::AwaitingExecution;
+            }
+            Event::Implemented {
+                result,
+                capture,
+                lint,
+            } if is_working && phase == Phase::Execution => {
+                self.keep(result);
+                self.adopt(capture);
+                self.run.lint_results = lint;
+                self.go_back_to(Phase::Review);
+            }
+            Event::Tested {
+                result,
+                capture,
+                verification,
+            } if is_working && phase == Phase::Testing => {
+                self.keep(result);
+                self.tested(capture, verification, now);
+            }
+            Event::PromotionStarted(promotion)
+                if is_writing && self.run.pending_gate().is_some() =>
+            {
+                self.require_promotable()?;
+                self.run.promotion = Some(promotion);
+            }
+            Event::Promoted
+                if self.run.pending_gate().is_some() && self.run.promotion.is_some() =>
+            {
+                let note = self
+                    .run
+                    .promotion
+                    .as_ref()
+                    .and_then(|promotion| promotion.note.clone());
+                self.run.approvals.push(Approval {
+                    gate: Gate::Testing,
+                    note,
+                    created_at: now.to_owned(),
+                });
+                self.pass_gate();
+                self.effect = Some(Effect::CleanUp);
+            }
+            Event::WorktreeRemoved if status.is_terminal() || phase == Phase::Acceptance => {
+                self.run.execution_workspace = None;
+            }
+            _ => self.require(false, "record a step that the run does not expect")?,
+        }
+        Ok(())
+    }
+
+    fn replied(&mut self, result: RoleResult, now: &str) {
+        let questions = result.questions.clone().unwrap_or_default();
+        let summary = result.summary.clone();
+        // A review that decides nothing has not approved.
+        let decision = result
+            .review_decision
+            .unwrap_or(ReviewDecision::ChangesRequired);
+        self.keep(result);
+        if self.run.phase == Phase::Review {
+            self.run.architecture_review = Some(ArchitectureReview {
+                decision,
+                summary: summary.clone(),
+                reviewed_at: now.to_owned(),
+            });
+            if decision == ReviewDecision::ChangesRequired {
+                return self.reject(Gate::ImplementationReview, summary, now);
+            }
+        }
+        if self.run.phase == Phase::Requirements && !questions.is_empty() {
+            self.run.pending_questions = questions;
+            self.run.status = Status::AwaitingInput;
+        } else {
+            self.open_gate();
+        }
+    }
+
+    fn tested(&mut self, capture: Capture, verification: Vec<CommandResult>, now: &str) {
+        self.run.verification_status = VerificationStatus::of(&verification);
+        self.run.verification = verification;
+        if !self.run.has_patch(&capture.patch) {
+            self.adopt(capture);
+            return self.go_back_to(Phase::Review);
+        }
+        let evidence = match self.run.verification_status {
+            VerificationStatus::Passed => return self.open_gate(),
+            VerificationStatus::Failed => format!("Verification failed.\n\n{}", describe_failures(&self.run.verification)),
+            VerificationStatus::NotRun => "Verification did not run: no verify command is configured, and none was discovered.".into(),
+        };
+        self.reject(Gate::Testing, evidence, now);
+    }
+
+    fn require_promotable(&self) -> Result<(), Refusal> {
+        let is_waived = (self.run.verification_waiver.as_ref())
+            .is_some_and(|waiver| !waiver.reason.trim().is_empty());
+        (self.run.is_verified() || is_waived)
+            .then_some(())
+            .ok_or(Refusal::Unverified)
+    }
+
+    fn keep(&mut self, result: RoleResult) {
+        self.run.roles.push(result);
+        self.run.execution_instruction = None;
+        self.document = Some(self.run.phase.artifact());
+    }
+
+    fn adopt(&mut self, capture: Capture) {
+        self.run.implementation_digest = Some(digest(&capture.patch));
+        self.run.implementation_diff = String::from_utf8_lossy(&capture.patch).into_owned();
+        self.run.changed_files = capture.changed_files;
+    }
+
+    fn forget_verification(&mut self) {
+        self.run.verification.clear();
+        self.run.reported_verification.clear();
+        self.run.verification_status = VerificationStatus::NotRun;
+        self.run.verification_waiver = None;
+    }
+
+    /// The diff is new, or about to be, so what was decided about the old one no longer holds.
+    fn go_back_to(&mut self, phase: Phase) {
+        for gate in [Gate::ImplementationReview, Gate::Testing] {
+            self.run.gates.insert(gate, GateState::NotStarted);
+        }
+        (self.run.phase, self.run.status) = (phase, Status::Ready);
+    }
+
+    fn set_gate(&mut self, state: GateState) {
+        if let Some(gate) = self.run.phase.gate() {
+            self.run.gates.insert(gate, state);
+        }
+    }
+
+    fn open_gate(&mut self) {
+        let is_on = |gate: Gate| gate.is_mandatory() || self.run.enabled_gates.contains(&gate);
+        if self.run.phase.gate().is_some_and(is_on) {
+            self.set_gate(GateState::Pending);
+            self.run.status = Status::AwaitingApproval;
+        } else {
+            self.pass_gate();
+        }
+    }
+
+    fn pass_gate(&mut self) {
+        self.set_gate(GateState::Approved);
+        self.run.phase = self.run.phase.next(self.run.execution_mode);
+        self.run.status = Status::Ready;
+    }
+
+    fn reject(&mut self, gate: Gate, message: String, now: &str) {
+        self.run.feedback.push(Feedback {
+            gate,
+            message,
+            created_at: now.to_owned(),
+        });
+        self.set_gate(GateState::Rejected);
+        self.run.status = Status::AwaitingInput;
+    }
+}

@@ -1,0 +1,211 @@
+//! Puts the reviewed patch into the checkout, exactly once.
+//!
+//! The patch is turned into a tree, and files are written from that tree. Unlike applying a diff,
+//! that gives the same result however often it is interrupted and repeated.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crew_durable::fault_point;
+
+use crate::Error;
+use crate::clock::now;
+use crate::driver::Mutation;
+use crate::git::paths;
+use crate::machine::Event;
+use crate::run::{Promotion, RunId};
+use crate::store::DIRECTORY;
+
+const STATUS: &str = r#"{ git diff --cached --name-only --no-renames -z
+git diff --name-only --no-renames -z
+git ls-files --others --exclude-standard -z; }"#;
+
+/// The files of tree `$1` that the checkout has exactly so, tagged `H` only; the others also get `C`.
+const COMPARE: &str = r#"scratch_index
+git read-tree "$1"
+git ls-files -z -t --cached --modified"#;
+
+const WRITE_FILES: &str = r#"scratch_index
+git read-tree "$1"
+git --literal-pathspecs restore --worktree --source="$2" --pathspec-from-file=- --pathspec-file-nul"#;
+
+/// The branch moves last, so a branch that has the commit has the files too.
+const MOVE_BRANCH: &str = r#"git reset --quiet "$2" -- .
+git -c core.fsync=reference update-ref -m 'crew workflow' "refs/heads/$3" "$2" "$1""#;
+
+impl Mutation<'_> {
+    /// crew's own files do not count, unless they are among the `touched`.
+    pub(crate) fn require_clean_checkout(&self, touched: &[PathBuf]) -> Result<(), Error> {
+        let checkout = self.workflow.checkout();
+        let documents = checkout.directory().join(&self.run.artifact_directory);
+        let documents = documents.canonicalize().unwrap_or(documents);
+        let is_own = |path: &Path| {
+            let path_in_full = checkout.directory().join(path);
+            let run = path_in_full
+                .strip_prefix(&documents)
+                .ok()
+                .and_then(|rest| rest.iter().next()?.to_str());
+            path.starts_with(DIRECTORY)
+                || run.is_some_and(|name| RunId::try_from(name.to_owned()).is_ok())
+        };
+        let mut dirty =
+            paths(&checkout.script("look for uncommitted changes", STATUS, &[], b"")?);
+        dirty.retain(|path| !is_own(path) || touched.contains(path));
+        self.refuse_dirty(dirty)
+    }
+
+    fn refuse_dirty(&self, mut dirty: Vec<PathBuf>) -> Result<(), Error> {
+        dirty.sort();
+        dirty.dedup();
+        if dirty.is_empty() {
+            return Ok(());
+        }
+        let files = dirty
+            .iter()
+            .take(20)
+            .map(|path| path.display().to_string())
+            .collect();
+        Err(Error::Dirty {
+            checkout: self.workflow.store.checkout.clone(),
+            files,
+        })
+    }
+
+    pub(crate) fn promote(&mut self, note: Option<String>) -> Result<(), Error> {
+        (self.progress)("promoting the reviewed patch");
+        let workflow = self.workflow;
+        let (clone, checkout) = (workflow.clone_side(), workflow.checkout());
+        let base = self.base_commit()?;
+        let is_resumed = self.run.promotion.is_some();
+        let patch = match self.present_worktree()?.filter(|_| !is_resumed) {
+            Some(worktree) => self.capture(&worktree)?.patch,
+            None => workflow.store.read_patch(&self.run.run_id)?,
+        };
+        if !self.run.has_patch(&patch) {
+            return Err(Error::ChangedSinceReview);
+        }
+        let tree = clone.patched_tree(&base, &patch)?;
+        let mut unwritten = clone.changed_paths(&base, &tree)?;
+        let commit = self
+            .run
+            .promotion
+            .as_ref()
+            .and_then(|promotion| promotion.commit.as_deref());
+        if let Some(commit) = commit {
+            const CONTAINED: &str = r#"git rev-list -1 "$1" --not HEAD"#;
+            if checkout
+                .script("read the branch", CONTAINED, &[commit], b"")?
+                .is_empty()
+            {
+                return self.apply(Event::Promoted);
+            }
+        }
+        let is_committing = workflow.task.is_some() && !unwritten.is_empty();
+        if is_resumed {
+            unwritten = self.unlike(&tree, unwritten)?;
+        }
+        let head = checkout.head()?;
+        if head != base && (is_committing || !unwritten.is_empty()) {
+            return Err(Error::HeadMoved { base, head });
+        }
+        if is_resumed {
+            // A file that was being written is missing or empty. Anything else is a person's edit.
+            let mut edited = self.unlike(&base, unwritten.clone())?;
+            edited.retain(|path| {
+                checkout
+                    .directory()
+                    .join(path)
+                    .symlink_metadata()
+                    .is_ok_and(|file| file.len() > 0)
+            });
+            self.refuse_dirty(edited)?;
+        } else {
+            self.require_clean_checkout(&unwritten)?;
+            // This also refuses to overwrite an ignored file.
+            checkout.script(
+                "apply the reviewed patch",
+                "git apply --check --allow-empty --whitespace=nowarn",
+                &[],
+                &patch,
+            )?;
+            let commit = is_committing
+                .then(|| clone.commit(&base, &tree, &self.commit_message()))
+                .transpose()?;
+            crew_durable::write(&workflow.store.patch_file(&self.run.run_id), &patch)?;
+            self.apply(Event::PromotionStarted(Promotion {
+                started_at: now(),
+                note,
+                commit,
+            }))?;
+            fault_point("workflow_promotion_started");
+        }
+        if !unwritten.is_empty() {
+            let listed = unwritten
+                .iter()
+                .map(|path| path.as_os_str().as_bytes())
+                .collect::<Vec<_>>()
+                .join(&0);
+            checkout.script(
+                "write the reviewed files; approve again to finish",
+                WRITE_FILES,
+                &[&base, &tree],
+                &listed,
+            )?;
+        }
+        fault_point("workflow_patch_applied");
+        let commit = self
+            .run
+            .promotion
+            .as_ref()
+            .and_then(|promotion| promotion.commit.as_deref());
+        let branch = workflow
+            .task
+            .as_ref()
+            .and_then(|task| task.worktree.branch.as_deref());
+        if let Some((commit, branch)) = commit.zip(branch) {
+            checkout.script(
+                "commit on the task branch",
+                MOVE_BRANCH,
+                &[&base, commit, branch],
+                b"",
+            )?;
+            fault_point("workflow_patch_committed");
+        }
+        self.apply(Event::Promoted)
+    }
+
+    /// Those of `candidates` that the checkout does not have as `tree` has them.
+    fn unlike(&self, tree: &str, mut candidates: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
+        let checkout = self.workflow.checkout();
+        let listing = checkout.script("compare the checkout", COMPARE, &[tree], b"")?;
+        let listing: std::collections::HashSet<_> = listing.split(|byte| *byte == 0).collect();
+        candidates.retain(|path| {
+            let is_tagged =
+                |tag: &[u8]| listing.contains(&*[tag, path.as_os_str().as_bytes()].concat());
+            match is_tagged(b"H ") {
+                true => is_tagged(b"C "),
+                false => checkout
+                    .directory()
+                    .join(path)
+                    .symlink_metadata()
+                    .is_ok_and(|file| !file.is_dir()),
+            }
+        });
+        Ok(candidates)
+    }
+
+    fn commit_message(&self) -> String {
+        let subject = self.run.request.lines().next().unwrap_or_default();
+        let review = self
+            .run
+            .architecture_review
+            .iter()
+            .map(|review| format!("\nReview: {}\n", review.summary));
+        let waiver = self
+            .run
+            .verification_waiver
+            .iter()
+            .map(|waiver| format!("\nVerification waived: {}\n", waiver.reason));
+        format!("{subject}\n{}", review.chain(waiver).collect::<String>())
+    }
+}

@@ -1,0 +1,249 @@
+//! The workflow of a backlog task: the same engine, with the task's worktree as the checkout, and
+//! state and documents in a directory of crew's own so that the worktree stays clean.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crew_process::Cancellation;
+use crew_workspace::Worktree;
+
+use crate::Error;
+use crate::driver::{Progress, Start, Workflow};
+use crate::machine::Command;
+use crate::run::Run;
+use crate::store::Store;
+use crate::tools::Tools;
+use crate::verification::CommandResult;
+use crate::vocabulary::*;
+
+#[derive(Clone)]
+pub(crate) struct TaskCheckout {
+    pub worktree: Worktree,
+    pub verify_commands: Vec<String>,
+}
+
+/// Cheap to make: it holds nothing between calls, so it carries on after any crash.
+#[derive(Clone)]
+pub struct TaskWorkflow(Workflow);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Advanced {
+    NeedsPerson(Need),
+    Complete(Delivery),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Need {
+    /// Why the workflow waits, without a full stop.
+    pub sentence: String,
+    pub questions: Vec<String>,
+    /// The gate to approve or reject. Without one, the workflow waits for an answer.
+    pub gate: Option<Gate>,
+    pub is_waivable: bool,
+    /// What to read before deciding.
+    pub document: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delivery {
+    pub documents: Vec<(Artifact, PathBuf)>,
+    /// The reviewed patch on the task branch. `None` for a plan, or when nothing changed.
+    pub commit: Option<String>,
+    /// What crew ran on the contents of that commit.
+    pub verification: Vec<CommandResult>,
+    pub waiver: Option<String>,
+}
+
+impl Need {
+    /// `None` when the run does not wait for a person.
+    pub fn of(run: &Run) -> Option<Self> {
+        Some(Self {
+            sentence: run.waits_because()?,
+            questions: run.pending_questions.clone(),
+            gate: run.pending_gate(),
+            is_waivable: run.is_waivable(),
+            document: run.artifacts.get(&run.phase.artifact()).cloned(),
+        })
+    }
+
+    /// All of it in a few lines, with the commands that go on. `target` follows the subcommand.
+    pub fn explain(&self, target: &str) -> String {
+        let command = |name: &str, text: &str| {
+            let words = ["crew workflow", name, target, text];
+            format!(
+                "`{}`",
+                words
+                    .into_iter()
+                    .filter(|word| !word.is_empty())
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            )
+        };
+        let choices = match self.gate {
+            Some(_) => format!(
+                "{} or {}",
+                command("approve", ""),
+                command("reject", "FEEDBACK")
+            ),
+            None if self.is_waivable => format!(
+                "{} or {}",
+                command("answer", "TEXT"),
+                command("waive", "REASON")
+            ),
+            None => command("answer", "TEXT"),
+        };
+        let questions = crate::document::bullets(&self.questions);
+        let read = self
+            .document
+            .as_ref()
+            .map(|path| format!("Read {}\n", path.display()));
+        format!(
+            "{}\n{questions}{}Go on with {choices}",
+            self.sentence,
+            read.unwrap_or_default()
+        )
+    }
+}
+
+impl TaskWorkflow {
+    /// `directory` is this workflow's alone. `verify_commands` win over the repository's
+    /// `.devcrew/config.json`, unless there are none.
+    pub fn new(
+        directory: &Path,
+        worktree: Worktree,
+        verify_commands: Vec<String>,
+        tools: Arc<dyn Tools>,
+    ) -> Self {
+        Self(Workflow {
+            store: Store {
+                checkout: worktree.path.clone(),
+                directory: directory.to_owned(),
+                is_for_task: true,
+            },
+            tools,
+            scratch: directory.join("scratch"),
+            task: Some(TaskCheckout {
+                worktree,
+                verify_commands,
+            }),
+        })
+    }
+
+    /// `None` before [`Self::start`] and after [`Self::abort`].
+    pub fn load(&self) -> Result<Option<Run>, Error> {
+        let store = &self.0.store;
+        store
+            .active()?
+            .map(|run_id| store.load(Some(&run_id)))
+            .transpose()
+    }
+
+    /// Creates the workflow unless it exists, and runs no role. The first line of `request`
+    /// becomes the subject of the commit.
+    pub fn start(&self, request: &str, mode: ExecutionMode) -> Result<(), Error> {
+        if self.load()?.is_none() {
+            self.0.create(Start {
+                mode: Mode::Feature,
+                request: request.to_owned(),
+                host: Host::Codex,
+                backend: Some(Backend::Profile),
+                execution_mode: Some(mode),
+                execution_policy: ExecutionPolicy::HeadlessUnattended,
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Runs roles until a person is needed or the workflow is complete. After an error the
+    /// workflow is ready at the step that failed, and another call tries it again.
+    pub fn advance(
+        &self,
+        cancellation: &Cancellation,
+        progress: Progress,
+    ) -> Result<Advanced, Error> {
+        let mut run = self.0.store.load(None)?;
+        loop {
+            let command = match (run.status, Need::of(&run)) {
+                // A person approved this already, and a crash interrupted it.
+                (Status::AwaitingApproval, _) if run.promotion.is_some() => Command::Approve {
+                    gate: Gate::Testing,
+                    note: None,
+                },
+                (_, Some(need)) => return Ok(Advanced::NeedsPerson(need)),
+                (Status::Ready, _) => Command::Continue,
+                (Status::Complete, _) => {
+                    return Ok(Advanced::Complete(Delivery {
+                        documents: run.artifacts.into_iter().collect(),
+                        commit: run.promotion.and_then(|promotion| promotion.commit),
+                        verification: run.verification,
+                        waiver: run.verification_waiver.map(|waiver| waiver.reason),
+                    }));
+                }
+                (status, _) => {
+                    return Err(Error::Invalid(format!(
+                        "the workflow is {status}, so it cannot go on; clean the task up"
+                    )));
+                }
+            };
+            run = self.0.carry_out(None, command, cancellation, progress)?;
+        }
+    }
+
+    /// Like the other decisions, it runs no role: call [`Self::advance`] next.
+    pub fn answer(&self, answer: &str) -> Result<Run, Error> {
+        self.decide(Command::Answer {
+            answer: answer.to_owned(),
+        })
+    }
+
+    /// Without a gate, the current one. The last approval commits the patch on the task branch.
+    pub fn approve(&self, gate: Option<&str>, note: Option<&str>) -> Result<Run, Error> {
+        self.decide(Command::Approve {
+            gate: self.gate(gate)?,
+            note: note.map(str::to_owned),
+        })
+    }
+
+    pub fn reject(&self, gate: Option<&str>, feedback: &str) -> Result<Run, Error> {
+        self.decide(Command::Reject {
+            gate: self.gate(gate)?,
+            feedback: feedback.to_owned(),
+        })
+    }
+
+    pub fn waive(&self, reason: &str) -> Result<Run, Error> {
+        self.decide(Command::Waive {
+            reason: reason.to_owned(),
+        })
+    }
+
+    /// Cancels a running role, archives its changes and removes its worktree. A workflow that never
+    /// started or has ended is no error.
+    pub fn abort(&self, reason: &str) -> Result<(), Error> {
+        let Some(run) = self.load()? else {
+            return Ok(());
+        };
+        if run.status != Status::Complete {
+            self.decide(Command::Abort {
+                reason: reason.to_owned(),
+            })?;
+        }
+        // Unlike abort, this fails if the worktree stays, so the caller will not delete it unsaved.
+        let removed = self.0.recover(Some(&run.run_id));
+        removed
+            .map(drop)
+            .or_else(|error| self.0.store.activate(&run.run_id).and(Err(error)))
+    }
+
+    fn gate(&self, named: Option<&str>) -> Result<Gate, Error> {
+        match named {
+            Some(name) => name.parse().map_err(Error::Invalid),
+            None => Ok(self.0.store.load(None)?.current_gate()),
+        }
+    }
+
+    fn decide(&self, command: Command) -> Result<Run, Error> {
+        self.0
+            .carry_out(None, command, &Cancellation::new(), &|_| ())
+    }
+}
