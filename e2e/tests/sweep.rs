@@ -1,1 +1,244 @@
-//! Scenarios.
+//! The crash sweep: kill crew at each durable step of a task's life, restart it, check the promise.
+//!
+//! The promise: no work lost, no task started twice, no writeback dropped, no working agent killed.
+//! The steps are learnt from a traced life, so a new fault point is swept without being listed here.
+
+use crew_e2e::*;
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Phase {
+    Dispatch,
+    Report,
+    PauseAndResume,
+    Done,
+    Cleanup,
+    Restore,
+}
+
+const PHASES: [Phase; 6] = [
+    Phase::Dispatch,
+    Phase::Report,
+    Phase::PauseAndResume,
+    Phase::Done,
+    Phase::Cleanup,
+    Phase::Restore,
+];
+
+struct Life<'a> {
+    scenario: &'a Scenario,
+    web: Repo<'a>,
+    run: Run<'a>,
+    commit: String,
+}
+
+impl<'a> Life<'a> {
+    fn new(scenario: &'a Scenario) -> Self {
+        scenario.configure(json!({"workspace": {"prepareWorktree": "true"}}));
+        scenario.source().offer([task("T-1", &["web"])]);
+        Self {
+            scenario,
+            web: scenario.repo("web"),
+            run: scenario.run("T-1"),
+            commit: String::new(),
+        }
+    }
+
+    /// Gives a command that may be cut short. If it fails, restarts crew and, unless that has
+    /// finished the job, gives the command again as a person or an agent would.
+    #[track_caller]
+    fn insist(&self, command: impl Fn() -> Output, has_happened: impl Fn() -> bool) {
+        if command().code != 0 {
+            self.restart();
+            if !has_happened() {
+                command().success();
+            }
+        }
+        assert!(has_happened());
+    }
+
+    fn restart(&self) {
+        self.scenario.wait_for_no_host();
+        // The trap may still be armed, for a point that only a restart passes.
+        if self.scenario.crew(["start"]).code != 0 {
+            self.scenario.crew(["start"]).success();
+        }
+        self.scenario.wait_for_no_host();
+    }
+
+    fn live(&mut self, phase: Phase) {
+        let (scenario, run, agent) = (self.scenario, &self.run, self.run.agent());
+        let crew = |line: &str| scenario.crew(line.split(' '));
+        match phase {
+            Phase::Dispatch => {
+                crew("start");
+                // The first restart may only release the claim that the crash left.
+                for _ in 0..2 {
+                    if run.state() != "running" {
+                        self.restart();
+                    }
+                }
+                assert_eq!(run.state(), "running");
+                self.commit = agent.commit("web", "work.txt", "The work");
+                agent
+                    .step("echo draft >web/draft.txt; echo notes >notes.md")
+                    .success();
+            }
+            Phase::Report => {
+                let add = || agent.crew(["artifact", "add", "notes.md"]);
+                self.insist(add, || run.record()["artifacts"] != json!([]));
+                let note = || agent.crew(["progress", "halfway"]);
+                self.insist(note, || run.events().contains(&"progress".into()));
+            }
+            Phase::PauseAndResume => {
+                self.insist(
+                    || crew("pause T-1"),
+                    || run.state() == "paused" && !run.has_session(),
+                );
+                self.insist(
+                    || crew("resume T-1"),
+                    || run.state() == "running" && run.has_session(),
+                );
+                agent.wait_for_launch(2);
+            }
+            Phase::Done => {
+                let done = || agent.crew(["done", "--allow-dirty"]);
+                self.insist(done, || run.state() == "complete");
+            }
+            Phase::Cleanup => {
+                self.insist(|| crew("cleanup T-1 --force"), || run.state() == "absent");
+                run.assert_absent();
+                assert!(self.web.worktrees().is_empty());
+                assert_eq!(self.web.tip(&run.branch()), None);
+            }
+            Phase::Restore => {
+                self.insist(|| crew("resume T-1 --restore"), || run.state() == "running");
+                agent.wait_for_launch(3);
+            }
+        }
+        scenario.wait_for_no_host();
+    }
+
+    /// Checks the promise after a restart, given that the life has got to the end of `phase`.
+    fn check(&self, phase: Phase) {
+        let (scenario, run) = (self.scenario, &self.run);
+        self.restart();
+
+        assert_eq!(scenario.agent_starts().len(), 1, "the task started once");
+        assert!(
+            !self.web.refs_holding(&self.commit).is_empty(),
+            "the commit is kept"
+        );
+        let work = "git -C web rev-parse HEAD; cat web/draft.txt notes.md";
+        let found = run.agent().step(work).success().stdout;
+        assert_eq!(found, format!("{}\ndraft\nnotes\n", self.commit));
+        assert_eq!(self.web.worktrees(), [run.worktree("web")]);
+        assert_eq!(scenario.tmux().sessions(), [run.session_name()]);
+
+        let source = scenario.source();
+        let run_ids = |events: &[Value]| -> BTreeSet<String> {
+            events
+                .iter()
+                .map(|event| event["runId"].to_string())
+                .collect()
+        };
+        let mut completions = source.events("T-1", "completed");
+        let open = &run_ids(&source.events("T-1", "claimed")) - &run_ids(&completions);
+        let mut expected = BTreeSet::new();
+        if run.state() == "running" {
+            expected.insert(run.record()["runId"].to_string());
+        }
+        assert_eq!(open, expected, "only a live run holds a claim");
+        if phase >= Phase::Report {
+            assert!(!source.events("T-1", "progress").is_empty());
+        }
+        completions.retain(|event| event["reason"] != "interrupted");
+        assert_eq!(
+            run_ids(&completions).len(),
+            usize::from(phase >= Phase::Done)
+        );
+        for completion in completions {
+            assert_eq!(completion["outcome"], "delivered");
+            assert_eq!(completion["artifacts"].as_array().unwrap().len(), 1);
+        }
+    }
+}
+
+/// Lives up to the end of `swept`, calling `begin` as that phase begins.
+fn live_through(scenario: &Scenario, swept: Phase, begin: impl Fn()) -> Life<'_> {
+    let mut life = Life::new(scenario);
+    for phase in PHASES.into_iter().filter(|phase| *phase < swept) {
+        life.live(phase);
+    }
+    begin();
+    life.live(swept);
+    life
+}
+
+fn points_of(phase: Phase) -> BTreeSet<String> {
+    let scenario = Scenario::new();
+    scenario.trace_fault_points();
+    let earlier = std::cell::Cell::new(0);
+    live_through(&scenario, phase, || {
+        earlier.set(scenario.fault_points().len())
+    });
+    scenario
+        .fault_points()
+        .split_off(earlier.get())
+        .into_iter()
+        .collect()
+}
+
+fn sweep(phase: Phase) {
+    let points = points_of(phase);
+    assert!(
+        !points.is_empty(),
+        "no fault points: the sweep needs a debug build"
+    );
+    let survives = |point: &String| {
+        println!("killing crew at {point}");
+        let scenario = Scenario::new();
+        let trap = scenario.trap(&format!("kill:{point}"));
+        let mut life = live_through(&scenario, phase, || trap.arm());
+        assert!(trap.has_fired(), "{point} was not passed");
+        if phase == Phase::Cleanup {
+            // What a cleanup kept shows only when it is brought back.
+            life.live(Phase::Restore);
+        }
+        life.check(phase);
+    };
+    let broken: Vec<_> = (points.iter())
+        .filter(|point| std::panic::catch_unwind(|| survives(point)).is_err())
+        .collect();
+    assert!(broken.is_empty(), "a kill at {broken:?} broke the promise");
+}
+
+#[test]
+fn killed_while_claiming_provisioning_or_launching() {
+    sweep(Phase::Dispatch);
+}
+
+#[test]
+fn killed_while_reporting() {
+    sweep(Phase::Report);
+}
+
+#[test]
+fn killed_while_pausing_or_resuming() {
+    sweep(Phase::PauseAndResume);
+}
+
+#[test]
+fn killed_while_completing_or_writing_back() {
+    sweep(Phase::Done);
+}
+
+#[test]
+fn killed_while_cleaning_up() {
+    sweep(Phase::Cleanup);
+}
+
+#[test]
+fn killed_while_restoring() {
+    sweep(Phase::Restore);
+}
