@@ -1,1 +1,33 @@
-//! Confinement.
+//! Confinement: what works inside the sandbox, and what a scripted agent finds closed.
+#![cfg(target_os = "linux")]
+
+mod closed;
+mod everyday;
+mod network;
+mod opting_out;
+mod other_user;
+mod planted;
+mod servers;
+mod sources;
+mod terminal;
+
+use std::path::Path;
+
+use crew_e2e::*;
+
+/// A path as one word of a script.
+fn word(path: impl AsRef<Path>) -> String {
+    quote(text(path))
+}
+
+/// Each script must fail, and not merely because a program is missing.
+#[track_caller]
+fn refused(agent: &Agent, scripts: impl IntoIterator<Item: AsRef<str>>) {
+    for script in scripts {
+        let output = agent.step(script.as_ref());
+        assert!(
+            ![0, 127].contains(&output.code),
+            "expected a refusal of {output}"
+        );
+    }
+}
