@@ -6,6 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use url::Host;
 
+use crate::baseline::ASK_PACKAGE_MANAGERS;
+
 /// A normalised host and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Destination {
@@ -90,7 +92,10 @@ pub(crate) enum Decision {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Allowlist(Vec<Entry>);
+pub(crate) struct Allowlist {
+    entries: Vec<Entry>,
+    pub includes_registries: bool,
+}
 
 impl Allowlist {
     pub fn new(entries: &[String]) -> Self {
@@ -106,7 +111,13 @@ impl Allowlist {
             }
             entry
         };
-        Self(entries.iter().filter_map(parse).collect())
+        let (asking, hosts): (Vec<_>, Vec<_>) = entries
+            .iter()
+            .partition(|text| *text == ASK_PACKAGE_MANAGERS);
+        Self {
+            entries: hosts.into_iter().filter_map(parse).collect(),
+            includes_registries: !asking.is_empty(),
+        }
     }
 
     /// A destination that is not listed is never resolved: the lookup alone would carry data out.
@@ -115,7 +126,11 @@ impl Allowlist {
         destination: &Destination,
         resolve: impl FnOnce(&Destination) -> io::Result<Vec<SocketAddr>>,
     ) -> Decision {
-        let matching = || self.0.iter().filter(|entry| entry.matches(destination));
+        let matching = || {
+            self.entries
+                .iter()
+                .filter(|entry| entry.matches(destination))
+        };
         if matching().next().is_none() {
             return Decision::NotListed;
         }
@@ -148,10 +163,12 @@ impl Allowlist {
     }
 
     fn loopback(&self) -> impl Iterator<Item = (&Host, Option<u16>)> {
-        self.0.iter().filter_map(|entry| match &entry.pattern {
-            Pattern::Exact(host) if is_loopback(host) => Some((host, entry.port)),
-            _ => None,
-        })
+        self.entries
+            .iter()
+            .filter_map(|entry| match &entry.pattern {
+                Pattern::Exact(host) if is_loopback(host) => Some((host, entry.port)),
+                _ => None,
+            })
     }
 }
 

@@ -55,14 +55,18 @@ impl Unavailable {
     }
 }
 
-/// Relative entries are passed over: they would find a program in whatever directory crew was started from.
 pub(crate) fn find_runner(environment: &Environment) -> Option<PathBuf> {
+    find_on_absolute_path(runner::PROGRAM, environment)
+}
+
+/// Relative entries are passed over: they would find a program in whatever directory crew was started from.
+pub(crate) fn find_on_absolute_path(name: &str, environment: &Environment) -> Option<PathBuf> {
     let path = environment.get(OsStr::new("PATH"))?;
     let absolute = std::env::join_paths(
         std::env::split_paths(path).filter(|directory| directory.is_absolute()),
     )
     .ok()?;
-    crew_process::find_program(runner::PROGRAM, &[("PATH".into(), absolute)].into())
+    crew_process::find_program(name, &[("PATH".into(), absolute)].into())
 }
 
 /// Confines one trivial command. Success is remembered; a failure is tried again, so a fix needs no restart.

@@ -1,15 +1,18 @@
 //! The hosts that a task needs by default: its repos' remotes and the user's package registries.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crew_process::{Cancellation, Environment, Invocation, find_program};
+use crew_process::{Cancellation, Environment, Invocation};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::allowlist::{is_loopback, parse_host};
 use crate::{Host, identity};
+
+/// The allowlist entry that stands for whatever the package managers turn out to report.
+pub(crate) const ASK_PACKAGE_MANAGERS: &str = "(package registries)";
 
 /// Each package manager, and the arguments that make it print its registries without using the network.
 const QUESTIONS: &[(&str, &[&str])] = &[
@@ -34,7 +37,7 @@ const REGISTRY_KEYS: &[&str] = &["registry", "index", "goproxy"];
 
 #[derive(Default, Serialize, Deserialize)]
 struct Answers {
-    /// Keyed by the program's path.
+    /// Keyed by the program's name.
     programs: BTreeMap<String, Answer>,
 }
 
@@ -94,98 +97,129 @@ fn as_url(remote_url: &str) -> String {
 /// program is asked once, which can take a second, and again only when it has been replaced.
 pub fn package_registry_hosts(environment: &Environment, cache_directory: &Path) -> Vec<String> {
     let host = Host::bare(environment);
-    let mut hosts = asked(environment, cache_directory);
-    hosts.extend(
-        REGISTRY_VARIABLES
-            .iter()
-            .filter_map(|name| host.variable(name)?.to_str())
-            .flat_map(hosts_in),
-    );
-    for text in identity::package_manager_files(&host)
-        .iter()
-        .filter_map(|file| std::fs::read_to_string(file).ok())
-    {
-        let lines = text
-            .lines()
-            .map(|line| line.trim().to_ascii_lowercase())
-            .filter(|line| !line.starts_with(['#', ';']));
-        for line in lines.filter(|line| {
-            REGISTRY_KEYS.iter().any(|key| {
-                line.split("http")
-                    .next()
-                    .is_some_and(|start| start.contains(key))
-            })
-        }) {
-            hosts.extend(hosts_in(&line));
-        }
-    }
-    hosts.into_iter().collect()
+    let registries = Registries::new(&host, cache_directory);
+    registries.ask(environment);
+    registries.known(&host).into_iter().collect()
 }
 
-fn asked(environment: &Environment, cache_directory: &Path) -> BTreeSet<String> {
-    // Launches that start together wait for one round of questions.
-    static ASKING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _asking = ASKING.lock();
-    let file = cache_directory.join("package-registries.json");
-    let mut answers: Answers = crew_durable::read_json(&file)
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    let installed: Vec<_> = QUESTIONS
-        .iter()
-        .filter_map(|(name, arguments)| {
-            let program = find_program(name, environment)?;
+/// Which package managers to ask, and where their answers are kept.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Registries {
+    /// crew's own `PATH`. They run unconfined, so the one that a task may influence will not do.
+    search_path: String,
+    file: PathBuf,
+}
+
+impl Registries {
+    pub(crate) fn new(host: &Host, cache_directory: &Path) -> Self {
+        let search_path = host
+            .variable("PATH")
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        Self {
+            search_path,
+            file: cache_directory.join("package-registries.json"),
+        }
+    }
+
+    /// What settings, variables and earlier answers say.
+    pub(crate) fn known(&self, host: &Host) -> BTreeSet<String> {
+        let mut hosts = self.answers().hosts();
+        hosts.extend(
+            REGISTRY_VARIABLES
+                .iter()
+                .filter_map(|name| host.variable(name)?.to_str())
+                .flat_map(hosts_in),
+        );
+        let names_registry = |line: &String| {
+            let key = line.split("http").next().unwrap_or_default();
+            !line.starts_with(['#', ';']) && REGISTRY_KEYS.iter().any(|word| key.contains(word))
+        };
+        for file in identity::package_manager_files(host) {
+            let text = std::fs::read_to_string(file).unwrap_or_default();
+            let lines = text.lines().map(|line| line.trim().to_ascii_lowercase());
+            hosts.extend(
+                lines
+                    .filter(names_registry)
+                    .flat_map(|line| hosts_in(&line)),
+            );
+        }
+        hosts
+    }
+
+    /// Asks the programs that have not answered yet, and gives every answer.
+    pub(crate) fn ask(&self, environment: &Environment) -> BTreeSet<String> {
+        // Hooks that start together wait for one round of questions.
+        static ASKING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let _asking = ASKING.lock();
+        let mut environment = environment.clone();
+        environment.insert("PATH".into(), self.search_path.clone().into());
+        let mut answers = self.answers();
+        let question = |(name, arguments): &(&str, &[&str])| {
+            let program = crate::availability::find_on_absolute_path(name, &environment)?;
             let modified = program
                 .metadata()
                 .and_then(|metadata| metadata.modified())
                 .ok();
-            Some((program.to_string_lossy().into_owned(), modified, *arguments))
-        })
-        .collect();
-    let fresh: Vec<_> = std::thread::scope(|scope| {
-        let stale = installed.iter().filter(|(program, modified, _)| {
-            answers
+            if answers
                 .programs
-                .get(program)
-                .is_none_or(|answer| answer.modified != *modified)
+                .get(*name)
+                .is_some_and(|answer| answer.modified == modified)
+            {
+                return None;
+            }
+            Some((
+                (*name).to_owned(),
+                Answer {
+                    modified,
+                    hosts: ask(&program, arguments, &environment)?,
+                },
+            ))
+        };
+        let fresh: Vec<_> = std::thread::scope(|scope| {
+            let asking: Vec<_> = QUESTIONS
+                .iter()
+                .map(|each| scope.spawn(|| question(each)))
+                .collect();
+            asking
+                .into_iter()
+                .filter_map(|thread| thread.join().ok().flatten())
+                .collect()
         });
-        let asking: Vec<_> = stale
-            .map(|(program, modified, arguments)| {
-                scope.spawn(move || {
-                    Some((
-                        program.clone(),
-                        Answer {
-                            modified: *modified,
-                            hosts: ask(program, arguments, environment)?,
-                        },
-                    ))
-                })
-            })
-            .collect();
-        asking
-            .into_iter()
-            .filter_map(|thread| thread.join().ok().flatten())
-            .collect()
-    });
-    if !fresh.is_empty() {
-        answers.programs.extend(fresh);
-        if let Err(error) = crew_durable::write_json(&file, &answers) {
-            tracing::debug!(
-                module = "sandbox",
-                event = "package_registries_not_cached",
-                "{error}"
-            );
+        if !fresh.is_empty() {
+            answers.programs.extend(fresh);
+            if let Err(error) = crew_durable::write_json(&self.file, &answers) {
+                tracing::debug!(
+                    module = "sandbox",
+                    event = "package_registries_not_cached",
+                    "{error}"
+                );
+            }
         }
+        answers.hosts()
     }
-    installed
-        .iter()
-        .filter_map(|(program, ..)| answers.programs.get(program))
-        .flat_map(|answer| answer.hosts.clone())
-        .collect()
+
+    fn answers(&self) -> Answers {
+        crew_durable::read_json(&self.file)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    }
+}
+
+impl Answers {
+    fn hosts(self) -> BTreeSet<String> {
+        self.programs
+            .into_values()
+            .flat_map(|answer| answer.hosts)
+            .collect()
+    }
 }
 
 /// `None` when the program gave no answer in time, so that it is asked again.
-fn ask(program: &str, arguments: &[&str], environment: &Environment) -> Option<Vec<String>> {
+fn ask(program: &Path, arguments: &[&str], environment: &Environment) -> Option<Vec<String>> {
     // At the root, no project's settings apply; a task could have written those.
     let question = Invocation::new(program, environment)
         .arguments(arguments)

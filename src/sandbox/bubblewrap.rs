@@ -3,14 +3,12 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use crew_process::Invocation;
-use nix::sys::signal::{SigHandler, signal};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
@@ -18,7 +16,7 @@ use crate::allowlist::Allowlist;
 use crate::confined::Launch;
 use crate::crossings::Crossings;
 use crate::gateway::point_at_proxy;
-use crate::git_keeper::GitKeeper;
+use crate::git_keeper::{GitKeeper, Repin};
 use crate::git_view::{GitView, read_only_mounts};
 use crate::layout::Layout;
 use crate::namespace::Namespaces;
@@ -55,8 +53,9 @@ struct Running {
 
 struct Git {
     layout: Layout,
-    worktrees: Vec<PathBuf>,
+    grants: Vec<GitGrant>,
     keeper: Option<GitKeeper>,
+    repin: Repin,
     lasting: Option<PathBuf>,
     temporary: Option<TempDir>,
 }
@@ -74,24 +73,21 @@ impl Enclosure {
             .ok_or_else(Unavailable::runner_missing)?;
         let is_session = files_directory.is_some();
         let is_connected = is_session || !policy.network.is_empty() || policy.ports.is_some();
-        let allowlist = Allowlist::new(&policy.network);
-        let loopback_too = allowlist.has_whole_loopback();
-        let proxy = Arc::new(Proxy::new(
-            allowlist,
-            &invocation.environment,
-            on_refused_host,
-        ));
+        let proxy = Arc::new(Proxy::new(policy, &invocation.environment, on_refused_host));
+        let loopback_too = proxy.allowlist().has_whole_loopback();
         point_at_proxy(
             &mut invocation.environment,
             is_connected.then_some(PROXY_PORT),
             loopback_too,
         );
 
+        let running = Arc::new(Mutex::default());
         let lasting = files_directory.map(|directory| directory.join("git"));
         let mut git = Git {
             layout: Layout::new(policy)?,
-            worktrees: Vec::new(),
+            grants: Vec::new(),
             keeper: None,
+            repin: repin(Arc::clone(&running), is_session),
             lasting,
             temporary: None,
         };
@@ -105,22 +101,18 @@ impl Enclosure {
             git.admit(grant, |_| Ok(()))?;
         }
         git.layout.finish();
+        if !is_session {
+            git.writable_worktrees()
+                .try_for_each(|worktree| bubblewrap_command::guard(&mut invocation, worktree))?;
+        }
 
         let (channel, theirs) = UnixStream::pair()?;
         let mut command =
             bubblewrap_command::command(runner, &git.layout, &invocation, theirs, is_connected)?;
         if is_session {
-            // bubblewrap shares the terminal, and would take the whole sandbox down with it on Ctrl-C.
-            // SAFETY: ignoring a signal installs no handler, and `signal` is safe after a fork.
-            unsafe {
-                command.pre_exec(|| {
-                    helper::KEYBOARD_SIGNALS
-                        .iter()
-                        .try_for_each(|key| Ok(signal(*key, SigHandler::SigIgn).map(drop)?))
-                })
-            };
+            helper::hand_over_terminal(&mut command);
         }
-        let running = Arc::new(Mutex::default());
+
         if is_connected {
             let (channel, running, proxy, ports) = (
                 channel.try_clone()?,
@@ -170,11 +162,34 @@ impl Enclosure {
             .for_each(Crossings::follow_allowlist);
     }
 
-    pub fn grant_git(&self, grant: GitGrant) -> Result<(), Error> {
-        let namespaces = lock(&self.running)
+    fn namespaces(&self) -> Result<Arc<Namespaces>, Error> {
+        lock(&self.running)
             .namespaces
             .clone()
-            .ok_or_else(|| Error::Extension("it has not started".to_owned()))?;
+            .ok_or_else(|| Error::Extension("it has not started".to_owned()))
+    }
+
+    pub fn widen(&self, policy: &Policy) -> Result<(), Error> {
+        let layout = &mut lock(&self.git).layout;
+        let mut mounts: Vec<_> = policy
+            .readable
+            .iter()
+            .filter_map(|path| layout.missing(path, None))
+            .collect();
+        mounts.extend(
+            policy
+                .ssh_agent
+                .iter()
+                .filter_map(|socket| layout.missing(socket, Some(SSH_AGENT.as_ref()))),
+        );
+        if !mounts.is_empty() {
+            live_mount::add(&*self.namespaces()?, mounts.clone())?;
+        }
+        mounts.iter().try_for_each(|mount| layout.mount(mount))
+    }
+
+    pub fn grant_git(&self, grant: GitGrant) -> Result<(), Error> {
+        let namespaces = self.namespaces()?;
         lock(&self.git).admit(&grant, |mounts| {
             live_mount::add(&namespaces, mounts.to_vec())
         })
@@ -213,7 +228,7 @@ impl Git {
         apply: impl FnOnce(&[Mount]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let grant = self.layout.admit(grant)?;
-        if self.worktrees.contains(&grant.worktree) {
+        if self.grants.contains(&grant) {
             return Ok(());
         }
         let view = grant
@@ -229,15 +244,22 @@ impl Git {
         mounts
             .iter()
             .try_for_each(|mount| self.layout.mount(mount))?;
-        self.worktrees.push(grant.worktree);
+        self.grants.push(grant);
         if let Some(view) = view {
-            let keeper = self
-                .keeper
-                .take()
-                .map_or_else(|| GitKeeper::start(self.lasting.is_some()), Ok)?;
+            let keeper = self.keeper.take().map_or_else(
+                || GitKeeper::start(self.lasting.is_some(), Arc::clone(&self.repin)),
+                Ok,
+            )?;
             self.keeper.insert(keeper).add(view);
         }
         Ok(())
+    }
+
+    fn writable_worktrees(&self) -> impl Iterator<Item = &Path> {
+        self.grants
+            .iter()
+            .filter(|grant| grant.writable)
+            .map(|grant| grant.worktree.as_path())
     }
 
     fn view_directory(&mut self, grant: &GitGrant) -> Result<PathBuf, Error> {
@@ -264,6 +286,21 @@ impl Git {
     }
 }
 
+fn repin(running: Arc<Mutex<Running>>, is_session: bool) -> Repin {
+    Arc::new(move |mount| {
+        let namespaces = lock(&running).namespaces.clone().filter(|_| is_session);
+        if let Some(Err(error)) =
+            namespaces.map(|namespaces| live_mount::add(&namespaces, vec![mount]))
+        {
+            tracing::warn!(
+                module = "sandbox",
+                event = "worktree_config_not_pinned",
+                "{error}"
+            );
+        }
+    })
+}
+
 /// Mounts what crew itself provides inside, and points the command at it.
 fn services(
     policy: &Policy,
@@ -275,8 +312,10 @@ fn services(
     invocation
         .environment
         .insert("TMPDIR".into(), "/tmp".into());
-    if let Some(socket) = policy.ssh_agent.as_ref().filter(|socket| socket.exists()) {
-        mounts.push(Mount::read_only(socket, SSH_AGENT));
+    let ssh_agent = policy.ssh_agent.as_ref().filter(|socket| socket.exists());
+    mounts.extend(ssh_agent.map(|socket| Mount::read_only(socket, SSH_AGENT)));
+    // A session's variables are fixed, and `repo add` may bring the socket later.
+    if is_session || ssh_agent.is_some() {
         invocation
             .environment
             .insert("SSH_AUTH_SOCK".into(), SSH_AGENT.into());

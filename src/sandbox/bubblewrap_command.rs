@@ -3,17 +3,19 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
 use crew_process::Invocation;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::fcntl::{AT_FDCWD, FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::layout::{Layout, Node};
-use crate::seccomp;
+use crate::live_mount::locate;
+use crate::{Error, seccomp};
 
 /// Without `--new-session`, which would cut the agent off from resizes; the seccomp filter does its job instead.
 const ISOLATION: &[&str] = &[
@@ -99,6 +101,34 @@ pub(crate) fn command(
         .args(&invocation.arguments);
     inherit(&mut command, descriptors);
     Ok(command)
+}
+
+/// Makes the command check, from inside, that the directory mounted as `worktree` is the one that is there now.
+///
+/// bubblewrap mounts by path, and the task's agent may be running: it could swap the worktree for a link to any
+/// directory just after the layout was checked.
+pub(crate) fn guard(invocation: &mut Invocation, worktree: &Path) -> Result<(), Error> {
+    const SCRIPT: &str = r#"
+        found=$(PATH=/usr/bin:/bin:/run/current-system/sw/bin stat -c %d:%i "$1")
+        [ "$found" = "$2" ] && [ -w "$1" ] || { echo "crew: $1 was replaced while its sandbox started" >&2; exit 125; }
+        shift 2; exec "$@""#;
+    let place = locate(AT_FDCWD, worktree)
+        .and_then(|place| File::from(place).metadata())
+        .map_err(Error::at(worktree))?;
+    let identity = format!("{}:{}", place.dev(), place.ino());
+    let program = std::mem::replace(&mut invocation.program, "/bin/sh".into());
+    invocation.arguments.splice(
+        0..0,
+        [
+            "-c".into(),
+            SCRIPT.into(),
+            "sh".into(),
+            worktree.into(),
+            identity.into(),
+            program,
+        ],
+    );
+    Ok(())
 }
 
 /// Lets this one child inherit the descriptors, under the numbers that they have here.

@@ -35,6 +35,7 @@ const INSTALLATIONS: &[(&str, &str)] = &[
 ];
 
 pub(crate) fn grant(policy: &mut Policy, host: &Host, directory: &Path) {
+    let is_new = !directory.exists();
     if let Err(error) = crew_durable::create_private_directory(directory) {
         tracing::warn!(
             module = "sandbox",
@@ -44,6 +45,21 @@ pub(crate) fn grant(policy: &mut Policy, host: &Host, directory: &Path) {
         return;
     }
     policy.mounts.push(Mount::writable(directory, INSIDE));
+    point_at(policy, host, INSIDE);
+    // Cargo looks for its settings beside its cache.
+    let settings = host
+        .place("CARGO_HOME", ".cargo")
+        .map(|home| home.join("config.toml"));
+    if let Some(text) = settings.and_then(|file| std::fs::read_to_string(file).ok()) {
+        let cargo = directory.join(".cargo");
+        // Once the cache exists it belongs to the confined process, and the host writes nothing more into it.
+        if is_new && std::fs::create_dir(&cargo).is_ok() {
+            let _ = std::fs::write(cargo.join("config.toml"), crate::identity::redact(&text));
+        }
+    }
+}
+
+pub(crate) fn point_at(policy: &mut Policy, host: &Host, root: &str) {
     for (variable, under_home) in CACHES {
         let usual = host.place(variable, under_home);
         let shared = usual.filter(|usual| {
@@ -52,7 +68,7 @@ pub(crate) fn grant(policy: &mut Policy, host: &Host, directory: &Path) {
                 .iter()
                 .any(|granted| usual.starts_with(granted))
         });
-        let place = shared.unwrap_or_else(|| Path::new(INSIDE).join(under_home));
+        let place = shared.unwrap_or_else(|| Path::new(root).join(under_home));
         policy
             .variables
             .insert((*variable).to_owned(), place.to_string_lossy().into_owned());
@@ -65,17 +81,6 @@ pub(crate) fn grant(policy: &mut Policy, host: &Host, directory: &Path) {
             policy
                 .variables
                 .insert((*variable).to_owned(), place.to_string_lossy().into_owned());
-        }
-    }
-    // Cargo looks for its settings beside its cache.
-    let settings = host
-        .place("CARGO_HOME", ".cargo")
-        .map(|home| home.join("config.toml"));
-    if let Some(text) = settings.and_then(|file| std::fs::read_to_string(file).ok()) {
-        let cargo = directory.join(".cargo");
-        // Once the directory exists it belongs to the confined process, and the host writes nothing more into it.
-        if std::fs::create_dir(&cargo).is_ok() {
-            let _ = std::fs::write(cargo.join("config.toml"), crate::identity::redact(&text));
         }
     }
 }

@@ -103,7 +103,7 @@ pub struct SessionSandbox(Enclosure);
 
 impl SessionSandbox {
     /// Returns the command to spawn, once, on the caller's terminal. Spawn it from a thread that outlives it, since
-    /// the sandbox dies with that thread, and in a process group of its own. It exits as the agent does, with
+    /// the sandbox dies with that thread. It becomes the foreground process group, and exits as the agent does, with
     /// 128 + n for a signal and 126 or 127 when the program cannot be executed.
     ///
     /// `files_directory` is the run's own (`sandboxes/<slug>`). `on_refused_host` hears once of each refused host,
@@ -131,6 +131,15 @@ impl SessionSandbox {
     /// Makes one more worktree committable from inside. Granting one twice changes nothing.
     pub fn grant_git(&self, grant: GitGrant) -> Result<(), Error> {
         self.0.grant_git(grant)
+    }
+
+    /// Grants what `repo add` brings, as far as it is missing: the git grants, the readable paths and the SSH agent of `policy`.
+    pub fn widen(&self, policy: &Policy) -> Result<(), Error> {
+        policy
+            .git
+            .iter()
+            .try_for_each(|grant| self.grant_git(grant.clone()))?;
+        self.0.widen(policy)
     }
 
     /// After the command has exited: why, if the sandbox never got as far as running the agent.

@@ -1,13 +1,14 @@
 //! Keeps a sandbox's git views and their clones in step while it runs.
 //!
-//! Inwards goes `packed-refs`. Outwards go the remote-tracking branches that a fetch or push inside has moved, and
-//! only as plain commit ids: in a shared directory, a link or a symbolic ref would turn the user's next fetch against
+//! Inwards goes `packed-refs`. Outwards go the remote-tracking branches that a fetch or push inside has moved and the stash,
+//! and only as plain commit ids: in a shared directory, a link or a symbolic ref would turn the user's next fetch against
 //! their own branches.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,14 +19,19 @@ use crew_process::{Cancellation, Invocation, current_environment};
 use nix::NixPath;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::git_view::{GitView, LooseRefs, directories, loose_refs};
+use crate::git_view::{GitView, LooseRefs, STASH_REFS, directories, loose_refs};
+use crate::{GitGrant, Mount};
 
 /// Used only when the user has run out of inotify instances or watches.
 const FALLBACK_MILLISECONDS: u16 = 250;
 
+/// Mounts a file again in the running sandbox.
+pub(crate) type Repin = Arc<dyn Fn(Mount) + Send + Sync>;
+
 struct Kept {
     view: GitView,
     published: LooseRefs,
+    pinned: Option<u64>,
 }
 
 /// Dropping it brings the clones up to date one last time.
@@ -37,14 +43,14 @@ pub(crate) struct GitKeeper {
 
 impl GitKeeper {
     /// Closing an inotify instance takes the kernel several milliseconds, which only a session can afford.
-    pub fn start(at_once: bool) -> io::Result<Self> {
+    pub fn start(at_once: bool, repin: Repin) -> io::Result<Self> {
         let kept = Arc::new(Mutex::default());
         let (waker, woken) = UnixStream::pair()?;
         let shared = Arc::clone(&kept);
         let changes = at_once.then(|| inotify().ok()).flatten();
         let thread = thread::Builder::new()
             .name("sandbox-git".to_owned())
-            .spawn(move || keep(&shared, changes.as_ref(), &woken))?;
+            .spawn(move || keep(&shared, changes.as_ref(), &woken, &repin))?;
         Ok(Self {
             kept,
             waker,
@@ -57,7 +63,11 @@ impl GitKeeper {
         self.kept
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .push(Kept { view, published });
+            .push(Kept {
+                pinned: inode(&view.worktree_settings()),
+                view,
+                published,
+            });
         let _ = (&self.waker).write(&[0]);
     }
 }
@@ -69,20 +79,36 @@ impl Drop for GitKeeper {
     }
 }
 
-fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream) {
+fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream, repin: &Repin) {
     let mut is_ending = false;
     loop {
         let mut is_watching = true;
-        for Kept { view, published } in kept
+        for Kept {
+            view,
+            published,
+            pinned,
+        } in kept
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .iter_mut()
         {
-            for directory in directories(&view.private.join("refs/remotes"))
-                .iter()
-                .chain([&view.grant.common_directory])
+            let GitGrant {
+                common_directory,
+                administrative_directory,
+                ..
+            } = &view.grant;
+            let private = ["refs", "logs"]
+                .into_iter()
+                .flat_map(|name| directories(&view.private.join(name)));
+            for directory in
+                private.chain([common_directory.clone(), administrative_directory.clone()])
             {
-                is_watching &= changes.is_some_and(|changes| watch(changes, directory));
+                is_watching &= changes.is_some_and(|changes| watch(changes, &directory));
+            }
+            // The host has renamed a new file over the pinned one, which takes the mount away.
+            let settings = view.worktree_settings();
+            if std::mem::replace(pinned, inode(&settings)) != *pinned && !is_ending {
+                repin(Mount::read_only(&settings, &settings));
             }
             if let Err(error) = view.refresh_mirror() {
                 tracing::warn!(
@@ -92,7 +118,7 @@ fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream)
                     view.grant.common_directory.display()
                 );
             }
-            let current = loose_refs(&view.private, "remotes");
+            let current = view.outward_refs();
             publish(&view.grant.common_directory, published, &current);
             *published = current;
         }
@@ -116,6 +142,10 @@ fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream)
     }
 }
 
+fn inode(file: &Path) -> Option<u64> {
+    file.symlink_metadata().ok().map(|metadata| metadata.ino())
+}
+
 fn inotify() -> io::Result<File> {
     // SAFETY: the call takes only flags.
     let descriptor = unsafe { libc::inotify_init1(libc::IN_CLOEXEC | libc::IN_NONBLOCK) };
@@ -123,7 +153,7 @@ fn inotify() -> io::Result<File> {
 }
 
 fn watch(changes: &File, directory: &Path) -> bool {
-    let events = libc::IN_MOVED_TO | libc::IN_CREATE;
+    let events = libc::IN_MOVED_TO | libc::IN_CREATE | libc::IN_DELETE;
     // SAFETY: the descriptor is open and the string is terminated.
     let added = directory.with_nix_path(|path| unsafe {
         libc::inotify_add_watch(changes.as_raw_fd(), path.as_ptr(), events)
@@ -132,16 +162,22 @@ fn watch(changes: &File, directory: &Path) -> bool {
 }
 
 fn publish(common_directory: &Path, before: &LooseRefs, now: &LooseRefs) {
+    let command = |verb: &str, name: &Path, contents: &[u8]| {
+        let commit = str::from_utf8(contents).ok()?.trim();
+        let is_commit =
+            [40, 64].contains(&commit.len()) && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_commit.then_some(format!("{verb} refs/{}\0{commit}\0", name.to_str()?))
+    };
     let moved = now
         .iter()
         .filter(|(name, contents)| before.get(*name) != Some(contents));
+    let moved =
+        moved.filter_map(|(name, contents)| Some(command("update", name, contents)? + "\0"));
+    let dropped = before
+        .iter()
+        .filter(|(name, _)| name.starts_with(STASH_REFS) && !now.contains_key(*name));
     let updates: String = moved
-        .filter_map(|(name, contents)| {
-            let commit = str::from_utf8(contents).ok()?.trim();
-            let is_commit = [40, 64].contains(&commit.len())
-                && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
-            is_commit.then_some(format!("update refs/{}\0{commit}\0\0", name.to_str()?))
-        })
+        .chain(dropped.filter_map(|(name, contents)| command("delete", name, contents)))
         .collect();
     if updates.is_empty() {
         return;
@@ -154,7 +190,7 @@ fn publish(common_directory: &Path, before: &LooseRefs, now: &LooseRefs) {
             "update-ref",
             "--no-deref",
             "-m",
-            "crew: fetched or pushed in a sandbox",
+            "crew: changed in a sandbox",
             "-z",
             "--stdin",
         ])

@@ -15,11 +15,13 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use crate::policy::branch_directory;
 use crate::{Error, GitGrant, Mount};
 
-/// The sandbox sees only some refs, so pruning from inside would delete objects that the user still needs.
-const PRIVATE_SETTINGS: &str =
-    "\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n[extensions]\n\tpreciousObjects = true\n";
+/// The sandbox sees only some refs, so pruning from inside would delete objects that the user still needs. Signing keys are
+/// out of reach, so a commit that had to be signed would fail.
+const PRIVATE_SETTINGS: &str = "\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n[extensions]\n\tpreciousObjects = true\n\
+    [commit]\n\tgpgSign = false\n[tag]\n\tgpgSign = false\n";
 /// Carried from one session to the next.
 const STASH: [&str; 2] = ["refs/stash", "logs/refs/stash"];
+pub(crate) const STASH_REFS: &str = "crew/stash";
 const READ_LIMIT: u64 = 1024 * 1024;
 
 /// Ref names below `refs/`, and the contents of their files.
@@ -60,9 +62,7 @@ impl GitView {
     fn fill(&self) -> io::Result<()> {
         let common = &self.grant.common_directory;
         let stash = STASH.map(|name| read_untrusted(&self.private.join(name)));
-        if self.private.exists() {
-            fs::remove_dir_all(&self.private)?;
-        }
+        crate::remove_files(&self.private)?;
         let put = |name: &Path, contents: &[u8], mode: u32| {
             let path = self.private.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&self.private))?;
@@ -87,6 +87,7 @@ impl GitView {
         for (name, contents) in copies.into_iter().chain(STASH.into_iter().zip(stash)) {
             contents.map_or(Ok(()), |contents| put(name.as_ref(), &contents, 0o644))?;
         }
+        fs::create_dir_all(self.private.join("logs/refs"))?;
         for kind in ["remotes", "tags", "notes", "replace"] {
             fs::create_dir_all(self.private.join("refs").join(kind))?;
             for (name, contents) in loose_refs(common, kind) {
@@ -95,6 +96,27 @@ impl GitView {
         }
         // After the loose refs: one that is packed meanwhile is then in one copy or the other.
         self.refresh_mirror()
+    }
+
+    /// The refs that the clone should have because of this view: the remote-tracking branches, and one for each
+    /// stash entry, so that stashed work outlives the sandbox's files and the user's own stash stays as it is.
+    pub fn outward_refs(&self) -> LooseRefs {
+        let log = read_untrusted(&self.private.join("logs/refs/stash")).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let prefix = Path::new(STASH_REFS).join(
+            self.grant
+                .administrative_directory
+                .file_name()
+                .unwrap_or_default(),
+        );
+        let stashed = log
+            .lines()
+            .filter_map(|entry| entry.split(' ').nth(1))
+            .map(|commit| (prefix.join(commit), commit.into()));
+        loose_refs(&self.private, "remotes")
+            .into_iter()
+            .chain(stashed)
+            .collect()
     }
 
     /// Rewrites the mirror in place, since the mount holds on to the file and not to its name.
@@ -113,6 +135,10 @@ impl GitView {
             .open(&self.mirror)?;
         mirror.write_all_at(&packed, 0)?;
         mirror.set_len(packed.len() as u64)
+    }
+
+    pub fn worktree_settings(&self) -> PathBuf {
+        self.grant.administrative_directory.join("config.worktree")
     }
 
     /// Parents come before their children.
@@ -178,7 +204,7 @@ impl GitView {
         mounts.extend(alternates(&self.grant).map(|path| Mount::read_only(&path, &path)));
         mounts.extend([administrative, worktree].map(|path| Mount::writable(path, path)));
         // It has to exist to be pinned; otherwise the sandbox could create it.
-        let settings = administrative.join("config.worktree");
+        let settings = self.worktree_settings();
         let _ = OpenOptions::new()
             .write(true)
             .create_new(true)
@@ -187,13 +213,22 @@ impl GitView {
             administrative.join("commondir"),
             administrative.join("gitdir"),
             settings,
-            worktree.join(".git"),
         ] {
             if pinned.is_symlink() {
                 return Err(Error::PlantedLink(pinned));
             }
             mounts.push(Mount::read_only(&pinned, &pinned));
         }
+        // A copy, since an agent that is running meanwhile could swap the original for a link to anything.
+        let pointer = self.mirror.with_file_name("pointer");
+        let contents = [
+            b"gitdir: ",
+            administrative.as_os_str().as_encoded_bytes(),
+            b"\n",
+        ]
+        .concat();
+        fs::write(&pointer, contents).map_err(Error::at(&pointer))?;
+        mounts.push(Mount::read_only(pointer, worktree.join(".git")));
         Ok(mounts)
     }
 }

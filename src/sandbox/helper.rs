@@ -20,8 +20,9 @@ const CONNECT: &str = "__sandbox-connect";
 #[cfg(target_os = "linux")]
 pub(crate) const MOUNT: &str = "__sandbox-mount";
 
-/// The keys that signal a terminal's foreground processes. Only the agent should react to them.
-pub(crate) const KEYBOARD_SIGNALS: [Signal; 2] = [Signal::SIGINT, Signal::SIGQUIT];
+/// The terminal sends these to every foreground process. Only the agent should react: bubblewrap would take the whole
+/// sandbox down with it.
+const TERMINAL_SIGNALS: [Signal; 2] = [Signal::SIGINT, Signal::SIGQUIT];
 
 /// Does the job and returns its exit code if this process is one of the sandbox's hidden re-executions. Call it
 /// before starting any thread.
@@ -48,10 +49,29 @@ pub fn run_helper() -> Option<ExitCode> {
     }))
 }
 
+/// Makes the command the terminal's foreground process group, so that a signal to its own group misses the caller.
+pub(crate) fn hand_over_terminal(command: &mut Command) {
+    let take_over = || {
+        // SAFETY: these calls install no handler, and take only integers.
+        unsafe {
+            // No shell is there to continue a job that Ctrl-Z stopped.
+            for ignored in TERMINAL_SIGNALS.into_iter().chain([Signal::SIGTSTP]) {
+                signal(ignored, SigHandler::SigIgn)?;
+            }
+            let before = signal(Signal::SIGTTOU, SigHandler::SigIgn)?;
+            libc::tcsetpgrp(libc::STDIN_FILENO, libc::getpid());
+            signal(Signal::SIGTTOU, before)?;
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only calls that are safe after a fork.
+    unsafe { command.process_group(0).pre_exec(take_over) };
+}
+
 fn enter(program: &OsString, arguments: impl Iterator<Item = OsString>) -> (u8, Option<io::Error>) {
-    for keyboard_signal in KEYBOARD_SIGNALS {
+    for terminal_signal in TERMINAL_SIGNALS {
         // SAFETY: restoring the default action installs no handler.
-        let _ = unsafe { signal(keyboard_signal, SigHandler::SigDfl) };
+        let _ = unsafe { signal(terminal_signal, SigHandler::SigDfl) };
     }
     let error = Command::new(program).args(arguments).exec();
     let code = if error.kind() == io::ErrorKind::NotFound {

@@ -53,7 +53,7 @@ fn configuration(host: &Host) -> Option<PathBuf> {
     host.place("XDG_CONFIG_HOME", ".config")
 }
 
-/// The global configuration, and every file that it includes or names as an ignore or attribute list.
+/// The global configuration, and what it includes or names, such as ignore lists and hooks.
 fn git_files(host: &Host) -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> = host
         .place("GIT_CONFIG_GLOBAL", ".gitconfig")
@@ -76,7 +76,7 @@ fn git_files(host: &Host) -> Vec<PathBuf> {
             .lines()
             .filter_map(|line| named_file(line, &file, host.home()))
         {
-            if named.is_file() && !files.contains(&named) {
+            if named.exists() && !files.contains(&named) {
                 files.push(named);
             }
         }
@@ -94,6 +94,7 @@ fn named_file(line: &str, file: &Path, home: Option<&Path>) -> Option<PathBuf> {
         "attributesfile",
         "template",
         "sslcainfo",
+        "hookspath",
     ]
     .contains(&key.as_str())
     {
@@ -102,6 +103,8 @@ fn named_file(line: &str, file: &Path, home: Option<&Path>) -> Option<PathBuf> {
     let value = value.trim().trim_matches('"');
     match value.strip_prefix("~/") {
         Some(rest) => Some(home?.join(rest)),
+        // A relative hooks directory is each repo's own.
+        None if key == "hookspath" && !value.starts_with('/') => None,
         None => Some(file.parent()?.join(value)),
     }
 }

@@ -155,6 +155,17 @@ impl Layout {
         Ok(())
     }
 
+    /// The read-only mount that would show `source` at `target`, or at its own path, unless something shows there
+    /// already or it would uncover a hidden path.
+    pub fn missing(&mut self, source: &Path, target: Option<&Path>) -> Option<Mount> {
+        let real = self.follow(source, false).ok()??;
+        let target = target.unwrap_or(&real);
+        let is_below = |path: &PathBuf| path.starts_with(target);
+        let is_in_the_way =
+            self.backing(target).is_some() || self.nodes.keys().chain(&self.hidden).any(is_below);
+        (!is_in_the_way).then(|| Mount::read_only(&real, target))
+    }
+
     pub fn finish(&mut self) {
         self.hide();
         // Directories made in the private /tmp to hold mounts would be writable, and writes there would vanish.

@@ -6,7 +6,7 @@
 //! | describe what a process may touch | [`Host::new`], then [`Policy::agent`], [`Policy::hook`] or [`Policy::source`] |
 //! | run a hook, source, verification, headless role or git inspection | [`run`] |
 //! | run an agent on a terminal | [`SessionSandbox::prepare`] |
-//! | work out the default allowlist | [`remote_hosts`], [`package_registry_hosts`] |
+//! | apply the user's config | [`Host::configured`], [`Policy::configure`] |
 //! | explain a refusal | [`allowing_line`] |
 //! | give a run its ports | [`PortBlock::pick`] |
 //! | serve crew's hidden re-executions | [`run_helper`], first thing in `main` |
@@ -19,6 +19,7 @@ mod baseline;
 mod caches;
 mod confined;
 mod error;
+mod files;
 mod gateway;
 mod helper;
 mod host;
@@ -28,6 +29,7 @@ mod ports;
 mod proxy;
 mod relay;
 mod seatbelt;
+mod settings;
 mod toolchains;
 mod upstream;
 
@@ -61,11 +63,13 @@ use sandbox_exec as runner;
 
 pub use allowlist::{allowing_line, allows, check_network_entry};
 pub use availability::{Unavailable, availability, self_test};
-pub use baseline::{package_registry_hosts, remote_hosts, url_host, uses_ssh};
+pub use baseline::{Registries, package_registry_hosts, remote_hosts, url_host, uses_ssh};
 pub use confined::{Confined, SessionSandbox, run};
 pub use error::Error;
+pub use files::remove_files;
 pub use helper::run_helper;
 pub use host::Host;
 pub use policy::{FutureClones, GitGrant, Mount, Policy};
 pub use ports::PortBlock;
 pub use seatbelt::seatbelt_profile;
+pub use settings::Baseline;

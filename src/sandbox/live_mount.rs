@@ -149,7 +149,7 @@ fn make_place(target: &Path, is_directory: bool) -> io::Result<OwnedFd> {
 }
 
 /// The agent is running meanwhile, and could swap a directory for a link.
-fn locate(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+pub(crate) fn locate(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);

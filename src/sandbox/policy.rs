@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, PortBlock, caches, identity, toolchains};
+use crate::{Host, PortBlock, Registries, caches, identity, toolchains};
 
 /// Whatever is not granted here is out of reach. Of two nested paths the deeper one decides.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub struct Policy {
     pub future_clones: Option<FutureClones>,
     /// `host`, `*.domain`, `host:port` or `*`. Empty means no network.
     pub network: Vec<String>,
+    /// How to learn the package registries, if `network` holds a [`Baseline`](crate::Baseline).
+    pub registries: Option<Registries>,
     /// Reachable from the host's loopback; the first is `GROUNDCREW_PORT`.
     pub ports: Option<PortBlock>,
     /// The socket of the user's SSH agent.
@@ -139,6 +141,13 @@ impl Policy {
     #[must_use]
     pub fn with_caches(mut self, host: &Host, directory: &Path) -> Self {
         caches::grant(&mut self, host, directory);
+        self
+    }
+
+    /// Like [`Self::with_caches`], with caches that end with the sandbox.
+    #[must_use]
+    pub fn with_temporary_caches(mut self, host: &Host) -> Self {
+        caches::point_at(&mut self, host, "/tmp/caches");
         self
     }
 

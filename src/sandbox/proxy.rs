@@ -2,12 +2,13 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use crew_process::Environment;
 use url::Url;
 
+use crate::Policy;
 use crate::allowlist::{Allowlist, Decision, Destination, allowing_line, parse_host};
 use crate::relay::{exchange, relay};
 use crate::upstream::{Upstream, Upstreams};
@@ -32,6 +33,7 @@ pub(crate) struct Proxy {
     refused: Mutex<Vec<String>>,
     on_refused_host: OnRefusedHost,
     upstreams: Upstreams,
+    registries: LazyLock<Allowlist, Box<dyn FnOnce() -> Allowlist + Send>>,
 }
 
 struct Request {
@@ -49,13 +51,20 @@ struct PlainRequest {
 }
 
 impl Proxy {
-    pub fn new(
-        allowlist: Allowlist,
-        environment: &Environment,
-        on_refused_host: OnRefusedHost,
-    ) -> Self {
+    pub fn new(policy: &Policy, environment: &Environment, on_refused_host: OnRefusedHost) -> Self {
+        let question = policy
+            .registries
+            .clone()
+            .map(|registries| (registries, environment.clone()));
+        let ask = move || {
+            let hosts = question
+                .iter()
+                .flat_map(|(registries, environment)| registries.ask(environment));
+            Allowlist::new(&Vec::from_iter(hosts))
+        };
         Self {
-            allowlist: Mutex::new(allowlist),
+            allowlist: Mutex::new(Allowlist::new(&policy.network)),
+            registries: LazyLock::new(Box::new(ask)),
             refused: Mutex::default(),
             on_refused_host,
             upstreams: Upstreams::new(environment),
@@ -91,7 +100,7 @@ impl Proxy {
             );
         };
         client.set_read_timeout(None)?;
-        let addresses = match self.allowlist().decide(&destination, resolve) {
+        let addresses = match self.decide(&destination) {
             Decision::Allowed(addresses) => addresses,
             Decision::NotListed => {
                 return self.refuse(client, &destination, "is not on the allowlist");
@@ -131,6 +140,16 @@ impl Proxy {
             }
         }
         Ok(())
+    }
+
+    fn decide(&self, destination: &Destination) -> Decision {
+        let allowlist = self.allowlist();
+        match allowlist.decide(destination, resolve) {
+            Decision::NotListed if allowlist.includes_registries => {
+                self.registries.decide(destination, resolve)
+            }
+            decision => decision,
+        }
     }
 
     fn open(

@@ -36,13 +36,8 @@ impl Enclosure {
             .runner
             .as_deref()
             .ok_or_else(Unavailable::runner_missing)?;
-        let allowlist = Allowlist::new(&policy.network);
-        let loopback_too = allowlist.has_whole_loopback();
-        let proxy = Arc::new(Proxy::new(
-            allowlist,
-            &invocation.environment,
-            on_refused_host,
-        ));
+        let proxy = Arc::new(Proxy::new(policy, &invocation.environment, on_refused_host));
+        let loopback_too = proxy.allowlist().has_whole_loopback();
         let (mut port, mut served) = (None, None);
         if files_directory.is_some() || !policy.network.is_empty() {
             let (listener, gateway, proxy) = (
@@ -84,7 +79,7 @@ impl Enclosure {
             .current_dir(invocation.directory.as_deref().unwrap_or(Path::new("/")));
         command.arg("-p").arg(seatbelt_profile(&policy, port));
         if files_directory.is_some() {
-            command.arg(crew).arg(helper::ENTER);
+            helper::hand_over_terminal(command.arg(crew).arg(helper::ENTER));
         }
         command.arg(&invocation.program).args(&invocation.arguments);
         Ok((
@@ -103,6 +98,11 @@ impl Enclosure {
 
     /// The profile already covers it, through [`Policy::future_clones`].
     pub fn grant_git(&self, _grant: GitGrant) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A profile cannot change, so these wait for the next session.
+    pub fn widen(&self, _policy: &Policy) -> Result<(), Error> {
         Ok(())
     }
 

@@ -207,7 +207,7 @@ fn host_sockets_and_processes_are_out_of_reach() {
             format!("grep -a watch /proc/{}/cmdline", watcher.pid()),
         ],
     );
-    refused(&agent, ["test -n \"$SSH_AUTH_SOCK$TMUX\""]);
+    refused(&agent, ["test -S \"$SSH_AUTH_SOCK\""]);
 }
 
 #[test]

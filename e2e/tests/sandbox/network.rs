@@ -96,7 +96,7 @@ fn package_registries_are_in_the_baseline_and_network_replaces_it() {
         "npm",
         &format!("#!/bin/sh\necho http://{}/\n", registry.address),
     );
-    let [fetch, ..] = fetches(&registry);
+    let [_, fetch, _] = fetches(&registry);
     scenario
         .configure(json!({"workspace": {"prepareWorktree": format!("{fetch} >installed || :")}}));
 

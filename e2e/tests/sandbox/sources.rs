@@ -15,7 +15,7 @@ pub fn succeeding_attempts(scenario: &Scenario, attempts: &[(&str, String)]) -> 
     let reply = json!({"ok": true, "data": {"tasks": []}});
     write_executable(
         source.bundle.join("probe"),
-        &format!(
+        format!(
             "#!/bin/sh\n{{\n{script}}} >\"$GROUNDCREW_SOURCE_SCRATCH/succeeded\"\necho '{reply}'\n"
         ),
     );

@@ -126,3 +126,16 @@ fn a_read_only_grant_inspects_and_writes_nothing() {
         &["echo > workspace/web/other", "git -C workspace/web add new"],
     );
 }
+
+#[test]
+fn stashed_work_is_held_by_the_clone_and_dropped_work_is_not() {
+    let fixture = Fixture::new();
+    let policy = provision(&fixture, "");
+    fixture.inside(&policy, "cd workspace/web; for name in kept dropped; do echo > $name; git stash push -qum $name; done; git stash drop -q");
+    assert_eq!(
+        fixture.outside(
+            "git -C clone for-each-ref --format='%(subject)' refs/crew/stash/web refs/stash"
+        ),
+        "On crew/task: kept"
+    );
+}

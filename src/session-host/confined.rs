@@ -1,0 +1,139 @@
+//! The session's sandbox, kept in step with the config and with `repo add`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crew_config::{Config, Paths};
+use crew_control::{SessionFiles, SessionPlan};
+use crew_process::Environment;
+use crew_run::{Opaque, Slug};
+use crew_sandbox::{Baseline, Policy, SessionSandbox};
+
+/// Editors save by renaming and dotfile managers use links, so reading a small file beats watching for either.
+const CONFIG_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Dropping it ends every process in the sandbox.
+pub(crate) struct Confined {
+    live: Arc<Mutex<Live>>,
+    widened_file: PathBuf,
+    follower: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+struct Live {
+    sandbox: SessionSandbox,
+    baseline: Baseline,
+    /// The latest valid config, once it has been read.
+    config: Option<Config>,
+    network: Vec<String>,
+}
+
+impl Confined {
+    pub(crate) fn prepare(
+        plan: &SessionPlan,
+        confinement: &Opaque,
+        paths: &Paths,
+        slug: &Slug,
+        on_refused: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<(Self, Command), String> {
+        let (policy, baseline): (Policy, Baseline) = confinement.get().ok_or(
+            "the sandbox policy comes from another version of crew; restart `crew start --watch`",
+        )?;
+        let files = paths.sandbox_directory(slug.as_str());
+        let (sandbox, command) =
+            SessionSandbox::prepare(&policy, plan.launch.invocation(), &files, on_refused)
+                .map_err(|error| error.to_string())?;
+        let live = Arc::new(Mutex::new(Live {
+            sandbox,
+            baseline,
+            config: None,
+            network: policy.network,
+        }));
+
+        let (stop, stopped) = mpsc::channel();
+        let (shared, file) = (Arc::clone(&live), plan.config_file.clone());
+        let environment = Environment::from_iter(plan.dispatcher_environment.clone());
+        let thread = thread::spawn(move || {
+            let mut seen = None;
+            while stopped.recv_timeout(CONFIG_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                if let Some(config) = changed_config(&file, &environment, &mut seen) {
+                    let mut live = lock(&shared);
+                    live.config = Some(config);
+                    live.update_network();
+                }
+            }
+        });
+        let widened_file = SessionFiles::new(paths, slug).confinement();
+        Ok((
+            Self {
+                live,
+                widened_file,
+                follower: Some((stop, thread)),
+            },
+            command,
+        ))
+    }
+
+    /// Applies what `repo add` has granted.
+    pub(crate) fn refresh(&self) -> Result<(), String> {
+        let widened =
+            crew_durable::read_json(&self.widened_file).map_err(|error| error.to_string())?;
+        let Some((policy, baseline)): Option<(Policy, Baseline)> = widened else {
+            return Ok(());
+        };
+        let mut live = lock(&self.live);
+        live.baseline.extend(baseline);
+        live.network.extend_from_slice(&policy.network);
+        live.sandbox.set_network(live.network.clone());
+        live.update_network();
+        live.sandbox
+            .widen(&policy)
+            .map_err(|error| error.to_string())
+    }
+
+    /// After the command has exited: why, if the sandbox never got as far as the agent.
+    pub(crate) fn setup_failure(&self) -> Option<String> {
+        lock(&self.live).sandbox.setup_failure()
+    }
+}
+
+impl Drop for Confined {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.follower.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Live {
+    fn update_network(&mut self) {
+        let network = self
+            .config
+            .as_ref()
+            .map(|config| self.baseline.allowlist(config));
+        if let Some(network) = network.filter(|network| *network != self.network) {
+            self.network.clone_from(&network);
+            self.sandbox.set_network(network);
+        }
+    }
+}
+
+/// A missing or invalid file changes nothing.
+fn changed_config(
+    file: &Path,
+    environment: &Environment,
+    seen: &mut Option<String>,
+) -> Option<Config> {
+    let text = crew_config::read_text(file)
+        .ok()
+        .filter(|text| seen.as_ref() != Some(text))?;
+    Config::parse(seen.insert(text), file, environment).ok()
+}
+
+fn lock(live: &Mutex<Live>) -> MutexGuard<'_, Live> {
+    live.lock().unwrap_or_else(PoisonError::into_inner)
+}
