@@ -163,9 +163,13 @@ fn git_rules(policy: &Policy) -> Vec<String> {
             r"{}/[^/.][^/]*(/[^/]+)?/\.git",
             escaped(&real(&future.base_directory))
         );
+        // The administrative directory is named as the branch ends, with a number if that name was taken.
+        let name = escaped(Path::new(
+            future.branch.rsplit('/').next().unwrap_or_default(),
+        ));
         grant(
             &common,
-            &format!("{common}/worktrees/[^/]+"),
+            &format!("{common}/worktrees/{name}[0-9]*"),
             &future.branch,
         );
         rules.push(format!(
@@ -213,4 +217,152 @@ fn escaped(path: &Path) -> String {
             .chain([character])
     };
     path.to_string_lossy().chars().flat_map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use regex_lite::Regex;
+
+    use super::*;
+    use crate::{FutureClones, GitGrant, Mount};
+
+    const CLONE: &str = "/Users/me/dev (old)/web/.git";
+
+    fn policy() -> Policy {
+        Policy {
+            readable: vec!["/Users/me/dev (old)".into(), "/Users/me/tools".into()],
+            writable: vec!["/Users/me/dev (old)/tasks/one".into()],
+            hidden: vec!["/Users/me/dev (old)/tasks".into(), "/Users/me/state".into()],
+            mounts: vec![Mount::writable(
+                "/Users/me/state/cache",
+                "/var/cache/groundcrew",
+            )],
+            git: vec![GitGrant {
+                common_directory: CLONE.into(),
+                administrative_directory: format!("{CLONE}/worktrees/one").into(),
+                worktree: "/Users/me/dev (old)/tasks/one/web".into(),
+                branch: Some("crew/one".to_owned()),
+                writable: true,
+            }],
+            future_clones: Some(FutureClones {
+                base_directory: "/Users/me/dev (old)".into(),
+                branch: "crew/one".to_owned(),
+            }),
+            network: vec!["forge.example".to_owned(), "localhost:5432".to_owned()],
+            ports: Some(PortBlock { first: 20_000 }),
+            ..Policy::default()
+        }
+    }
+
+    /// Reads the generated file rules as Seatbelt is documented to: the last one that matches decides.
+    fn permits(profile: &str, operation: &str, path: &str) -> bool {
+        let filter = Regex::new(r#"\((subpath|literal|regex) "((?:[^"\\]|\\.)*)"\)"#).unwrap();
+        let escape = Regex::new(r"\\(.)").unwrap();
+        let applies = |rule: &&str| {
+            filter.captures_iter(rule).any(|found| {
+                let text = escape.replace_all(&found[2], "$1");
+                match &found[1] {
+                    "subpath" => Path::new(path).starts_with(&*text),
+                    "literal" => path == text,
+                    _ => Regex::new(&text).unwrap().is_match(path),
+                }
+            })
+        };
+        let mut rules = profile.lines().filter(|rule| rule.contains(operation));
+        rules
+            .rfind(applies)
+            .is_some_and(|rule| rule.starts_with("(allow"))
+    }
+
+    #[test]
+    fn the_deeper_path_decides() {
+        let profile = seatbelt_profile(&policy(), None);
+        for (path, readable, writable) in [
+            ("/Users/me/.ssh/id_ed25519", false, false),
+            ("/Users/me/tools/bin/node", true, false),
+            ("/Users/me/state/runs/one.json", false, false),
+            ("/Users/me/state/cache/file", true, true),
+            ("/Users/me/dev (old)/tasks/two/web/file", false, false),
+            ("/Users/me/dev (old)/tasks/one/web/file", true, true),
+            ("/Users/me/dev (old)/tasks/one/web/.git", true, false),
+        ] {
+            assert_eq!(
+                (
+                    permits(&profile, "file-read*", path),
+                    permits(&profile, "file-write*", path)
+                ),
+                (readable, writable),
+                "{path}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_the_tasks_git_data_is_writable_also_in_clones_added_later() {
+        let profile = seatbelt_profile(&policy(), None);
+        for clone in [CLONE, "/Users/me/dev (old)/team/api/.git"] {
+            let writable =
+                |name: &str| permits(&profile, "file-write*", &format!("{clone}/{name}"));
+            for name in [
+                "objects/ab/cdef",
+                "refs/heads/crew/one",
+                "refs/heads/crew/one.lock",
+                "packed-refs.lock",
+                "worktrees/one/index",
+            ] {
+                assert!(writable(name), "{name} in {clone}");
+            }
+            for name in [
+                "config",
+                "hooks/pre-commit",
+                "packed-refs",
+                "refs/heads/main",
+                "refs/heads/crew/one-more",
+                "objects/info/alternates",
+                "worktrees/one/commondir",
+                "worktrees/one/config.worktree",
+                "worktrees/two/index",
+            ] {
+                assert!(!writable(name), "{name} in {clone}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_network_is_the_proxy_and_named_loopback_ports() {
+        let profile = seatbelt_profile(&policy(), Some(50_123));
+        let remote = Regex::new(r#"remote tcp "(.*)""#).unwrap();
+        let reachable: Vec<_> = remote
+            .captures_iter(&profile)
+            .map(|found| found[1].to_owned())
+            .collect();
+        let expected: Vec<_> = [50_123, 5432]
+            .into_iter()
+            .chain(20_000..20_010)
+            .map(|port| format!("localhost:{port}"))
+            .collect();
+        assert_eq!(reachable, expected);
+        assert!(!seatbelt_profile(&Policy::default(), None).contains("network"));
+    }
+
+    #[test]
+    fn a_path_cannot_add_rules() {
+        let path = r#"/a"))(allow default)(("\"#;
+        let profile = seatbelt_profile(
+            &Policy {
+                writable: vec![path.into()],
+                ..Policy::default()
+            },
+            None,
+        );
+        assert!(permits(&profile, "file-write*", path));
+        let without_strings = Regex::new(r#""(?:[^"\\]|\\.)*""#)
+            .unwrap()
+            .replace_all(&profile, "");
+        assert!(!without_strings.contains("allow default"));
+        assert_eq!(
+            without_strings.matches('(').count(),
+            without_strings.matches(')').count()
+        );
+    }
 }
