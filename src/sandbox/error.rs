@@ -1,7 +1,7 @@
 //! Why a command could not be confined.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::Unavailable;
 
@@ -30,8 +30,9 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
+#[cfg(target_os = "linux")]
 impl Error {
-    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + use<> {
+    pub(crate) fn at(path: &std::path::Path) -> impl FnOnce(io::Error) -> Self + use<> {
         let path = path.to_owned();
         |source| Self::File { path, source }
     }

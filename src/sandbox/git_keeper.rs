@@ -31,7 +31,9 @@ pub(crate) type Repin = Arc<dyn Fn(Mount) + Send + Sync>;
 struct Kept {
     view: GitView,
     published: LooseRefs,
-    pinned: Option<u64>,
+    pinned: Option<Stamp>,
+    /// Of `packed-refs`, once it has been looked at.
+    mirrored: Option<Option<Stamp>>,
 }
 
 /// Dropping it brings the clones up to date one last time.
@@ -64,7 +66,8 @@ impl GitKeeper {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .push(Kept {
-                pinned: inode(&view.worktree_settings()),
+                mirrored: None,
+                pinned: stamp(&view.worktree_settings()),
                 view,
                 published,
             });
@@ -87,6 +90,7 @@ fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream,
             view,
             published,
             pinned,
+            mirrored,
         } in kept
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -107,10 +111,13 @@ fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream,
             }
             // The host has renamed a new file over the pinned one, which takes the mount away.
             let settings = view.worktree_settings();
-            if std::mem::replace(pinned, inode(&settings)) != *pinned && !is_ending {
+            if std::mem::replace(pinned, stamp(&settings)) != *pinned && !is_ending {
                 repin(Mount::read_only(&settings, &settings));
             }
-            if let Err(error) = view.refresh_mirror() {
+            let packed = stamp(&common_directory.join("packed-refs"));
+            if mirrored.replace(packed) != Some(packed)
+                && let Err(error) = view.refresh_mirror()
+            {
                 tracing::warn!(
                     module = "sandbox",
                     event = "packed_refs_not_mirrored",
@@ -142,8 +149,18 @@ fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream,
     }
 }
 
-fn inode(file: &Path) -> Option<u64> {
-    file.symlink_metadata().ok().map(|metadata| metadata.ino())
+/// Tells a file from its replacement, which may reuse its inode.
+type Stamp = (u64, i64, i64, u64);
+
+fn stamp(file: &Path) -> Option<Stamp> {
+    file.symlink_metadata().ok().map(|metadata| {
+        (
+            metadata.ino(),
+            metadata.ctime(),
+            metadata.ctime_nsec(),
+            metadata.len(),
+        )
+    })
 }
 
 fn inotify() -> io::Result<File> {

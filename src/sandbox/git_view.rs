@@ -15,10 +15,23 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use crate::policy::branch_directory;
 use crate::{Error, GitGrant, Mount};
 
-/// The sandbox sees only some refs, so pruning from inside would delete objects that the user still needs. Signing keys are
-/// out of reach, so a commit that had to be signed would fail.
-const PRIVATE_SETTINGS: &str = "\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n[extensions]\n\tpreciousObjects = true\n\
-    [commit]\n\tgpgSign = false\n[tag]\n\tgpgSign = false\n";
+/// Appended to the private copy of the config.
+const PRIVATE_SETTINGS: &str = "
+# Only some refs are visible here, so pruning objects would delete ones that the user needs.
+[gc]
+auto = 0
+[maintenance]
+auto = false
+[extensions]
+preciousObjects = true
+# Packed refs cannot be deleted here, and signing keys are out of reach.
+[fetch]
+prune = false
+[commit]
+gpgSign = false
+[tag]
+gpgSign = false
+";
 /// Carried from one session to the next.
 const STASH: [&str; 2] = ["refs/stash", "logs/refs/stash"];
 pub(crate) const STASH_REFS: &str = "crew/stash";

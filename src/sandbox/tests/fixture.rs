@@ -1,7 +1,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crew_process::{Cancellation, Environment, Invocation, Output};
+use crew_process::{
+    Cancellation, Environment, Invocation, Output, current_environment, find_program,
+};
 use crew_sandbox::{Confined, Error, Host, Policy};
 use tempfile::TempDir;
 
@@ -24,11 +26,11 @@ impl Fixture {
             "[user]\n\tname = Test\n\temail = test@example.com\n",
         )
         .unwrap();
-        let environment = [
-            ("HOME".into(), home.clone().into()),
-            ("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into()),
-        ]
-        .into();
+        // The bubblewrap under test comes first, so that another version can be tried.
+        let bubblewrap =
+            find_program("bwrap", &current_environment()).expect("bubblewrap is installed");
+        let path = format!("{}:/usr/bin:/bin", bubblewrap.parent().unwrap().display()).into();
+        let environment = [("HOME".into(), home.clone().into()), ("PATH".into(), path)].into();
         Self {
             _directory: directory,
             home,

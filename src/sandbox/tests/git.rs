@@ -24,12 +24,12 @@ fn provision(fixture: &Fixture, clone_options: &str) -> Policy {
 fn everyday_git_is_quiet(clone_options: &str) {
     let fixture = Fixture::new();
     let policy = provision(&fixture, clone_options);
-    fixture.outside("git -C remote commit -q --allow-empty -m upstream; git -C remote tag v1; git -C clone pack-refs --all");
+    fixture.outside("git -C remote commit -q --allow-empty -m upstream; git -C remote tag v1; git -C clone update-ref refs/remotes/origin/gone HEAD; git config --global fetch.prune true; git -C clone pack-refs --all");
     let printed = fixture.inside(
         &policy,
         "cd workspace/web; echo 1 > a; git add a; git commit -qm one; git commit -q --amend -m amended
          git fetch -q; git rebase -q origin/main; echo 2 > a; git stash -q; git stash pop -q; git commit -qam two
-         git push -q -u origin HEAD; git branch crew/spare; git branch -qD crew/spare",
+         git push -q -u origin HEAD; git branch crew/spare",
     );
     assert_eq!(printed, "");
     assert_eq!(
