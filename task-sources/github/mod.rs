@@ -50,7 +50,7 @@ impl GitHub {
         };
         let mut repos = repositories::designated(issue.body.as_deref().unwrap_or_default());
         if repos.is_empty() {
-            repos.push(self.clone_name(repository).to_owned());
+            repos.push(repository.to_owned());
         }
         let rank = issue
             .labels
@@ -75,19 +75,6 @@ impl GitHub {
                 .as_ref()
                 .is_some_and(|children| children.total > 0),
             details: issue,
-        }
-    }
-
-    /// A bare name finds a clone whether or not it sits in its owner's directory, so the owner is
-    /// named only to tell two configured repositories apart.
-    fn clone_name<'a>(&self, repository: &'a str) -> &'a str {
-        let name = repository.rsplit('/').next().unwrap_or(repository);
-        let suffix = format!("/{name}");
-        let is_namesake = |other: &String| other != repository && other.ends_with(&suffix);
-        if self.repositories.iter().any(is_namesake) {
-            repository
-        } else {
-            name
         }
     }
 

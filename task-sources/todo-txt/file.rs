@@ -101,9 +101,9 @@ impl TodoFile {
 
     /// What the file says, or what it was meant to say if the last write was cut short.
     fn settled(&self, found: Vec<u8>) -> Result<Vec<u8>> {
-        if found.contains(&0) {
+        if found.starts_with(b"\xff\xfe") || found.starts_with(b"\xfe\xff") {
             return Err(Error::new(format!(
-                "{} is not UTF-8 text (it may be UTF-16); save it as UTF-8",
+                "{} is UTF-16; save it as UTF-8",
                 self.path.display()
             )));
         }

@@ -17,7 +17,7 @@ pub struct Entry {
 pub struct List<'a> {
     bytes: &'a [u8],
     pub entries: Vec<Entry>,
-    /// The numbers of the lines that are not UTF-8.
+    /// The numbers of the lines that are not plain UTF-8 text.
     pub unreadable: Vec<usize>,
     by_id: HashMap<String, Vec<usize>>,
 }
@@ -27,16 +27,23 @@ impl<'a> List<'a> {
         let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
         for (number, span) in (1..).zip(line_spans(bytes)) {
             match str::from_utf8(&bytes[span.clone()]).map(|text| Line(text.to_owned())) {
-                Ok(line) if line.is_task() => entries.push(Entry {
-                    number,
-                    id: line
-                        .tag("id")
-                        .map_or_else(|| line.derived_id(), str::to_owned),
-                    line,
-                    span,
-                }),
-                Ok(_) => {}
-                Err(_) => unreadable.push(number),
+                Ok(line) if !line.is_task() => {}
+                // A pasted colour code would hide inside an id or a repo's name.
+                Ok(line)
+                    if !line
+                        .0
+                        .contains(|c: char| c.is_control() && !c.is_whitespace()) =>
+                {
+                    entries.push(Entry {
+                        number,
+                        id: line
+                            .tag("id")
+                            .map_or_else(|| line.derived_id(), str::to_owned),
+                        line,
+                        span,
+                    })
+                }
+                _ => unreadable.push(number),
             }
         }
         number_repeated_chores(&mut entries);

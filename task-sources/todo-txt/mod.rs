@@ -59,7 +59,7 @@ impl Bundle for TodoTxt {
         for &number in &list.unreadable {
             warn(
                 number,
-                "this line is not UTF-8 and was skipped; save the file as UTF-8",
+                "this line was skipped; remove its control characters, or save the file as UTF-8",
             );
         }
         for entry in &list.entries {
