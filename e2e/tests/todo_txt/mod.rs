@@ -1,1 +1,21 @@
 //! The todo-txt source.
+
+mod reading;
+mod through_crew;
+mod writing;
+
+use std::path::PathBuf;
+
+use crew_e2e::*;
+
+use crate::trackers::bundle::Bundle;
+
+/// Writes a todo file, and gives the bundle that reads it and its path.
+fn todo(scenario: &Scenario, contents: impl AsRef<[u8]>) -> (Bundle<'_>, PathBuf) {
+    let path = scenario.home().join("todo.txt");
+    write(&path, contents);
+    (
+        Bundle::new(scenario, "todo-txt", json!({"TODO_FILE": path})),
+        path,
+    )
+}

@@ -1,0 +1,234 @@
+//! Linear's dialect. Each operation is validated and executed against Linear's published schema.
+
+use std::cell::RefCell;
+use std::sync::LazyLock;
+
+use apollo_compiler::executable::{Selection, SelectionSet};
+use apollo_compiler::resolvers::{Execution, FieldError, ObjectValue, ResolveInfo, ResolvedValue};
+use apollo_compiler::validation::Valid;
+use apollo_compiler::{ExecutableDocument, Schema};
+use crew_e2e::*;
+
+use super::server::*;
+
+static SCHEMA: LazyLock<Valid<Schema>> = LazyLock::new(|| {
+    Schema::parse_and_validate(include_str!("schemas/linear.graphql"), "linear.graphql").unwrap()
+});
+
+/// Parses the schema before a request has to wait for it, and gives the labels that opt in.
+pub fn prepare() -> &'static [&'static str] {
+    LazyLock::force(&SCHEMA);
+    &["agent-scripted"]
+}
+
+pub fn error(status: u16, code: &str, message: &str) -> Response {
+    let error = json!({"message": message, "extensions": {"code": code}});
+    Response::new(status, json!({"data": null, "errors": [error]}))
+}
+
+pub fn respond(backlog: &mut Backlog, request: &Request) -> Response {
+    if request.header("Authorization") != TOKEN {
+        return error(
+            400,
+            "AUTHENTICATION_ERROR",
+            "Authentication required, not authenticated",
+        );
+    }
+    let query = request.body["query"].as_str().unwrap();
+    let document = match ExecutableDocument::parse_and_validate(&SCHEMA, query, "query") {
+        Ok(document) => document,
+        Err(invalid) => return error(400, "GRAPHQL_VALIDATION_FAILED", &invalid.to_string()),
+    };
+    let operation = document.operations.get(None).unwrap();
+    if complexity(&document, &operation.selection_set) > 10_000.0 {
+        return error(400, "INPUT_ERROR", "Query too complex");
+    }
+    let variables = serde_json::from_value(request.body["variables"].clone()).unwrap();
+    let root = Root(operation.object_type(), RefCell::new(backlog));
+    match Execution::new(&SCHEMA, &document)
+        .raw_variable_values(&variables)
+        .execute_sync(&root)
+    {
+        // The executor adds a prefix of its own to Linear's messages.
+        Ok(response) => Response::new(
+            200,
+            json!(response).to_string().replace("resolver error: ", ""),
+        ),
+        Err(invalid) => error(400, "BAD_USER_INPUT", &invalid.message().to_string()),
+    }
+}
+
+/// Linear's documented score: 0.1 a field, 1 an object, and a connection multiplies by its size.
+fn complexity(document: &ExecutableDocument, selections: &SelectionSet) -> f64 {
+    let score = |selection: &Selection| match selection {
+        Selection::Field(field) if field.selection_set.is_empty() => 0.1,
+        Selection::Field(field) if field.ty().inner_named_type().ends_with("Connection") => {
+            let first = field
+                .specified_argument_by_name("first")
+                .and_then(|first| first.to_f64());
+            first.unwrap_or(50.0) * complexity(document, &field.selection_set)
+        }
+        Selection::Field(field) => 1.0 + complexity(document, &field.selection_set),
+        Selection::FragmentSpread(spread) => complexity(
+            document,
+            &document.fragments[&spread.fragment_name].selection_set,
+        ),
+        Selection::InlineFragment(fragment) => complexity(document, &fragment.selection_set),
+    };
+    selections.selections.iter().map(score).sum()
+}
+
+struct Root<'a>(&'a str, RefCell<&'a mut Backlog>);
+
+impl ObjectValue for Root<'_> {
+    fn type_name(&self) -> &str {
+        self.0
+    }
+
+    fn resolve_field<'a>(
+        &'a self,
+        info: &'a ResolveInfo<'a>,
+    ) -> Result<ResolvedValue<'a>, FieldError> {
+        let (arguments, mut backlog) = (json!(info.arguments()), self.1.borrow_mut());
+        let input = &arguments["input"];
+        let id = arguments["id"]
+            .as_str()
+            .or(input["issueId"].as_str())
+            .unwrap_or_default();
+        let number = (id.strip_prefix("ENG-").or(id.strip_prefix("uuid-")))
+            .and_then(|number| Some(backlog.find(number)?.number))
+            .ok_or(FieldError {
+                message: "Entity not found: Issue".into(),
+            });
+        let mut value = json!({"success": true});
+        match info.field_name() {
+            "issues" => {
+                let newest_first = backlog.issues.iter().rev();
+                let found = newest_first.filter(|issue| matches(issue, &arguments["filter"]));
+                value = found.map(|issue| describe(&backlog, issue)).collect();
+            }
+            "issue" => value = describe(&backlog, &backlog.issues[number? - 1]),
+            "commentCreate" => backlog.comment(number?, input["body"].clone()),
+            "commentDelete" => backlog.delete_comment(id),
+            "issueUpdate" => {
+                let state = backlog
+                    .states()
+                    .find(|state| input["stateId"] == *state)
+                    .unwrap();
+                backlog.issue(number?).state = state;
+            }
+            _ => return Err(self.unknown_field_error(info)),
+        }
+        Ok(resolve(value, info))
+    }
+}
+
+struct Object<'a>(&'a str, Value);
+
+impl ObjectValue for Object<'_> {
+    fn type_name(&self) -> &str {
+        self.0
+    }
+
+    fn resolve_field<'a>(
+        &'a self,
+        info: &'a ResolveInfo<'a>,
+    ) -> Result<ResolvedValue<'a>, FieldError> {
+        Ok(resolve(self.1[info.field_name()].clone(), info))
+    }
+}
+
+fn resolve<'a>(value: Value, info: &'a ResolveInfo<'a>) -> ResolvedValue<'a> {
+    let type_name = info.field_definition().ty.inner_named_type();
+    match value {
+        Value::Array(all) if type_name.ends_with("Connection") => {
+            let arguments = json!(info.arguments());
+            let start = arguments["after"]
+                .as_str()
+                .map_or(0, |cursor| cursor.parse().unwrap());
+            let end = all
+                .len()
+                .min(start + arguments["first"].as_u64().unwrap_or(50) as usize);
+            let page_info = json!({"hasNextPage": end < all.len(), "endCursor": end.to_string()});
+            resolve(
+                json!({"nodes": all[start..end], "pageInfo": page_info}),
+                info,
+            )
+        }
+        Value::Array(items) => {
+            ResolvedValue::list(items.into_iter().map(|item| resolve(item, info)))
+        }
+        Value::Object(_) => ResolvedValue::object(Object(type_name, value)),
+        leaf => ResolvedValue::Leaf(serde_json::from_value(leaf).unwrap()),
+    }
+}
+
+/// A condition that the filter leaves out matches everything.
+fn matches(issue: &Issue, filter: &Value) -> bool {
+    let prefix = filter["labels"]["some"]["name"]["startsWithIgnoreCase"].as_str();
+    let types = filter["state"]["type"]["in"].as_array();
+    !issue.is_deleted
+        && (!issue.is_somebody_elses || filter["assignee"]["isMe"]["eq"] != true)
+        && prefix.is_none_or(|prefix| issue.labels.iter().any(|label| label.starts_with(prefix)))
+        && types.is_none_or(|types| types.contains(&state(issue.state)["type"]))
+}
+
+fn state(name: &str) -> Value {
+    let (kind, position) = match name {
+        BACKLOG => ("backlog", 0),
+        TODO => ("unstarted", 1),
+        IN_PROGRESS => ("started", 2),
+        IN_REVIEW => ("started", 3),
+        _ => ("completed", 4),
+    };
+    json!({"id": name, "name": name, "type": kind, "position": f64::from(position)})
+}
+
+fn describe(backlog: &Backlog, issue: &Issue) -> Value {
+    let number = issue.number;
+    let relation = |&other: &usize| {
+        let state = state(backlog.issues[other - 1].state);
+        json!({"type": "blocks", "issue": {"identifier": format!("ENG-{other}"), "state": state}})
+    };
+    // Linear's editor escapes punctuation when it gives Markdown back.
+    let comment = |comment: &Comment| {
+        let body = comment.body.as_str().unwrap().replace("r_", "r\\_");
+        json!({"id": comment.id.to_string(), "body": body, "createdAt": comment.created})
+    };
+    json!({
+        "id": format!("uuid-{number}"),
+        "identifier": format!("ENG-{number}"),
+        "title": issue.title(),
+        "description": issue.description,
+        "url": format!("https://linear.example/issue/ENG-{number}"),
+        "priority": issue.rank.map_or(0.0, |rank| rank as f64 + 1.0),
+        "state": state(issue.state),
+        "children": vec![json!({"id": "child"}); issue.is_parent.into()],
+        "labels": Value::from_iter(issue.labels.iter().map(|name| json!({"name": name}))),
+        "inverseRelations": Value::from_iter(issue.blockers.iter().map(relation)),
+        "comments": Value::from_iter(issue.comments.iter().rev().map(comment)),
+        "team": {"states": Value::from_iter(backlog.states().map(state))},
+    })
+}
+
+#[test]
+fn the_schema_refuses_a_field_that_linear_lacks() {
+    let validate = |query| ExecutableDocument::parse_and_validate(&SCHEMA, query, "query").is_ok();
+    assert!(validate(r#"{ issue(id: "ENG-1") { title } }"#));
+    assert!(!validate(r#"{ issue(id: "ENG-1") { blockedBy } }"#));
+}
+
+#[test]
+fn the_agent_label_is_found_behind_many_others_and_the_backlog_is_left_alone() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::Linear, 2));
+    tracker
+        .backlog()
+        .issue(1)
+        .labels
+        .splice(..0, (0..120).map(|number| format!("area-{number}")));
+    tracker.backlog().issue(2).state = BACKLOG;
+    let bundle = tracker.bundle(&scenario);
+    assert_eq!(bundle.ready(), ["ENG-1"]);
+    assert_eq!(bundle.tasks()[0]["agent"], "scripted");
+    bundle.rejects("ENG-2", super::bundle::claimed("r_1"), "Backlog");
+}

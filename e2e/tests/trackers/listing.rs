@@ -1,0 +1,106 @@
+//! Which tickets are offered, and as what.
+
+use crew_e2e::*;
+
+use super::bundle::assert_says;
+use super::server::*;
+
+for_every_tracker!(
+    every_page_is_read,
+    only_opted_in_unstarted_tickets_without_children_or_open_blockers_are_ready,
+    a_ticket_becomes_a_task_on_the_shared_priority_scale,
+    only_the_closed_tickets_that_crew_holds_are_read,
+);
+
+fn every_page_is_read(kind: Kind) {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(kind, 250));
+    let expected: Vec<_> = (1..=250).map(|number| tracker.id(number)).collect();
+    assert_eq!(tracker.bundle(&scenario).ready(), expected);
+    assert!((3..=5).contains(&tracker.backlog().requests));
+}
+
+fn only_opted_in_unstarted_tickets_without_children_or_open_blockers_are_ready(kind: Kind) {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(kind, 130));
+    {
+        let mut backlog = tracker.backlog();
+        backlog.issues[8..]
+            .iter_mut()
+            .for_each(|issue| issue.state = DONE);
+        backlog.issue(2).labels = vec!["bug".into()];
+        backlog.issue(3).state = IN_PROGRESS;
+        backlog.issue(4).state = IN_REVIEW;
+        backlog.issue(5).is_parent = true;
+        // The one open blocker is past the first page.
+        backlog.issue(6).blockers = (9..=130).chain([1]).collect();
+        backlog.issue(7).blockers = vec![9];
+        match kind {
+            Kind::Linear | Kind::GitHub => backlog.issue(8).is_somebody_elses = true,
+            _ => backlog.issue(8).is_deleted = true,
+        }
+    }
+    let bundle = tracker.bundle(&scenario);
+    assert_eq!(bundle.ready(), [tracker.id(1), tracker.id(7)]);
+    let tasks = bundle.tasks();
+    assert_eq!(tasks.len(), 4);
+    assert_says(&tasks[1]["blockedReason"], "parent");
+    assert_eq!(
+        tasks[2]["blockedReason"],
+        format!("it is blocked by {}", tracker.id(1))
+    );
+}
+
+fn a_ticket_becomes_a_task_on_the_shared_priority_scale(kind: Kind) {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(kind, 5));
+    (0..4).for_each(|rank| tracker.backlog().issue(rank + 1).rank = Some(rank));
+    tracker.backlog().issue(1).description = match kind {
+        Kind::JiraCloud => {
+            json!({"type": "doc", "version": 1, "content": [{"type": "paragraph", "content": [
+                {"type": "text", "text": "Repos: ", "marks": [{"type": "strong"}]},
+                {"type": "text", "text": "my_api, web"},
+            ]}]})
+        }
+        Kind::JiraDataCenter => json!("*Repos:* my_api, web"),
+        _ => json!("**Repos:** my_api, web"),
+    };
+    let bundle = tracker.bundle(&scenario);
+    let mut tasks = bundle.tasks();
+    let priorities: Value = tasks.iter().map(|task| task["priority"].clone()).collect();
+    assert_eq!(priorities, json!([5.0, 4.0, 3.0, 2.0, null]));
+    assert_eq!(
+        bundle.data("get", json!({"id": tracker.id(1).to_lowercase()}))["task"],
+        tasks[0]
+    );
+    assert_says(
+        &tasks[0].as_object_mut().unwrap().remove("url").unwrap(),
+        "http",
+    );
+    let expected = json!({
+        "id": tracker.id(1), "title": "Task 1", "description": "**Repos:** my_api, web",
+        "priority": 5.0, "agent": "scripted", "repos": ["my_api", "web"],
+    });
+    assert_eq!(tasks[0], expected);
+    for id in [tracker.id(6), "../../myself".into()] {
+        assert_says(
+            &bundle.call("get", json!({"id": id}))["error"]["message"],
+            "has no issue",
+        );
+    }
+}
+
+fn only_the_closed_tickets_that_crew_holds_are_read(kind: Kind) {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(kind, 200));
+    for issue in &mut tracker.backlog().issues {
+        issue.state = if issue.number <= 20 { IN_REVIEW } else { DONE };
+    }
+    tracker.backlog().issue(22).is_deleted = true;
+    let lingering: Vec<_> = (1..=22).map(|number| tracker.id(number)).collect();
+    let tasks = &tracker
+        .bundle(&scenario)
+        .data("list", json!({"lingering": lingering}))["tasks"];
+    assert_eq!(tasks.as_array().unwrap().len(), 1, "{tasks}");
+    assert_eq!(
+        (&tasks[0]["id"], &tasks[0]["terminal"]),
+        (&json!(tracker.id(21)), &json!(true))
+    );
+    assert!(tracker.backlog().requests <= 4);
+}
