@@ -65,7 +65,7 @@ impl Enclosure {
         let Launch {
             mut invocation,
             files_directory,
-            on_refused_host,
+            proxy,
         } = launch;
         let runner = policy
             .runner
@@ -73,12 +73,11 @@ impl Enclosure {
             .ok_or_else(Unavailable::runner_missing)?;
         let is_session = files_directory.is_some();
         let is_connected = is_session || !policy.network.is_empty() || policy.ports.is_some();
-        let proxy = Arc::new(Proxy::new(policy, &invocation.environment, on_refused_host));
-        let loopback_too = proxy.allowlist().has_whole_loopback();
+
         point_at_proxy(
             &mut invocation.environment,
             is_connected.then_some(PROXY_PORT),
-            loopback_too,
+            &proxy,
         );
 
         let running = Arc::new(Mutex::default());

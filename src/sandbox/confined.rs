@@ -2,11 +2,11 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use crew_process::{Cancellation, Invocation, Output};
 
-use crate::proxy::OnRefusedHost;
+use crate::proxy::{OnRefusedHost, Proxy};
 use crate::runner::Enclosure;
 use crate::{Error, GitGrant, Policy};
 
@@ -30,7 +30,7 @@ pub(crate) struct Launch<'a> {
     pub invocation: Invocation,
     /// Present for a session, whose git state must last across resumes.
     pub files_directory: Option<&'a Path>,
-    pub on_refused_host: OnRefusedHost,
+    pub proxy: Arc<Proxy>,
 }
 
 impl<'a> Launch<'a> {
@@ -54,9 +54,9 @@ impl<'a> Launch<'a> {
                 .map(|block| ("GROUNDCREW_PORT".into(), block.first.to_string().into())),
         );
         Self {
+            proxy: Arc::new(Proxy::new(policy, environment, on_refused_host)),
             invocation,
             files_directory,
-            on_refused_host,
         }
     }
 }

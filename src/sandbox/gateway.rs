@@ -11,6 +11,7 @@ use std::time::Duration;
 use crew_process::Environment;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use crate::proxy::Proxy;
 use crate::relay::connection_thread;
 
 const MAXIMUM_CONNECTIONS: usize = 512;
@@ -118,7 +119,8 @@ fn accept(entrances: &Mutex<Vec<Weak<Entrance>>>, mut woken: &UnixStream) {
 }
 
 /// Replaces the user's proxy settings with crew's proxy on `port`, or with none.
-pub(crate) fn point_at_proxy(environment: &mut Environment, port: Option<u16>, loopback_too: bool) {
+pub(crate) fn point_at_proxy(environment: &mut Environment, port: Option<u16>, proxy: &Proxy) {
+    let loopback_too = proxy.allowlist().has_whole_loopback();
     let address = port.map(|port| format!("http://127.0.0.1:{port}"));
     let exceptions = port
         .filter(|_| !loopback_too)

@@ -30,14 +30,13 @@ impl Enclosure {
         let Launch {
             mut invocation,
             files_directory,
-            on_refused_host,
+            proxy,
         } = launch;
         let runner = policy
             .runner
             .as_deref()
             .ok_or_else(Unavailable::runner_missing)?;
-        let proxy = Arc::new(Proxy::new(policy, &invocation.environment, on_refused_host));
-        let loopback_too = proxy.allowlist().has_whole_loopback();
+
         let (mut port, mut served) = (None, None);
         if files_directory.is_some() || !policy.network.is_empty() {
             let (listener, gateway, proxy) = (
@@ -57,7 +56,7 @@ impl Enclosure {
         for value in environment.values_mut() {
             *value = relocate(value, &policy.mounts);
         }
-        point_at_proxy(environment, port, loopback_too);
+        point_at_proxy(environment, port, &proxy);
         environment.insert("TMPDIR".into(), temporary.path().into());
         environment.extend(
             policy

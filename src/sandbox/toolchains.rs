@@ -58,7 +58,12 @@ pub(crate) fn on_path(host: &Host) -> Vec<PathBuf> {
         let Ok(real) = directory.canonicalize() else {
             continue;
         };
-        if directory.is_relative() || is_too_wide(&real, home) {
+        // An agent could fill a workspace's directory with links to whatever it wants to read.
+        let is_hidden = host
+            .hidden
+            .iter()
+            .any(|hidden| directory.starts_with(hidden) || real.starts_with(hidden));
+        if directory.is_relative() || is_hidden || is_too_wide(&real, home) {
             continue;
         }
         // People link their own programs into /usr/local/bin; the other system directories are large and self-contained.
@@ -178,6 +183,7 @@ mod tests {
             ".cargo/bin",
             "bin",
             "lib",
+            "tasks/bin",
         ] {
             fs::create_dir_all(home.join(name)).unwrap();
         }
@@ -185,14 +191,23 @@ mod tests {
         fs::write(tool.join("main.js"), "").unwrap();
         fs::write(home.join(".cargo/bin/rustup"), "").unwrap();
         symlink(tool.join("main.js"), home.join(".local/bin/tool")).unwrap();
-        let path =
-            ["", ".local/bin", ".pyenv/shims", ".cargo/bin", "bin"].map(|name| home.join(name));
+        fs::write(home.join("diary"), "").unwrap();
+        symlink(home.join("diary"), home.join("tasks/bin/link")).unwrap();
+        let path = [
+            "",
+            ".local/bin",
+            ".pyenv/shims",
+            ".cargo/bin",
+            "bin",
+            "tasks/bin",
+        ]
+        .map(|name| home.join(name));
         let environment = [
             ("HOME".into(), home.clone().into()),
             ("PATH".into(), std::env::join_paths(path).unwrap()),
         ];
 
-        let granted = on_path(&Host::new(&environment.into(), []));
+        let granted = on_path(&Host::new(&environment.into(), [home.join("tasks")]));
 
         let visible = |name: &str| granted.iter().any(|path| home.join(name).starts_with(path));
         for name in [
@@ -210,6 +225,7 @@ mod tests {
             ".cargo/credentials.toml",
             "lib",
             ".ssh",
+            "diary",
         ] {
             assert!(!visible(name), "{name} is in {granted:?}");
         }

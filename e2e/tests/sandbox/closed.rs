@@ -270,3 +270,27 @@ fn a_clone_is_closed_until_it_is_added() {
         ],
     );
 }
+
+#[test]
+fn a_task_branch_made_symbolic_does_not_turn_crew_against_the_users_branch() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    let mine = web.commit("mine.txt", "mine", "Not pushed");
+    web.git(["branch", "mine"]);
+    let run = scenario.start_task("T-1", &["web"]);
+    for branch in [run.branch(), scenario.run("T-2").branch()] {
+        run.agent()
+            .step(&format!(
+                "git -C web symbolic-ref refs/heads/{branch} refs/heads/mine"
+            ))
+            .success();
+    }
+    scenario.source().add(task("T-2", &["web"]));
+
+    scenario.crew(["start"]);
+    scenario.crew(["cleanup", "T-2", "--force"]);
+    scenario.crew(["cleanup", "T-1", "--force"]).success();
+    scenario.crew(["resume", "T-1", "--restore"]);
+
+    assert_eq!(web.tip("mine"), Some(mine));
+}
