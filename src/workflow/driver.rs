@@ -1,4 +1,4 @@
-//! Carries out one mutation: takes the lock, feeds the state machine, and performs its effects.
+//! The way in for every change: checks it, takes the lock, and lets an abort cancel it.
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
@@ -6,19 +6,19 @@ use std::time::{Duration, Instant};
 
 use crew_durable::fault_point;
 use crew_process::Cancellation;
-use crew_workspace::Worktree;
 
 use crate::clock::now;
 use crate::git::{Git, Place};
 use crate::lock::Lock;
-use crate::machine::{Command, Effect, Event, Refusal, Transition, transition};
-use crate::run::{RoleResult, Run, RunId};
+use crate::machine::{Command, Event, Refusal, transition};
+use crate::mutation::Mutation;
+use crate::run::{Run, RunId};
 use crate::settings::{self, Settings};
 use crate::store::Store;
 use crate::task::TaskCheckout;
-use crate::tools::{Assignment, Tools};
+use crate::tools::Tools;
 use crate::vocabulary::*;
-use crate::{Error, document, envelope, prompt};
+use crate::{Error, prompt};
 
 /// How soon a request to cancel is noticed, and a freed lock taken.
 const TICK: Duration = Duration::from_millis(50);
@@ -31,6 +31,7 @@ pub type Progress<'a> = &'a dyn Fn(&str);
 /// A new run. What is `None` comes from the repository's config.
 #[derive(Clone, Debug)]
 pub struct Start {
+    pub run_id: RunId,
     pub mode: Mode,
     pub request: String,
     pub host: Host,
@@ -106,7 +107,7 @@ impl Workflow {
         let created_at = now();
         let run = Run {
             version: 1,
-            run_id: RunId::generate(),
+            run_id: start.run_id,
             cwd: self.store.checkout.clone(),
             host: start.host,
             mode: start.mode,
@@ -298,160 +299,5 @@ impl Workflow {
             tools: &*self.tools,
             place: Place::Host(clone),
         }
-    }
-}
-
-/// A run while its lock is held.
-pub(crate) struct Mutation<'a> {
-    pub workflow: &'a Workflow,
-    pub run: Run,
-    pub cancellation: &'a Cancellation,
-    pub progress: Progress<'a>,
-}
-
-impl Mutation<'_> {
-    /// Saves what `event` changes, and only then acts on it.
-    pub fn apply(&mut self, event: Event) -> Result<(), Error> {
-        let store = &self.workflow.store;
-        // A backlog task's role must wait for a slot, so its answer starts none.
-        let is_deferred =
-            self.workflow.task.is_some() && matches!(event, Event::Asked(Command::Answer { .. }));
-        let Transition {
-            mut run,
-            document,
-            effect,
-        } = transition(&self.run, event, &now())?;
-        let effect = effect.filter(|_| !is_deferred);
-        if effect
-            .as_ref()
-            .is_some_and(|effect| *effect != Effect::CleanUp)
-            && run.backend != Backend::Local
-        {
-            self.workflow.tools.check().map_err(Error::Unavailable)?;
-        }
-        if let Some(name) = document {
-            let path = store.write_document(&run, name, &document::render(&run, name))?;
-            run.artifacts.insert(name, path);
-            fault_point("workflow_document_saved");
-        }
-        if run != self.run {
-            store.save(&run)?;
-            self.run = run;
-            tracing::debug!(module = "run", event = "workflow_saved", workflowId = %self.run.run_id, "{}", self.run.summary_line());
-            fault_point("workflow_state_saved");
-        }
-        match effect {
-            None => Ok(()),
-            Some(Effect::Consult) => self.consult(),
-            Some(Effect::Work) => self.work(),
-            Some(Effect::Inspect { summary }) => self.inspect_work_of_host(&summary),
-            Some(Effect::Promote { note }) => self.promote(note),
-            Some(Effect::CleanUp) => {
-                // What was asked is done and saved. The state keeps the worktree for `recover`.
-                if let Err(cause) = self.clean_up() {
-                    tracing::warn!(module = "run", event = "workflow_worktree_kept", workflowId = %self.run.run_id,
-                        "kept the worktree: {cause}. To try again, run `crew workflow recover --run {}`", self.run.run_id);
-                }
-                Ok(())
-            }
-        }
-    }
-
-    fn clean_up(&mut self) -> Result<(), Error> {
-        let removed = self
-            .remove_worktree()
-            .and_then(|()| self.apply(Event::WorktreeRemoved));
-        // Goes only if it holds no archive.
-        let _ = std::fs::remove_dir(self.scratch());
-        if self.run.status == Status::Aborted {
-            self.workflow.store.deactivate(&self.run.run_id)?;
-        }
-        removed
-    }
-
-    pub fn scratch(&self) -> PathBuf {
-        self.workflow.scratch.join(self.run.run_id.as_str())
-    }
-
-    pub fn role(&self) -> Result<Role, Error> {
-        self.run
-            .phase
-            .role()
-            .ok_or_else(|| Error::Invalid("no role works on acceptance".into()))
-    }
-
-    /// As they are on disk: a person may have edited one before approving it.
-    pub fn documents(&self) -> Vec<(Artifact, String)> {
-        let read = |&name| {
-            Some((
-                name,
-                self.workflow.store.document(&self.run, name).ok()?.content,
-            ))
-        };
-        self.run.artifacts.keys().filter_map(read).collect()
-    }
-
-    fn consult(&mut self) -> Result<(), Error> {
-        if self.run.backend == Backend::Local {
-            let outline = RoleResult::outline(
-                self.role()?,
-                Backend::Local,
-                "the local backend runs no agent.",
-            );
-            return self.apply(Event::Replied(outline));
-        }
-        let of_task = self
-            .workflow
-            .task
-            .as_ref()
-            .map(|task| task.worktree.clone());
-        let worktree = self.present_worktree()?.or(of_task);
-        let event = self
-            .ask(worktree.as_ref())?
-            .map_or_else(|failure| failure, Event::Replied);
-        self.apply(event)
-    }
-
-    /// The role's valid reply, or the event that says that it failed twice.
-    pub fn ask(&self, worktree: Option<&Worktree>) -> Result<Result<RoleResult, Event>, Error> {
-        let (run, role, documents) = (&self.run, self.role()?, self.documents());
-        let agent_home = self.scratch().join("agent-home");
-        let directory = worktree.map_or(&self.workflow.store.checkout, |worktree| &worktree.path);
-        let mut failure = None;
-        for attempt in ["is working on", "is trying again at"] {
-            (self.progress)(&format!("the {role} role {attempt} {}", run.phase));
-            let prompt = prompt::for_role(run, role, &documents, failure.as_deref());
-            // Whatever one role leaves in its home must not instruct the next.
-            let _ = std::fs::remove_dir_all(&agent_home);
-            let assignment = Assignment {
-                run,
-                role,
-                prompt: &prompt,
-                directory,
-                worktree,
-                agent_home: &agent_home,
-            };
-            let reply = self.workflow.tools.ask(&assignment, self.cancellation);
-            let _ = std::fs::remove_dir_all(&agent_home);
-            if self.cancellation.is_cancelled() {
-                return Err(Error::Cancelled);
-            }
-            let parse = |reply: String| {
-                envelope::parse(&reply, role, run.phase, run.backend)
-                    .map_err(|invalid| format!("the reply was refused. {invalid}"))
-            };
-            match reply.and_then(parse) {
-                Ok(result) => return Ok(Ok(result)),
-                Err(cause) => {
-                    tracing::warn!(module = "run", event = "workflow_role_failed", workflowId = %run.run_id, "the {role} role failed: {cause}");
-                    failure = Some(cause);
-                }
-            }
-        }
-        let outline = RoleResult::outline(role, run.backend, "it failed twice.");
-        Ok(Err(Event::Failed {
-            outline,
-            cause: failure.unwrap_or_default(),
-        }))
     }
 }

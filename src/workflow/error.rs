@@ -41,8 +41,6 @@ pub enum Error {
     NoDocument(Artifact),
     #[error("the step was cancelled, and the run is as it was before it")]
     Cancelled,
-    #[error("an agent that crew started cannot {0}; a person must, from outside its session")]
-    NotAPerson(&'static str),
     /// The sandbox is wanted and does not work.
     #[error("{0}")]
     Unavailable(String),

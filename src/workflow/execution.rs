@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::now;
 use crate::discovery::{Commands, MANIFESTS, discover};
-use crate::driver::Mutation;
 use crate::git::{Git, Place};
 use crate::machine::Event;
+use crate::mutation::Mutation;
 use crate::run::{Capture, ExecutionInstruction, ExecutionWorkspace, RoleResult};
 use crate::tools::Errand;
 use crate::verification::{self, CommandResult};
@@ -141,7 +141,14 @@ impl Mutation<'_> {
         let tools = &self.workflow.tools;
         let (environment, timeout) = (tools.confined_environment(), tools.verification_timeout());
         let runner = |invocation, cancellation: &_| {
-            tools.run(Errand::Verification, worktree, invocation, cancellation)
+            tools.run(
+                Errand::Verification {
+                    caches: &self.caches(),
+                },
+                worktree,
+                invocation,
+                cancellation,
+            )
         };
         Ok(verification::run(
             commands,

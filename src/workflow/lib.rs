@@ -7,7 +7,7 @@
 //! | take a backlog task through the gates | [`TaskWorkflow`] |
 //! | run verify commands | [`verification::run`] |
 //!
-//! `machine` decides and `driver` acts. Whatever runs, runs through the caller's [`Tools`].
+//! `machine` decides and `mutation` acts. Whatever runs, runs through the caller's [`Tools`].
 
 mod clock;
 mod discovery;
@@ -19,6 +19,7 @@ mod execution;
 mod git;
 mod lock;
 mod machine;
+mod mutation;
 mod promotion;
 mod prompt;
 mod run;

@@ -32,16 +32,6 @@ pub enum Command {
     },
 }
 
-impl Command {
-    /// Whether it is a judgement on the work, which no agent that crew started may make.
-    pub fn is_decision(&self) -> bool {
-        matches!(
-            self,
-            Self::Answer { .. } | Self::Approve { .. } | Self::Reject { .. } | Self::Waive { .. }
-        )
-    }
-}
-
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
     Asked(Command),

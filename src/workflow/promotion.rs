@@ -10,9 +10,9 @@ use crew_durable::fault_point;
 
 use crate::Error;
 use crate::clock::now;
-use crate::driver::Mutation;
 use crate::git::paths;
 use crate::machine::Event;
+use crate::mutation::Mutation;
 use crate::run::{Promotion, RunId};
 use crate::store::DIRECTORY;
 
@@ -45,8 +45,7 @@ impl Mutation<'_> {
                 .strip_prefix(&documents)
                 .ok()
                 .and_then(|rest| rest.iter().next()?.to_str());
-            path.starts_with(DIRECTORY)
-                || run.is_some_and(|name| RunId::try_from(name.to_owned()).is_ok())
+            path.starts_with(DIRECTORY) || run.is_some_and(|name| name.parse::<RunId>().is_ok())
         };
         let mut dirty =
             paths(&checkout.script("look for uncommitted changes", STATUS, &[], b"")?);

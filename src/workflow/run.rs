@@ -15,7 +15,7 @@ use crate::vocabulary::*;
 pub struct RunId(String);
 
 impl RunId {
-    pub(crate) fn generate() -> Self {
+    pub fn generate() -> Self {
         let mut rest = jiff::Timestamp::now().as_millisecond().unsigned_abs();
         let mut time = String::new();
         loop {
@@ -29,6 +29,14 @@ impl RunId {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl std::str::FromStr for RunId {
+    type Err = String;
+
+    fn from_str(id: &str) -> Result<Self, String> {
+        id.to_owned().try_into()
     }
 }
 

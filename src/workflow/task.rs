@@ -10,7 +10,7 @@ use crew_workspace::Worktree;
 use crate::Error;
 use crate::driver::{Progress, Start, Workflow};
 use crate::machine::Command;
-use crate::run::Run;
+use crate::run::{Run, RunId};
 use crate::store::Store;
 use crate::tools::Tools;
 use crate::verification::CommandResult;
@@ -143,6 +143,7 @@ impl TaskWorkflow {
     pub fn start(&self, request: &str, mode: ExecutionMode) -> Result<(), Error> {
         if self.load()?.is_none() {
             self.0.create(Start {
+                run_id: RunId::generate(),
                 mode: Mode::Feature,
                 request: request.to_owned(),
                 host: Host::Codex,

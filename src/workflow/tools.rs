@@ -24,14 +24,18 @@ pub struct Assignment<'a> {
     pub worktree: Option<&'a Worktree>,
     /// Not there yet, and removed afterwards.
     pub agent_home: &'a Path,
+    /// For package managers; it lasts as long as the run.
+    pub caches: &'a Path,
 }
 
 /// Why a command runs in a worktree that a role can write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum Errand<'a> {
     /// Needs no network.
     Git,
-    Verification,
+    Verification {
+        caches: &'a Path,
+    },
 }
 
 pub trait Tools: Send + Sync {

@@ -149,6 +149,7 @@ impl Fixture {
 
     fn start(&self, adjust: impl FnOnce(&mut Start)) -> Result<Run, Error> {
         let mut start = Start {
+            run_id: RunId::generate(),
             mode: Mode::Feature,
             request: "Greet".into(),
             host: Host::Codex,
