@@ -4,6 +4,8 @@
 
 mod everyday;
 mod rig;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod scale;
 
 use std::process::ExitCode;
@@ -23,12 +25,16 @@ impl Size {
 
 type Row = (&'static str, fn(Size));
 
-const ROWS: [Row; 9] = [
+const ROWS: &[Row] = &[
     ("dispatch", everyday::dispatch),
     ("status", everyday::status),
     ("artifact", everyday::artifact),
     ("handover", everyday::handover),
     ("memory", everyday::memory),
+    #[cfg(target_os = "linux")]
+    ("sandbox-launch", sandbox::launch),
+    #[cfg(target_os = "linux")]
+    ("proxy", sandbox::download),
     ("scale-runs", scale::runs),
     ("scale-queue", scale::queue),
     ("scale-archive", scale::archive),
@@ -39,7 +45,7 @@ fn main() -> ExitCode {
     let (flags, chosen): (Vec<_>, Vec<_>) = std::env::args()
         .skip(1)
         .partition(|word| word.starts_with("--"));
-    let names = ROWS.map(|(name, _)| name);
+    let names: Vec<_> = ROWS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
         eprintln!(
             "there is no row {unknown}; the rows are {}",
