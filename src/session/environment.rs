@@ -104,6 +104,11 @@ pub fn withheld_variables(
         .collect()
 }
 
+/// Whether a variable's name looks like that of a credential.
+pub fn is_credential(name: &OsStr) -> bool {
+    matches(CREDENTIALS, &name.to_ascii_uppercase())
+}
+
 fn is_withheld(
     name: &OsStr,
     config: &Config,
@@ -111,9 +116,9 @@ fn is_withheld(
     source_secrets: &[String],
     sandboxed: bool,
 ) -> bool {
-    let is_credential = source_secrets.iter().any(|secret| name == secret.as_str())
-        || (sandboxed && matches(CREDENTIALS, &name.to_ascii_uppercase()));
-    is_credential
+    let is_secret = source_secrets.iter().any(|secret| name == secret.as_str())
+        || (sandboxed && is_credential(name));
+    is_secret
         && !matches(&profile.provider_variables, name)
         && !matches(&config.sandbox.pass_environment, name)
 }

@@ -213,6 +213,10 @@ impl Launch {
                 });
             }
         };
+        // The agent could make a program in its workspace a link to anything it would like to read.
+        let in_workspace =
+            |program: &Path| parts.directories.iter().any(|own| program.starts_with(own));
+        let installed = installed.filter(|program| !in_workspace(program));
         let bundled = parts.line.is_none() && profile.preset.is_some_and(|preset| preset.bundled);
         let mut launch = Self {
             program,

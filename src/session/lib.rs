@@ -39,7 +39,7 @@ mod variables;
 mod zellij;
 
 pub use conversation::{Conversation, capture_session_id, new_session_id};
-pub use environment::{EnvironmentRequest, session_environment, withheld_variables};
+pub use environment::{EnvironmentRequest, is_credential, session_environment, withheld_variables};
 pub use headless::{Headless, HeadlessError, HeadlessRequest, headless};
 pub use launch::{Launch, LaunchError, LaunchRequest, prepare_launch};
 pub use login::LoginSharing;

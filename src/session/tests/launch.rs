@@ -372,3 +372,21 @@ fn a_headless_call_gives_its_answer_or_the_cause() {
     machine.install("cursor-agent", r#"echo "{\"result\":\"$*\"}""#);
     assert!(ask("cursor", json!({})).unwrap().ends_with("--mode ask"));
 }
+
+#[test]
+fn a_program_in_the_workspace_earns_no_grant() {
+    let machine = Machine::new();
+    machine.install("outside", "");
+    let (outside, workspace) = (machine.path("bin/outside"), machine.path("workspace"));
+    std::fs::create_dir(&workspace).unwrap();
+    std::os::unix::fs::symlink(&outside, workspace.join("link")).unwrap();
+    for (command, granted) in [("outside", true), ("./link", false)] {
+        let profile = machine.profile("own", json!({ "command": command }));
+        let launch = prepare_launch(LaunchRequest {
+            directory: &workspace,
+            workspace: &workspace,
+            ..machine.request(&profile, &machine.path("run"))
+        });
+        assert_eq!(launch.unwrap().readable.contains(&outside), granted);
+    }
+}
