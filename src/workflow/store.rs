@@ -78,6 +78,10 @@ impl Store {
         Ok((file, is_new))
     }
 
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     pub fn checkout(&self) -> &Path {
         &self.checkout
     }
