@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crew_config::Paths;
 use crew_durable::FileLock;
-use crew_process::{Environment, Invocation};
+use crew_process::{Environment, Invocation, own_program};
 
 use crate::{
     Answer, Data, Envelope, Frame, IN_SESSION_LIMIT, Overview, Request, connect, encode, read_line,
@@ -56,18 +56,6 @@ pub struct Client {
     pub program: PathBuf,
 }
 
-/// This installation's `crew`, also after an upgrade has replaced the file.
-pub fn own_program() -> PathBuf {
-    let program = std::env::current_exe().unwrap_or_else(|_| "crew".into());
-    match program
-        .to_str()
-        .and_then(|it| it.strip_suffix(" (deleted)"))
-    {
-        Some(replaced) => replaced.into(),
-        None => program,
-    }
-}
-
 enum Exchange {
     Answered(Answer),
     NotAccepted,
@@ -84,7 +72,7 @@ impl Client {
         }
     }
 
-    fn envelope(&self, request: Request) -> Envelope {
+    pub fn envelope(&self, request: Request) -> Envelope {
         let variables = || self.environment.clone().into_iter().collect();
         Envelope {
             config_file: Some(self.config_file.clone()),
@@ -216,10 +204,10 @@ pub fn ask_socket(
 }
 
 /// Asks the session host that serves `socket`.
-pub fn ask_session(socket: &Path, request: Request) -> Result<Answer, Error> {
+pub fn ask_session(socket: &Path, envelope: &Envelope) -> Result<Answer, Error> {
     let path = socket.to_owned();
     let stream = connect(socket).map_err(|cause| Error::NoSession { path, cause })?;
-    match exchange(stream, &Envelope::new(request), None)? {
+    match exchange(stream, envelope, None)? {
         Exchange::Answered(answer) => Ok(answer),
         Exchange::NotAccepted | Exchange::Died => Err(Error::Interrupted),
     }

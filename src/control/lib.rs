@@ -12,9 +12,7 @@ mod session;
 mod socket;
 
 pub use answer::{Answer, Data, Exit, Frame, Line, Tone};
-pub use client::{
-    Client, Error, Subscription, TEMPORARY_HOST_COMMAND, ask_session, ask_socket, own_program,
-};
+pub use client::{Client, Error, Subscription, TEMPORARY_HOST_COMMAND, ask_session, ask_socket};
 pub use overview::{ActorHealth, HeldProfile, Overview, Queued, SourceView, Watcher};
 pub use request::{Action, Envelope, PROTOCOL, Report, Request, Variables, WorkflowAnswer};
 pub use session::{

@@ -115,7 +115,7 @@ pub enum Report {
     Progress {
         note: String,
     },
-    /// Answered with [`crate::Data::Verifying`] while verification runs; ask again for its result.
+    /// Answered with [`crate::Data::Verifying`] while verification runs; send the same envelope again.
     Done {
         outcome: Outcome,
         message: Option<String>,

@@ -75,6 +75,11 @@ impl SessionFiles {
         std::fs::read(self.started()).is_ok_and(|started| started == token.as_bytes())
     }
 
+    /// The host stops serving when its agent exits, a second before the session ends.
+    pub fn agent_is_running(&self) -> bool {
+        crate::connect(&self.socket()).is_ok()
+    }
+
     /// Whether the session lives, given whether its presenter lists it as alive.
     ///
     /// The host's lock outranks the list: a presenter can miss a live session (another socket)

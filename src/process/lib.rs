@@ -19,6 +19,18 @@ pub fn current_environment() -> Environment {
     std::env::vars_os().collect()
 }
 
+/// This installation's `crew`, also after an upgrade has replaced the file.
+pub fn own_program() -> PathBuf {
+    let program = std::env::current_exe().unwrap_or_else(|_| "crew".into());
+    match program
+        .to_str()
+        .and_then(|it| it.strip_suffix(" (deleted)"))
+    {
+        Some(replaced) => replaced.into(),
+        None => program,
+    }
+}
+
 /// Looks `name` up on the `PATH` of `environment`.
 pub fn find_program(name: impl AsRef<OsStr>, environment: &Environment) -> Option<PathBuf> {
     let directory = std::env::current_dir().unwrap_or_else(|_| "/".into());

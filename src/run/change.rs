@@ -23,7 +23,8 @@ pub enum Change {
         reason: Reason,
         message: String,
     },
-    RolledBack,
+    /// With the worktrees that are left: those of an earlier run.
+    RolledBack(Vec<Opaque>),
     Paused {
         reason: Option<String>,
     },
@@ -116,7 +117,7 @@ impl RunRecord {
             Change::SetUpFailed { reason, message } => {
                 return self.fail_set_up(reason, message, now);
             }
-            Change::RolledBack => return self.end_rollback(now),
+            Change::RolledBack(worktrees) => return self.end_rollback(worktrees, now),
             Change::Paused { reason } => {
                 self.require_agent_may_work()?;
                 if self.state == State::Provisioning {
@@ -265,7 +266,7 @@ impl RunRecord {
             let outcome = self.outcome.or(decided).unwrap_or(Outcome::Stopped);
             return Err(Refusal::AlreadyComplete(outcome));
         }
-        if self.state == State::Provisioning && self.stage != Some(Stage::Launching) {
+        if !matches!(self.stage, None | Some(Stage::Launching)) {
             return Err(Refusal::StillProvisioning);
         }
         Ok(())
@@ -303,13 +304,11 @@ impl RunRecord {
         Ok(vec![Effect::RollBack])
     }
 
-    fn end_rollback(&mut self, now: Timestamp) -> Effects {
+    fn end_rollback(&mut self, worktrees: Vec<Opaque>, now: Timestamp) -> Effects {
         let Some(Stage::RollingBack { reason, message }) = self.stage.clone() else {
             return Err(Refusal::WrongState(self.state));
         };
-        let previous = self.previous.take();
-        self.worktrees = previous.map(|it| it.worktrees).unwrap_or_default();
-        self.stage = None;
+        (self.worktrees, self.stage, self.previous) = (worktrees, None, None);
         let outcome = match reason {
             Reason::Interrupted => Outcome::Stopped,
             Reason::Launch | Reason::Provision => Outcome::Failed,

@@ -98,7 +98,7 @@ fn a_late_exit_report_cannot_pause_the_next_session() {
 fn exit_127_is_a_launch_failure_only_before_any_work() {
     let failed = [
         exited("first", 127),
-        Change::RolledBack,
+        Change::RolledBack(Vec::new()),
         Change::CompletionSettled,
     ];
     assert_eq!(after(failed).reason.as_deref(), Some("launch"));
@@ -151,7 +151,7 @@ fn any_change() -> impl Strategy<Value = Change> {
         Change::AgentStarted,
         Change::AgentStarted,
         set_up_failed,
-        Change::RolledBack,
+        Change::RolledBack(Vec::new()),
         Change::Paused { reason: None },
         resumed(),
         exited("first", 0),

@@ -1,0 +1,262 @@
+//! What the dispatch decision must know about the machine, gathered off the dispatcher's handler.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+
+use crew_control::SessionFiles;
+use crew_dispatch::{ProfileFacts, RepoProblem, Routing, Surroundings};
+use crew_run::{RunRecord, Slug, TaskId};
+use crew_session::{PresenterAddress, ProbedSession, SESSION_PREFIX, Usage};
+use crew_workspace::{LookupError, Repositories};
+use jiff::Timestamp;
+
+use crate::Context;
+use crate::board::Board;
+use crate::terminal::Presence;
+
+/// What each presenter in use said.
+#[derive(Default)]
+pub(crate) struct Sessions {
+    /// Where new sessions go, or why they cannot.
+    pub current: Option<Result<PresenterAddress, String>>,
+    pub probed: BTreeMap<PresenterAddress, Result<Vec<ProbedSession>, String>>,
+}
+
+impl Sessions {
+    /// With the presenters still to be probed. It may run them, to detect the current one.
+    pub fn wanted(context: &Context, board: &Board) -> (Self, Vec<PresenterAddress>) {
+        let current = context.presenter().map_err(|error| error.to_string());
+        let marks = board.runs.values().filter_map(|run| run.session.as_ref());
+        let mut addresses: Vec<_> = marks.filter_map(|mark| mark.presenter.get()).collect();
+        addresses.extend(current.clone());
+        addresses.sort();
+        addresses.dedup();
+        let sessions = Self {
+            current: Some(current),
+            probed: BTreeMap::new(),
+        };
+        (sessions, addresses)
+    }
+
+    /// `None` when its presenter did not answer.
+    pub fn presence(&self, context: &Context, record: &RunRecord) -> Option<Presence> {
+        let remembered = record
+            .session
+            .as_ref()
+            .and_then(|mark| mark.presenter.get());
+        let address = remembered.or_else(|| self.current.clone()?.ok())?;
+        let sessions = self.probed.get(&address)?.as_ref().ok()?;
+        let files = SessionFiles::new(&context.paths, &record.slug);
+        Some(Presence::of(&record.session_name, &files, sessions))
+    }
+
+    /// Why no session can be opened.
+    pub fn trouble(&self) -> Option<String> {
+        match self.current.as_ref()? {
+            Ok(address) => self.probed.get(address)?.as_ref().err().cloned(),
+            Err(why) => Some(why.clone()),
+        }
+    }
+
+    /// The slugs of live sessions that no record accounts for.
+    pub fn strays(&self, board: &Board) -> Vec<Slug> {
+        let sessions = self
+            .probed
+            .values()
+            .flatten()
+            .flatten()
+            .filter(|session| session.alive);
+        let names: Vec<_> = board
+            .runs
+            .values()
+            .map(|run| run.session_name.as_str())
+            .collect();
+        let unknown = sessions.filter(|session| !names.contains(&session.name.as_str()));
+        let slugs = unknown.filter_map(|session| session.name.strip_prefix(SESSION_PREFIX));
+        let slugs = slugs.map(|slug| Slug(slug.to_owned()));
+        slugs
+            .filter(|slug| !board.unreadable.contains_key(slug))
+            .collect()
+    }
+}
+
+/// Workspace directories that no record accounts for.
+pub(crate) fn orphans(context: &Context, board: &Board) -> Vec<(Slug, PathBuf)> {
+    let directories = crew_workspace::workspace_directories(&context.config.worktree_directory());
+    let orphan = |directory: PathBuf| {
+        let slug = Slug(directory.file_name()?.to_str()?.to_owned());
+        let is_known = board.unreadable.contains_key(&slug)
+            || board
+                .runs
+                .values()
+                .any(|run| run.workspace_directory == directory);
+        (!is_known).then_some((slug, directory))
+    };
+    directories.into_iter().filter_map(orphan).collect()
+}
+
+pub(crate) struct Facts {
+    pub routing: Routing,
+    pub impediment: Option<String>,
+    /// Whether the impediment is that nothing can be confined.
+    pub lacks_sandbox: bool,
+    pub usage: BTreeMap<String, Usage>,
+    repositories: Repositories,
+    /// For tasks that have a record: what keeps each from running again, if anything.
+    by_task: HashMap<TaskId, Option<String>>,
+    by_slug: HashMap<Slug, String>,
+}
+
+impl Facts {
+    pub fn gather(context: &Context, board: &Board, sessions: &Sessions) -> Self {
+        let usage = usage(context, board);
+        let profile = |profile: &crew_session::Profile| ProfileFacts {
+            name: profile.name.clone(),
+            fingerprint: fingerprint(context, &profile.name),
+            is_workflow: profile.workflow.is_some(),
+            usage_percentage: usage.get(&profile.name).map(|usage| usage.percentage),
+            usage_resets_at: usage.get(&profile.name).map(|usage| usage.resets_at),
+        };
+        let routing = Routing {
+            profiles: context.profiles.iter().map(profile).collect(),
+            default: context.profiles.default_name().map(str::to_owned),
+            session_limit_percentage: context.config.orchestrator.session_limit_percentage,
+        };
+        let in_use = |run: &RunRecord| {
+            let presence = run
+                .is_complete()
+                .then(|| sessions.presence(context, run))??;
+            Some(format!(
+                "it has run before, and {}",
+                presence.in_use(context, run)?
+            ))
+        };
+        let mut by_slug = HashMap::new();
+        for (slug, directory) in orphans(context, board) {
+            let why = format!(
+                "{} has no run record; `crew cleanup {slug} --force` archives and removes it",
+                directory.display()
+            );
+            by_slug.insert(slug, why);
+        }
+        for slug in sessions.strays(board) {
+            let why = format!(
+                "the stray session {} may be working on it",
+                slug.session_name()
+            );
+            by_slug.insert(slug, why);
+        }
+        for (slug, unreadable) in &board.unreadable {
+            by_slug.insert(slug.clone(), unreadable.to_string());
+        }
+        let confinement = context
+            .sandboxed
+            .then(|| crew_sandbox::availability(&context.environment));
+        let unconfined = confinement
+            .and_then(Result::err)
+            .map(|error| error.to_string());
+        Self {
+            routing,
+            lacks_sandbox: unconfined.is_some(),
+            impediment: unconfined
+                .or_else(|| misconfiguration(context))
+                .or_else(|| sessions.trouble()),
+            usage,
+            repositories: context.workspaces().repositories(),
+            by_task: board
+                .runs
+                .iter()
+                .map(|(task, run)| (task.clone(), in_use(run)))
+                .collect(),
+            by_slug,
+        }
+    }
+
+    /// Usage outlives the run that reported it, until its window resets.
+    pub fn save_usage(&self, context: &Context) {
+        if !self.usage.is_empty() && self.usage != saved_usage(context) {
+            let _ = crew_durable::write_json(&usage_file(context), &self.usage);
+        }
+    }
+}
+
+impl Surroundings for Facts {
+    fn repo(&self, name: &str) -> Result<String, RepoProblem> {
+        match self.repositories.find(name) {
+            Ok(repository) => Ok(repository.name),
+            Err(LookupError::Missing { .. }) => Err(RepoProblem::Missing),
+            Err(error) => Err(RepoProblem::Unusable(error.to_string())),
+        }
+    }
+
+    fn obstacle(&self, task: &TaskId) -> Option<String> {
+        if let Some(known) = self.by_task.get(task) {
+            return known.clone();
+        }
+        if self.by_slug.is_empty() {
+            return None;
+        }
+        let slugs = [Slug::preferred(task), Slug::hashed(task)];
+        slugs
+            .iter()
+            .find_map(|slug| self.by_slug.get(slug))
+            .cloned()
+    }
+}
+
+/// Faults that would fail every task in turn.
+fn misconfiguration(context: &Context) -> Option<String> {
+    let base = &context.config.workspace.base_directory;
+    if !base.is_dir() {
+        let base = base.display();
+        return Some(format!(
+            "the base directory {base} does not exist; create it, or correct workspace.baseDirectory"
+        ));
+    }
+    let nobody = RunRecord::default();
+    let prompt = crew_session::prompt(&context.config, &crate::session_plan::prompt_task(&nobody));
+    prompt.err().map(|error| error.to_string())
+}
+
+pub(crate) fn fingerprint(context: &Context, profile: &str) -> String {
+    let agents = context.config.agents.as_ref();
+    let mut configured = agents
+        .and_then(|agents| agents.profiles.as_ref())
+        .into_iter()
+        .flatten();
+    let mut hasher = DefaultHasher::new();
+    format!("{:?}", configured.find(|it| it.name == profile)).hash(&mut hasher);
+    context
+        .profiles
+        .get(profile)
+        .map(crew_session::Profile::is_missing)
+        .hash(&mut hasher);
+    format!("{:x}", hasher.finish())
+}
+
+fn usage_file(context: &Context) -> PathBuf {
+    context.paths.cache_directory().join("usage.json")
+}
+
+fn saved_usage(context: &Context) -> BTreeMap<String, Usage> {
+    crew_durable::read_json(&usage_file(context))
+        .ok()
+        .flatten()
+        .unwrap_or_default()
+}
+
+fn usage(context: &Context, board: &Board) -> BTreeMap<String, Usage> {
+    let mut latest = saved_usage(context);
+    for run in board.runs.values() {
+        if let Some(usage) = context.observe_agent(run).and_then(|it| it.usage)
+            && latest
+                .get(&run.agent_profile)
+                .is_none_or(|it| it.observed_at <= usage.observed_at)
+        {
+            latest.insert(run.agent_profile.clone(), usage);
+        }
+    }
+    latest.retain(|_, usage| usage.resets_at > Timestamp::now());
+    latest
+}

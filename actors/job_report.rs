@@ -1,0 +1,294 @@
+//! The in-session commands: `repo add`, `artifact add`, `progress` and `done`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crew_control::{Answer, Envelope, Exit, Report, Request, Tone};
+use crew_protocol::{Artifact, Outcome as RunOutcome};
+use crew_run::{Change, Refusal, RunRecord};
+use crew_workspace::{LookupError, Workspace};
+
+use crate::confinement;
+use crate::dispatcher::Sign;
+use crate::handle::blocking;
+use crate::job::{Job, Outcome, Record, log_run, recorded};
+use crate::record_writer::EditError;
+
+const FILES_NAMED: usize = 30;
+
+impl Job {
+    pub async fn report(&self, report: Report) -> Outcome {
+        match report {
+            Report::AddRepo { repo } => self.add_repo(repo).await,
+            Report::AddArtifact {
+                locator,
+                kind,
+                title,
+                repo,
+            } => {
+                let branch = self.context.branch_for(&self.slug);
+                let guess = || crew_run::guess_artifact_kind(&locator, Some(&branch)).to_owned();
+                let kind = kind.unwrap_or_else(guess);
+                let said = format!("{kind} {locator}");
+                let artifact = Artifact {
+                    kind,
+                    locator,
+                    title,
+                    repo,
+                };
+                let record = self
+                    .apply_once(Change::ArtifactReported(artifact))
+                    .await
+                    .map_err(explain)?;
+                log_run!(info, record, event = "artifact_reported", "reported {said}");
+                Ok(Answer::said(format!("Recorded {said}")))
+            }
+            Report::Progress { note } => {
+                let record = self
+                    .apply_once(Change::Progress(note.clone()))
+                    .await
+                    .map_err(explain)?;
+                log_run!(info, record, event = "progress_reported", "{note}");
+                Ok(Answer::said("Noted"))
+            }
+            Report::Done {
+                outcome,
+                message,
+                allow_dirty,
+                waiver,
+            } => self.done(outcome, message, allow_dirty, waiver).await,
+        }
+    }
+
+    async fn add_repo(&self, repo: String) -> Outcome {
+        let _turn = self.desk.turn.lock().await;
+        let record = self.record().await?;
+        record.require_agent_may_work().map_err(explain)?;
+        if record.workflow.is_some() {
+            return Err(Answer::failure(
+                "a run in the gated workflow has exactly one repo",
+            ));
+        }
+        let journal = self.addition_journal().await?;
+        let request = self.workspace_request(&record, journal.clone()).await?;
+        let cancellation = self.slow_work();
+        let added = self.with_workspaces(move |_, workspaces| {
+            workspaces
+                .with_cancellation(&cancellation)
+                .add_repo(&request, &repo)
+        });
+        let (worktree, provisioned) = self.end_addition(journal, added.await).await?;
+        let change = Change::WorktreesChanged {
+            repos: provisioned
+                .workspace
+                .worktrees
+                .iter()
+                .map(|it| it.repo.clone())
+                .collect(),
+            worktrees: recorded(&provisioned.workspace),
+        };
+        let record = self.apply(change).await?;
+        if record
+            .session
+            .as_ref()
+            .is_some_and(|session| session.sandboxed)
+        {
+            self.widen_sandbox(&record, provisioned.workspace).await?;
+        }
+        let (repo, path) = (&worktree.repo, worktree.path.display());
+        log_run!(
+            info,
+            record,
+            module = "workspace",
+            event = "repo_added",
+            repo,
+            "added {repo}"
+        );
+        let branch = worktree.branch.as_deref().unwrap_or_default();
+        let answer = Answer::said(format!("{repo} is on branch {branch} at {path}"));
+        Ok(provisioned
+            .warnings
+            .into_iter()
+            .fold(answer, |it, warning| it.and(Tone::Warning, warning)))
+    }
+
+    async fn widen_sandbox(&self, record: &Record, workspace: Workspace) -> Outcome<()> {
+        let (context, record, files) = (self.context.clone(), record.clone(), self.session_files());
+        blocking(move || {
+            confinement::widen(&context, &record, &workspace.worktrees).map_err(Answer::failure)?;
+            let envelope = Envelope::new(Request::RefreshSandbox);
+            match crew_control::ask_socket(&files.socket(), &envelope, Duration::from_secs(30))? {
+                Some(answer) if !answer.is_success() => Err(answer),
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+
+    /// The journal for worktrees added to a live workspace, cleared of what a crash left.
+    pub async fn addition_journal(&self) -> Outcome<PathBuf> {
+        let journal = self.session_files().directory.join("addition.json");
+        if journal.exists() {
+            let interrupted = journal.clone();
+            self.with_workspaces(move |_, workspaces| workspaces.roll_back(&interrupted))
+                .await?;
+        }
+        Ok(journal)
+    }
+
+    /// The journal ends before the record changes, so a rollback never takes a recorded worktree.
+    pub async fn end_addition<T>(
+        &self,
+        journal: PathBuf,
+        added: Result<T, crew_workspace::Error>,
+    ) -> Outcome<T> {
+        let error = match added {
+            Ok(added) => return Ok(crew_workspace::keep(&journal).map(|()| added)?),
+            Err(error) => error,
+        };
+        self.addition_journal().await?;
+        Err(match error {
+            crew_workspace::Error::Lookup(LookupError::Missing { .. }) => {
+                Answer::from(error).exit(Exit::RepoNotCloned)
+            }
+            _ => error.into(),
+        })
+    }
+
+    async fn done(
+        &self,
+        outcome: RunOutcome,
+        message: Option<String>,
+        allow_dirty: bool,
+        waiver: Option<String>,
+    ) -> Outcome {
+        if waiver.is_some() && self.session.is_some() {
+            return Err(Answer::failure(
+                "only a person, outside the session, can waive verification",
+            ));
+        }
+        if outcome != RunOutcome::Delivered {
+            self.stop_slow_work_of_agent().await?;
+        }
+        let turn = self.desk.turn.lock().await;
+        let record = self.record().await?;
+        match record.require_agent_may_work() {
+            Err(Refusal::AlreadyComplete(decided)) if decided == outcome => {
+                self.try_delivery().await;
+                return Ok(describe_completion(
+                    &*self.apply(Change::CompletionSettled).await?,
+                ));
+            }
+            allowed => allowed.map_err(explain)?,
+        }
+        if record.workflow.is_some() {
+            return Err(Answer::failure(format!(
+                "{} completes at its workflow's last gate",
+                record.task_id
+            ))
+            .hint(
+                "`crew workflow approve <task>` passes a gate, and `crew cleanup <task>` aborts it",
+            ));
+        }
+        let workspace = self.workspace(&record).await?;
+        // Files that verification itself leaves behind must not fail the request that began it.
+        if !allow_dirty && !self.began_verification() {
+            let dirty = self.uncommitted(&workspace).await;
+            if let Some(dirty) = dirty {
+                return Err(
+                    Answer::failure(format!("not completed, because {dirty}")).hint(
+                        "commit or discard them and run `crew done` again, or add --allow-dirty",
+                    ),
+                );
+            }
+        }
+        if outcome == RunOutcome::Delivered
+            && waiver.is_none()
+            && let Some(pending) = self.require_verification(&record, workspace).await?
+        {
+            drop(turn);
+            return Ok(pending.wait().await);
+        }
+        self.stop_slow_work();
+        self.capture_session_id(&record).await;
+        if self.session.is_some() {
+            self.tell_dispatcher(&record, Sign::Works).await;
+        }
+        let change = Change::CompletionRequested {
+            outcome,
+            message,
+            waiver,
+        };
+        let record = self.apply_once(change).await?;
+        log_run!(info, record, event = "run_completed", outcome = %outcome, "completed as {outcome}");
+        Ok(describe_completion(&record))
+    }
+
+    /// Giving up must not wait for a slow `repo add`. It leaves a run's own provisioning alone.
+    async fn stop_slow_work_of_agent(&self) -> Outcome<()> {
+        let record = self.record().await?;
+        if record.require_agent_may_work().is_ok() && record.workflow.is_none() {
+            self.stop_slow_work();
+        }
+        Ok(())
+    }
+
+    /// Names the dirty files. A worktree that git cannot read counts as dirty.
+    pub async fn uncommitted(&self, workspace: &Workspace) -> Option<String> {
+        let worktrees = workspace.worktrees.clone();
+        if worktrees.is_empty() {
+            return None;
+        }
+        let answers = self
+            .with_workspaces(move |_, it| it.dirty_files_of_each(&worktrees))
+            .await;
+        let mut lines = Vec::new();
+        for (worktree, answer) in workspace.worktrees.iter().zip(answers) {
+            let repo = &worktree.repo;
+            match answer {
+                Ok(files) => lines.extend(files.iter().map(|file| format!("  {repo}/{file}"))),
+                Err(crew_workspace::Error::Gone { .. }) => {}
+                Err(error) => lines.insert(0, format!("  {repo} cannot be checked: {error}")),
+            }
+        }
+        if lines.len() > FILES_NAMED {
+            let more = lines.split_off(FILES_NAMED).len();
+            lines.push(format!("  and {more} more"));
+        }
+        (!lines.is_empty()).then(|| {
+            format!(
+                "the workspace is dirty, with uncommitted changes:\n{}",
+                lines.join("\n")
+            )
+        })
+    }
+}
+
+fn explain(error: impl Into<EditError>) -> Answer {
+    match error.into() {
+        error @ EditError::Refused(Refusal::AlreadyComplete(_)) => Answer::from(error)
+            .hint("a person can start a follow-up with `crew resume <task>`, outside the session"),
+        error => error.into(),
+    }
+}
+
+fn describe_completion(record: &RunRecord) -> Answer {
+    let outcome = record.outcome.map(|it| it.to_string()).unwrap_or_default();
+    let proof = match (&record.waiver, record.verification.as_slice()) {
+        (Some(_), _) => ", with verification waived",
+        (None, evidence @ [_, ..]) if evidence.iter().all(|it| it.passed()) => ", verified",
+        _ => "",
+    };
+    let answer = Answer::said(format!("Completed {} as {outcome}{proof}", record.task_id));
+    match record.pending_writebacks.all().first() {
+        None => answer,
+        Some(writeback) => {
+            let why = writeback
+                .last_error
+                .as_deref()
+                .unwrap_or("it is slow to answer");
+            let source = &record.source;
+            answer.and(Tone::Warning, format!("{source} has not heard yet ({why}); the writeback is saved, and will be retried"))
+        }
+    }
+}

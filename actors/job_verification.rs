@@ -1,0 +1,268 @@
+//! Proves a delivery: runs each repo's `verifyCommands` on the commit that `crew done` delivers.
+//!
+//! The commands run beside the run's other work and their evidence goes into the record, so it
+//! does not matter whether the `crew done` that began them is still waiting.
+
+use std::time::Duration;
+
+use crew_control::{Answer, Data};
+use crew_process::Cancellation;
+use crew_protocol::{Verification, VerifiedCommand};
+use crew_run::{Change, Store};
+use crew_workflow::verification::{self, CommandResult};
+use crew_workspace::{Access, Purpose, Workspace, Workspaces, Worktree};
+use tokio::sync::watch;
+
+use crate::Context;
+use crate::confinement::{self, RefusedHosts};
+use crate::handle::blocking;
+use crate::job::{Job, Outcome, Record, log_run};
+use crate::tree::lock;
+
+/// How long one `done` request waits before it says that verification is still running.
+const PATIENCE: Duration = Duration::from_secs(1);
+const OUTPUT_KEPT: usize = 16_000;
+
+#[derive(Clone)]
+pub(crate) struct Verifying {
+    request: Option<String>,
+    /// Closes when it ends, after saying why if it could not gather evidence.
+    trouble: watch::Receiver<Option<String>>,
+}
+
+impl Verifying {
+    fn is_running(&self) -> bool {
+        self.trouble.has_changed().is_ok()
+    }
+
+    pub async fn wait(mut self) -> Answer {
+        let _ = tokio::time::timeout(PATIENCE, self.trouble.changed()).await;
+        Answer::default().with(Data::Verifying)
+    }
+}
+
+#[derive(Clone)]
+struct Check {
+    worktree: Worktree,
+    commit: String,
+    commands: Vec<String>,
+}
+
+impl Check {
+    fn is_answered_by(&self, evidence: &Verification) -> bool {
+        let ran = evidence.commands.iter().map(|it| &it.command);
+        evidence.repo == self.worktree.repo
+            && evidence.commit == self.commit
+            && ran.eq(&self.commands)
+    }
+}
+
+impl Job {
+    pub fn began_verification(&self) -> bool {
+        lock(&self.desk.verifying)
+            .as_ref()
+            .is_some_and(|it| it.request == self.request)
+    }
+
+    /// `None` when every repo that has commands has passed them at its HEAD.
+    pub async fn require_verification(
+        &self,
+        record: &Record,
+        workspace: Workspace,
+    ) -> Outcome<Option<Verifying>> {
+        let earlier = lock(&self.desk.verifying).clone();
+        if let Some(mut earlier) = earlier {
+            if earlier.is_running() {
+                earlier.request.clone_from(&self.request);
+                return Ok(Some(lock(&self.desk.verifying).insert(earlier).clone()));
+            }
+            let trouble = earlier.trouble.borrow().clone();
+            if let Some(trouble) = trouble.filter(|_| earlier.request == self.request) {
+                return Err(Answer::failure(format!(
+                    "not completed, because verification could not run: {trouble}"
+                )));
+            }
+        }
+        let checks = self
+            .with_workspaces(move |_, it| checks(&it, workspace))
+            .await?;
+        // Read again: the evidence may have arrived since the caller read the record.
+        let record = if checks.is_empty() {
+            record.clone()
+        } else {
+            self.record().await?
+        };
+        let evidence = |check: &Check| {
+            record
+                .verification
+                .iter()
+                .find(|it| check.is_answered_by(it))
+        };
+        if let Some(failed) = checks.iter().filter_map(evidence).find(|it| !it.passed()) {
+            let output = record.verification_output.as_deref().unwrap_or_default();
+            return Err(Answer::failure(format!(
+                "not completed, because verification failed in {} at commit {:.12}\n{output}",
+                failed.repo, failed.commit
+            ))
+            .hint("commit a fix and run `crew done` again (an empty commit runs the commands again), or give up with `crew done --outcome failed`"));
+        }
+        let due: Vec<_> = checks
+            .iter()
+            .filter(|check| evidence(check).is_none())
+            .cloned()
+            .collect();
+        if due.is_empty() {
+            return Ok(None);
+        }
+        let (report, trouble) = watch::channel(None);
+        let job = self.clone();
+        self.beside(async move {
+            if let Err(why) = job.verify(due).await {
+                report.send_replace(Some(why.text()));
+            }
+        });
+        let request = self.request.clone();
+        Ok(Some(
+            lock(&self.desk.verifying)
+                .insert(Verifying { request, trouble })
+                .clone(),
+        ))
+    }
+
+    async fn verify(&self, checks: Vec<Check>) -> Outcome<()> {
+        let cancellation = self.slow_work();
+        for check in checks {
+            let refused = RefusedHosts::default();
+            let (job, checked, noting) = (self.clone(), check.clone(), refused.clone());
+            let cancellation = cancellation.clone();
+            let results = blocking(move || job.run_check(&checked, noting, &cancellation)).await;
+            let hosts = std::mem::take(&mut *lock(&refused));
+            self.note_refused(hosts).await?;
+            let results = results?;
+            let command = |result: &CommandResult| VerifiedCommand {
+                command: result.command.clone(),
+                exit_code: result.exit_code,
+            };
+            let evidence = Verification {
+                repo: check.worktree.repo,
+                commit: check.commit,
+                commands: results.iter().map(command).collect(),
+            };
+            let (repo, passed) = (evidence.repo.clone(), evidence.passed());
+            let output = (!passed).then(|| end_of(&verification::describe_failures(&results)));
+            let record = self.apply(Change::Verified { evidence, output }).await?;
+            let verdict = if passed { "passed" } else { "failed" };
+            log_run!(
+                info,
+                record,
+                event = "verification_ended",
+                repo,
+                passed,
+                "verification of {repo} {verdict}"
+            );
+            if !passed {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// A clean worktree is the commit, with its dependencies installed. A dirty one is not, so the
+    /// commit gets a checkout of its own.
+    fn run_check(
+        &self,
+        check: &Check,
+        refused: RefusedHosts,
+        cancellation: &Cancellation,
+    ) -> Outcome<Vec<CommandResult>> {
+        let context = &self.context;
+        let workspaces = context
+            .workspaces_noting(refused.clone())
+            .with_cancellation(cancellation);
+        if workspaces
+            .dirty_files(&check.worktree)
+            .is_ok_and(|files| files.is_empty())
+        {
+            let results = run_commands(context, check, &check.worktree, refused, cancellation)?;
+            return match workspaces.observe(&check.worktree)?.head.as_ref() == Some(&check.commit) {
+                true => Ok(results),
+                false => Err(Answer::failure("HEAD moved while the commands ran")),
+            };
+        }
+        let journal = self.session_files().directory.join("verification.json");
+        workspaces.roll_back(&journal)?;
+        let name = Store::archive_name(self.slug.as_str(), jiff::Timestamp::now());
+        let path = context
+            .config
+            .worktree_directory()
+            .join(format!(".verify-{name}"));
+        let checkout =
+            workspaces.provision_detached(&check.worktree.clone, &check.commit, &path, &journal);
+        let results = checkout.map_err(Answer::from).and_then(|checkout| {
+            let worktree = checkout.workspace.worktrees.first();
+            let worktree = worktree.ok_or_else(|| Answer::failure("the checkout is empty"))?;
+            run_commands(context, check, worktree, refused, cancellation)
+        });
+        workspaces.roll_back(&journal)?;
+        results
+    }
+}
+
+/// The commands come from crew's config or the base commit, neither of which the agent can edit.
+fn checks(workspaces: &Workspaces, workspace: Workspace) -> Outcome<Vec<Check>> {
+    let mut checks = Vec::new();
+    for worktree in workspace.worktrees {
+        let commands = workspaces.repository_settings(&worktree)?.verify_commands;
+        if let Some(commands) = commands.filter(|commands| !commands.is_empty()) {
+            let head = workspaces.observe(&worktree)?.head;
+            let commit = head.ok_or_else(|| {
+                Answer::failure(format!("{} has no commit to verify", worktree.repo))
+            })?;
+            checks.push(Check {
+                worktree,
+                commit,
+                commands,
+            });
+        }
+    }
+    Ok(checks)
+}
+
+fn run_commands(
+    context: &Context,
+    check: &Check,
+    worktree: &Worktree,
+    refused: RefusedHosts,
+    cancellation: &Cancellation,
+) -> Outcome<Vec<CommandResult>> {
+    let runner = confinement::runner(context, refused);
+    let access = Access {
+        purpose: Purpose::Hook,
+        worktrees: std::slice::from_ref(worktree),
+    };
+    verification::run(
+        &check.commands,
+        &worktree.path,
+        &confinement::confined_environment(context),
+        Duration::from_millis(context.config.workspace.verify_timeout_milliseconds),
+        cancellation,
+        |invocation, cancellation| {
+            let program = invocation.program.to_string_lossy().into_owned();
+            runner
+                .run(invocation, &access, cancellation)
+                .map_err(|why| match cancellation.is_cancelled() {
+                    true => crew_process::Error::Cancelled { program },
+                    false => crew_process::Error::Spawn {
+                        program,
+                        cause: std::io::Error::other(why),
+                    },
+                })
+        },
+    )
+    .map_err(|_| Answer::failure("it was cancelled"))
+}
+
+fn end_of(output: &str) -> String {
+    let start = output.ceil_char_boundary(output.len().saturating_sub(OUTPUT_KEPT));
+    output[start..].to_owned()
+}

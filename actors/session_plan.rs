@@ -1,0 +1,113 @@
+//! What a session will run: the agent's command, environment, directory and confinement.
+
+use std::path::PathBuf;
+
+use crew_control::{Answer, SESSION_SOCKET_VARIABLE, SessionFiles, SessionPlan};
+use crew_run::RunRecord;
+use crew_sandbox::PortBlock;
+use crew_session::{Conversation, EnvironmentRequest, LaunchRequest, PromptTask};
+use crew_workspace::Workspace;
+
+use crate::job::Outcome;
+use crate::job_session::Turn;
+use crate::{Context, confinement};
+
+/// With the id of the conversation.
+pub(crate) fn plan(
+    context: &Context,
+    record: &RunRecord,
+    workspace: &Workspace,
+    turn: Turn,
+    ports: Option<PortBlock>,
+) -> Outcome<(SessionPlan, String)> {
+    context.save_as_last_good();
+    let profile = context.profile_of(record).map_err(Answer::failure)?;
+    let start = |message: Option<String>| -> Outcome<_> {
+        let mut prompt = crew_session::prompt(&context.config, &prompt_task(record))?;
+        prompt.extend(message.map(|message| format!("\n\n{message}")));
+        Ok((
+            Conversation::Start { prompt },
+            crew_session::new_session_id(),
+        ))
+    };
+    let (conversation, session_id) = match (turn, record.session_id.clone()) {
+        (Turn::First, _) => start(None)?,
+        (Turn::Fresh(message), _) => start(message)?,
+        (Turn::Resume(message), id) => (
+            Conversation::Resume { message },
+            id.unwrap_or_else(crew_session::new_session_id),
+        ),
+    };
+    let mut environment = crew_session::session_environment(&EnvironmentRequest {
+        config: &context.config,
+        profile,
+        environment: &context.environment,
+        source_secrets: &context.source_secrets(),
+        sandboxed: context.sandboxed,
+        task_id: record.task_id.as_str(),
+        workspace: &workspace.directory,
+        crew_program: &context.crew_program,
+    });
+    let socket = SessionFiles::new(&context.paths, &record.slug).socket();
+    environment.insert(SESSION_SOCKET_VARIABLE.into(), socket.into());
+    environment.extend(ports.map(|it| ("GROUNDCREW_PORT".into(), it.first.to_string().into())));
+    let mut launch = crew_session::prepare_launch(LaunchRequest {
+        profile,
+        conversation,
+        session_id: &session_id,
+        directory: &starting_directory(context, workspace)?,
+        workspace: &workspace.directory,
+        agent_home: &context.paths.agent_home(record.slug.as_str()),
+        sandboxed: context.sandboxed,
+        environment,
+        crew_program: &context.crew_program,
+    })?;
+    let confine =
+        || confinement::for_session(context, record, &workspace.worktrees, &mut launch, ports);
+    let confinement = context
+        .sandboxed
+        .then(confine)
+        .transpose()
+        .map_err(Answer::failure)?;
+    let session_id = launch.session_id.clone().unwrap_or(session_id);
+    let plan = SessionPlan {
+        launch,
+        confinement,
+        dispatcher_environment: context.environment.clone().into_iter().collect(),
+        config_file: context.config.file.clone(),
+        crew_program: context.crew_program.clone(),
+    };
+    Ok((plan, session_id))
+}
+
+pub(crate) fn prompt_task(record: &RunRecord) -> PromptTask<'_> {
+    PromptTask {
+        id: record.task_id.as_str(),
+        title: record.title.as_deref().unwrap_or_default(),
+        description: record.description.as_deref(),
+        repos: &record.repos,
+    }
+}
+
+fn starting_directory(context: &Context, workspace: &Workspace) -> Outcome<PathBuf> {
+    let [worktree] = workspace.worktrees.as_slice() else {
+        return Ok(workspace.directory.clone());
+    };
+    let repositories = &context.config.workspace.repositories;
+    let bare_name = worktree.repo.rsplit('/').next().unwrap_or_default();
+    let settings = repositories
+        .get(&worktree.repo)
+        .or(repositories.get(bare_name));
+    let Some(inside) = settings.and_then(|it| it.working_directory.as_ref()) else {
+        return Ok(workspace.directory.clone());
+    };
+    let directory = worktree.path.join(inside);
+    if directory.is_dir() {
+        return Ok(directory);
+    }
+    Err(Answer::failure(format!(
+        "{} has no directory {}; correct its workingDirectory in workspace.repositories",
+        worktree.repo,
+        inside.display()
+    )))
+}

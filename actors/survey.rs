@@ -1,0 +1,200 @@
+//! The dispatch decision without a tree, for `status` and `--dry-run`. It changes nothing.
+
+use std::sync::Arc;
+
+use crew_control::{Answer, Overview, Tone};
+use crew_process::Cancellation;
+use crew_run::{RunRecord, State};
+
+use crate::board::Board;
+use crate::dispatcher::Wish;
+use crate::facts::{Facts, Sessions};
+use crate::job::Outcome;
+use crate::ledger::Ledger;
+use crate::source::Throttle;
+use crate::{Context, round, start_one};
+
+/// What a watcher would know, had it just polled.
+pub fn survey(context: &Context) -> Overview {
+    let mut survey = Survey::take(context);
+    survey.ledger.let_rejections_stand();
+    survey.overview(context)
+}
+
+/// What `crew start` would do.
+pub fn dry_run(
+    context: &Context,
+    task: Option<&str>,
+    force: bool,
+    agent: Option<String>,
+) -> Answer {
+    let mut survey = Survey::take(context);
+    let mut answer = match task {
+        Some(name) => survey
+            .plan_one(context, name, force, agent)
+            .unwrap_or_else(|refusal| refusal),
+        None => describe(&survey.overview(context)),
+    };
+    answer.merge(Answer::said("This was a dry run: nothing was changed"));
+    answer
+}
+
+fn describe(overview: &Overview) -> Answer {
+    let mut answer = Answer::default();
+    for source in &overview.sources {
+        if let Some(error) = &source.error {
+            answer = answer.and(
+                Tone::Warning,
+                format!("the source {} is unavailable: {error}", source.name),
+            );
+        }
+    }
+    for queued in &overview.queue {
+        if let Some(profile) = &queued.profile {
+            answer.merge(would_start(&queued.task_id, profile, &queued.repos));
+        }
+    }
+    if overview.queue.is_empty() {
+        answer.merge(Answer::said("No task is ready to start"));
+    }
+    answer.merge(round::describe_skips(&overview.queue, "Would skip"));
+    answer
+}
+
+fn would_start(task: &crew_run::TaskId, profile: &str, repos: &[String]) -> Answer {
+    let place = match repos {
+        [] => "an empty workspace".to_owned(),
+        _ => repos.join(", "),
+    };
+    Answer::said(format!("Would start {task} with {profile} in {place}"))
+}
+
+struct Survey {
+    ledger: Ledger,
+    board: Board,
+    facts: Facts,
+    listings: Vec<Arc<crew_dispatch::Listing>>,
+}
+
+impl Survey {
+    fn take(context: &Context) -> Self {
+        let loaded = Board::load(&context.store);
+        let trouble = loaded.as_ref().err().map(ToString::to_string);
+        let mut board = loaded.unwrap_or_default();
+        let mut ledger = Ledger::load(context);
+        ledger.observe(context, &board);
+        let (sessions, listed) = std::thread::scope(|scope| {
+            let board = &board;
+            let start = |source: &crew_config::Source| {
+                let (ticket, name) = (
+                    ledger.ticket(&source.name, true, board),
+                    source.name.clone(),
+                );
+                (ticket, scope.spawn(move || list(context, &name, board)))
+            };
+            let listing: Vec<_> = context.config.sources.iter().map(start).collect();
+            let sessions = probe(context, board);
+            let panicked = |_| Err("crew failed while listing it".to_owned());
+            let listed = listing
+                .into_iter()
+                .map(|(ticket, it)| (ticket, it.join().unwrap_or_else(panicked)));
+            (sessions, listed.collect::<Vec<_>>())
+        });
+        // `start` reconciles first, which frees the slots of sessions that are gone.
+        for run in board
+            .runs
+            .values_mut()
+            .filter(|run| run.state == State::Running && run.workflow.is_none())
+        {
+            if sessions
+                .presence(context, run)
+                .is_some_and(|presence| !presence.live)
+            {
+                *run = Arc::new(RunRecord {
+                    state: State::Paused,
+                    ..(**run).clone()
+                });
+            }
+        }
+        let listed = listed
+            .into_iter()
+            .map(|(ticket, result)| ledger.listed(ticket, result, context, &board));
+        let listings = listed.filter_map(|(listing, _)| listing).collect();
+        let mut facts = Facts::gather(context, &board, &sessions);
+        facts.impediment = trouble.or(facts.impediment);
+        Self {
+            ledger,
+            board,
+            facts,
+            listings,
+        }
+    }
+
+    fn overview(&mut self, context: &Context) -> Overview {
+        self.ledger.decide(context, &self.board, &self.facts);
+        self.ledger.overview(context, &self.board)
+    }
+
+    fn plan_one(
+        &mut self,
+        context: &Context,
+        name: &str,
+        force: bool,
+        agent: Option<String>,
+    ) -> Outcome {
+        let listed = self.listings.iter().flat_map(|it| {
+            it.tasks
+                .iter()
+                .map(|task| (it.source.clone(), task.clone()))
+        });
+        let (sources, local_id, _) = start_one::candidates(context, name);
+        let get = |source: String| {
+            let task = context
+                .source(&source)
+                .ok()?
+                .get(local_id, &Cancellation::new())
+                .ok()??;
+            Some((source, task))
+        };
+        let found = start_one::choose(name, listed.collect())?;
+        let found = found.or_else(|| sources.into_iter().find_map(get));
+        let (source, task) = found.ok_or_else(|| start_one::not_found(name, Vec::new()))?;
+        let listing = self
+            .ledger
+            .ticket(&source, true, &self.board)
+            .listing(context, vec![task]);
+        let wish = Wish {
+            listing,
+            force,
+            agent,
+        };
+        match wish.judge(&self.ledger, context, &self.board, &self.facts) {
+            Ok(plan) => Ok(would_start(&wish.task_id(), &plan.profile, &plan.repos)),
+            Err(skip) => Err(start_one::refusal(context, &wish.task_id(), &skip, force)),
+        }
+    }
+}
+
+fn list(context: &Context, name: &str, board: &Board) -> Result<crew_acquisition::Listing, String> {
+    if let Some(failure) = Throttle::load(context, name)
+        .as_ref()
+        .and_then(Throttle::failure)
+    {
+        return Err(failure.message);
+    }
+    let listed = context
+        .source(name)?
+        .list(&board.lingering(name), &Cancellation::new());
+    listed.map_err(|failure| failure.message)
+}
+
+fn probe(context: &Context, board: &Board) -> Sessions {
+    let (mut sessions, addresses) = Sessions::wanted(context, board);
+    for address in addresses {
+        let probed = crew_session::connect(&address, &context.environment).probe();
+        sessions
+            .probed
+            .insert(address, probed.map_err(|error| error.to_string()));
+    }
+    sessions
+}
