@@ -1,1 +1,123 @@
-//! Arguments, rendering and exit codes.
+//! Arguments, rendering and exit codes. Each command is one file, and decides nothing itself.
+
+mod cleanup;
+mod completions;
+mod doctor;
+mod in_session;
+mod init;
+mod manual;
+mod output;
+mod pause;
+mod resume;
+mod shell;
+mod source;
+mod start;
+mod status;
+mod upgrade;
+mod workflow;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use crew_actors::Shipped;
+use crew_control::{Exit, SESSION_HOST_COMMAND, TEMPORARY_HOST_COMMAND};
+
+use crate::shell::Shell;
+
+/// Hand a backlog to local, sandboxed coding agents
+#[derive(Parser)]
+#[command(
+    name = "crew",
+    bin_name = "crew",
+    version,
+    arg_required_else_help = true
+)]
+struct Cli {
+    /// Print every log event, as GROUNDCREW_VERBOSE does
+    #[arg(long, global = true, display_order = 100)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Start(start::StartArguments),
+    Status(status::StatusArguments),
+    Pause(pause::PauseArguments),
+    Resume(resume::ResumeArguments),
+    Cleanup(cleanup::CleanupArguments),
+    /// Add a repo to the task's workspace (in a session)
+    #[command(subcommand)]
+    Repo(in_session::RepoCommand),
+    /// Report what the task produced (in a session)
+    #[command(subcommand)]
+    Artifact(in_session::ArtifactCommand),
+    Progress(in_session::ProgressArguments),
+    Done(in_session::DoneArguments),
+    Source(source::SourceArguments),
+    Workflow(workflow::WorkflowArguments),
+    Init(init::InitArguments),
+    Doctor(doctor::DoctorArguments),
+    Upgrade(upgrade::UpgradeArguments),
+    Completions(completions::CompletionsArguments),
+    #[command(hide = true)]
+    Manual(manual::ManualArguments),
+}
+
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+pub fn run(arguments: Vec<OsString>, shipped: Shipped) -> ExitCode {
+    let exit = match arguments.as_slice() {
+        [_, hidden, config_file] if hidden == TEMPORARY_HOST_COMMAND => {
+            let environment = crew_process::current_environment();
+            crew_actors::serve_temporarily(Path::new(config_file), &environment, shipped)
+                .map(|()| Exit::Success)
+        }
+        [_, hidden, state_directory, slug, token] if hidden == SESSION_HOST_COMMAND => {
+            let (slug, token) = (slug.to_string_lossy(), token.to_string_lossy());
+            crew_session_host::run(Path::new(state_directory), &slug, &token)
+                .map(|()| Exit::Success)
+        }
+        _ => match Cli::try_parse_from(arguments) {
+            Ok(cli) => perform(cli.command, &Shell::new(shipped, cli.verbose)),
+            // clap would exit 2, which here means that a repo is not cloned.
+            Err(usage) => {
+                let _ = usage.print();
+                Ok(if usage.use_stderr() {
+                    Exit::Failure
+                } else {
+                    Exit::Success
+                })
+            }
+        },
+    };
+    let exit = exit
+        .unwrap_or_else(|error| output::show(&crew_control::Answer::failure(format!("{error:#}"))));
+    ExitCode::from(exit as u8)
+}
+
+fn perform(command: Command, shell: &Shell) -> anyhow::Result<Exit> {
+    match command {
+        Command::Start(arguments) => start::run(arguments, shell),
+        Command::Status(arguments) => status::run(arguments, shell),
+        Command::Pause(arguments) => pause::run(arguments, shell),
+        Command::Resume(arguments) => resume::run(arguments, shell),
+        Command::Cleanup(arguments) => cleanup::run(arguments, shell),
+        Command::Repo(command) => in_session::repo(command, shell),
+        Command::Artifact(command) => in_session::artifact(command, shell),
+        Command::Progress(arguments) => in_session::progress(arguments, shell),
+        Command::Done(arguments) => in_session::done(arguments, shell),
+        Command::Source(arguments) => source::run(arguments, shell),
+        Command::Workflow(arguments) => workflow::run(arguments, shell),
+        Command::Init(arguments) => init::run(arguments, shell),
+        Command::Doctor(arguments) => doctor::run(arguments, shell),
+        Command::Upgrade(arguments) => upgrade::run(arguments, shell),
+        Command::Completions(arguments) => completions::run(arguments, shell),
+        Command::Manual(arguments) => manual::run(arguments, shell),
+    }
+}

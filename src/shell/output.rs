@@ -1,0 +1,130 @@
+//! Writing to the terminal. Text may come from trackers and agents, so control characters are
+//! taken out here, and a closed pipe is no error.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, IsTerminal, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use console::style;
+use crew_control::{Answer, Exit, Tone};
+use crew_logging::printable_lines;
+use indicatif::ProgressBar;
+
+use crate::shell::Shell;
+
+/// Prints `text` as it is, with a line break after it. The caller has made it printable.
+pub(crate) fn print(text: impl AsRef<str>) {
+    let text = text.as_ref();
+    let _ = writeln!(
+        std::io::stdout(),
+        "{}",
+        text.strip_suffix('\n').unwrap_or(text)
+    );
+}
+
+pub(crate) fn show(answer: &Answer) -> Exit {
+    for line in &answer.lines {
+        let text = printable_lines(line.text.trim_end());
+        let label = match line.tone {
+            Tone::Said => {
+                print(text);
+                continue;
+            }
+            Tone::Warning => style("warning:").yellow(),
+            Tone::Error => style("error:").red(),
+            Tone::Hint => style("hint:").cyan(),
+        };
+        let _ = writeln!(std::io::stderr(), "{} {text}", label.bold().for_stderr());
+    }
+    answer.exit
+}
+
+/// Calls `tick` on another thread, until dropped.
+struct Ticker(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Ticker {
+    fn start(first: Duration, mut tick: impl FnMut(bool) + Send + 'static) -> Self {
+        let (stop, stopped) = channel();
+        let thread = std::thread::spawn(move || {
+            let mut pause = first;
+            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                tick(false);
+                pause = Duration::from_millis(100);
+            }
+            tick(true);
+        });
+        Self(Some((stop, thread)))
+    }
+}
+
+impl Drop for Ticker {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Shows only on a terminal, and only once a step has proved slow.
+pub(crate) struct Spinner {
+    _ticker: Option<Ticker>,
+}
+
+impl Spinner {
+    pub fn start(activity: &str) -> Self {
+        let activity = crew_logging::printable(activity);
+        let mut bar = None;
+        let tick = move |is_last| match (is_last, &mut bar) {
+            (false, bar) => {
+                bar.get_or_insert_with(|| {
+                    ProgressBar::new_spinner().with_message(activity.clone())
+                })
+                .tick();
+            }
+            (true, Some(bar)) => bar.finish_and_clear(),
+            (true, None) => {}
+        };
+        let start = || Ticker::start(Duration::from_millis(400), tick);
+        Self {
+            _ticker: std::io::stderr().is_terminal().then(start),
+        }
+    }
+}
+
+/// `--verbose` for a command that another process serves: what that process logs, in words.
+pub(crate) struct LogEcho {
+    _ticker: Ticker,
+}
+
+impl LogEcho {
+    pub fn start(shell: &Shell) -> Self {
+        let configured = shell
+            .context()
+            .map(|context| context.config.log_file(&shell.paths));
+        let file: PathBuf = configured.unwrap_or_else(|_| shell.paths.log_file());
+        let mut position = file.metadata().map_or(0, |metadata| metadata.len());
+        let echo = move |_| {
+            let Ok(mut log) = File::open(&file).map(BufReader::new) else {
+                return;
+            };
+            let _ = log.seek(SeekFrom::Start(position));
+            let mut line = String::new();
+            while log.read_line(&mut line).is_ok() && line.ends_with('\n') {
+                position += line.len() as u64;
+                if let Ok(event) = serde_json::from_str::<serde_json::Value>(&line) {
+                    let words = ["event", "taskId", "msg"].map(|field| event[field].as_str());
+                    let words: Vec<_> = words.into_iter().flatten().collect();
+                    let _ = writeln!(std::io::stderr(), "{}", printable_lines(&words.join(": ")));
+                }
+                line.clear();
+            }
+        };
+        Self {
+            _ticker: Ticker::start(Duration::from_millis(100), echo),
+        }
+    }
+}

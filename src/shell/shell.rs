@@ -1,0 +1,71 @@
+//! What every command starts from.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use crew_actors::{Context, Shipped};
+use crew_config::{Config, Paths};
+use crew_control::{Answer, Client, Request, SESSION_SOCKET_VARIABLE};
+use crew_process::Environment;
+
+use crate::output;
+
+pub(crate) struct Shell {
+    /// Without the variables that tie a process to a session.
+    pub environment: Environment,
+    pub paths: Paths,
+    pub shipped: Shipped,
+    pub verbose: bool,
+    /// Set when this command was typed inside a session.
+    pub session_socket: Option<PathBuf>,
+}
+
+impl Shell {
+    pub fn new(shipped: Shipped, verbose: bool) -> Self {
+        let environment = crew_process::current_environment();
+        let variable = |name| {
+            environment
+                .get(OsStr::new(name))
+                .filter(|value| !value.is_empty())
+        };
+        Self {
+            paths: Paths::from_environment(&environment),
+            shipped,
+            verbose: verbose
+                || variable("GROUNDCREW_VERBOSE").is_some_and(|it| it != "0" && it != "false"),
+            session_socket: variable(SESSION_SOCKET_VARIABLE).map(PathBuf::from),
+            environment: crew_control::without_session(&environment),
+        }
+    }
+
+    pub fn config_file(&self) -> anyhow::Result<PathBuf> {
+        // A deleted working directory, such as a workspace after cleanup, holds no config.
+        let directory = std::env::current_dir().unwrap_or_else(|_| "/".into());
+        Config::locate(&self.environment, &directory).map_err(|error| match self.session_socket {
+            Some(_) => anyhow::anyhow!(
+                "inside a sandboxed session, crew offers only `repo add`, `artifact add`, `progress` and `done`"
+            ),
+            None => error.into(),
+        })
+    }
+
+    pub fn context(&self) -> anyhow::Result<Context> {
+        Ok(Context::load(
+            &self.config_file()?,
+            &self.environment,
+            self.shipped,
+        )?)
+    }
+
+    pub fn client(&self) -> anyhow::Result<Client> {
+        Ok(Client::new(&self.config_file()?, &self.environment))
+    }
+
+    /// Asks the tree, with `activity` beside a spinner if that takes a while.
+    pub fn ask(&self, activity: &str, request: Request) -> anyhow::Result<Answer> {
+        let client = self.client()?;
+        let _echo = self.verbose.then(|| output::LogEcho::start(self));
+        let _spinner = (!self.verbose).then(|| output::Spinner::start(activity));
+        Ok(client.ask(request)?)
+    }
+}

@@ -1,0 +1,50 @@
+use clap::Args;
+use crew_control::{Exit, Request};
+use crew_logging::{Console, Log};
+
+use crate::output;
+use crate::shell::Shell;
+
+/// Start every task that is ready, or one task
+#[derive(Args)]
+pub(crate) struct StartArguments {
+    /// Start only this task, named by its id
+    task: Option<String>,
+    /// Keep polling, and fill each slot as it frees
+    #[arg(long, conflicts_with_all = ["task", "dry_run"])]
+    watch: bool,
+    /// Print what would start, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Start the task even if it is blocked, held or over the slot limit
+    #[arg(long, requires = "task")]
+    force: bool,
+    /// Use this agent profile for the task
+    #[arg(long, requires = "task", value_name = "PROFILE")]
+    agent: Option<String>,
+}
+
+pub(crate) fn run(arguments: StartArguments, shell: &Shell) -> anyhow::Result<Exit> {
+    let StartArguments {
+        task,
+        watch,
+        dry_run,
+        force,
+        agent,
+    } = arguments;
+    if watch {
+        let context = shell.context()?;
+        let console = if shell.verbose {
+            Console::Verbose
+        } else {
+            Console::Normal
+        };
+        Log::install(Some(&context.config.log_file(&shell.paths)), console);
+        return crew_actors::watch(context).map(|()| Exit::Success);
+    }
+    let answer = match dry_run {
+        true => crew_actors::dry_run(&shell.context()?, task.as_deref(), force, agent),
+        false => shell.ask("Starting", Request::Start { task, force, agent })?,
+    };
+    Ok(output::show(&answer))
+}
