@@ -1,1 +1,47 @@
-//! The status report.
+//! What is going on, and why: gathered into a [`Report`], then given as JSON or as a [`Page`].
+//!
+//! Records on disk are the truth; git and the presenters are asked what they see; only the queue
+//! and the tree's health come from the actors. Nothing is changed, apart from a cache.
+
+mod diff;
+mod forecast;
+mod inspector;
+mod json;
+mod leftovers;
+mod overview_page;
+pub mod report;
+mod run_view;
+mod sessions;
+mod task_page;
+mod task_report;
+mod text;
+mod tree;
+pub mod words;
+
+pub use diff::diff_page;
+pub use inspector::{Depth, Inspector};
+pub use json::to_json;
+pub use overview_page::{health_page, overview_page};
+pub use report::{Report, TaskReport};
+pub use task_page::{history_rows, summary_page, task_page};
+pub use text::{Line, Page, Span, Tone, align};
+pub use tree::TreeView;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    State(#[from] crew_durable::Error),
+    #[error(
+        "no run, queued task or archive is called {name}{unavailable}; `crew status` lists the tasks"
+    )]
+    UnknownTask { name: String, unavailable: String },
+    #[error("{name} is ambiguous; name one of {}", .candidates.join(", "))]
+    AmbiguousTask {
+        name: String,
+        candidates: Vec<String>,
+    },
+    #[error("{name} has no workspace, so there is no diff; `crew status {name}` says why")]
+    NoWorkspace { name: String },
+    #[error(transparent)]
+    Workspace(#[from] crew_workspace::Error),
+}

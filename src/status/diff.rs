@@ -1,0 +1,56 @@
+//! A task's whole change against its base, across its repos.
+
+use crew_logging::printable_lines;
+use crew_run::RunRecord;
+
+use crate::text::{Page, Tone};
+use crate::{Error, Inspector};
+
+impl Inspector {
+    /// A patch, exactly as git gives it: committed, uncommitted and untracked.
+    pub fn diff(&self, record: &RunRecord) -> Result<Vec<u8>, Error> {
+        if !record.workspace_directory.is_dir() {
+            let name = record.task_id.quoted();
+            return Err(Error::NoWorkspace { name });
+        }
+        let mut patch = Vec::new();
+        for worktree in self.context.workspace_of(record)?.worktrees {
+            patch.extend(self.workspaces.diff(&worktree)?);
+        }
+        Ok(patch)
+    }
+}
+
+/// The patch for a terminal: in colour, and with its control characters neutralised.
+pub fn diff_page(patch: &[u8]) -> Page {
+    let mut in_header = false;
+    let text = printable_lines(&String::from_utf8_lossy(patch));
+    let lines = text.lines().map(|line| {
+        in_header = line.starts_with("diff ") || (in_header && !line.starts_with("@@"));
+        let tone = match line.chars().next() {
+            _ if in_header => Tone::Strong,
+            Some('@') => Tone::Command,
+            Some('+') => Tone::Good,
+            Some('-') => Tone::Bad,
+            _ => Tone::Plain,
+        };
+        vec![tone.of(line)]
+    });
+    Page {
+        lines: lines.collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_removed_line_that_looks_like_a_header_is_still_a_removal() {
+        let page = diff_page(b"diff --git a/x b/x\n--- a/x\n@@ -1 +1 @@\n--- a/x\n+\x1b[2J\xff\n");
+        let tones: Vec<Tone> = page.lines.iter().map(|line| line[0].tone).collect();
+        use Tone::{Bad, Command, Good, Strong};
+        assert_eq!(tones, [Strong, Strong, Command, Bad, Good]);
+        assert!(page.render(false).ends_with("+�[2J�\n"));
+    }
+}

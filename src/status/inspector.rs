@@ -1,0 +1,274 @@
+//! Gathers the report. The slow questions (sources, presenters, git) are asked side by side.
+
+use std::panic::resume_unwind;
+use std::path::Path;
+use std::thread::{self, ScopedJoinHandle};
+
+use crew_actors::{Context, Shipped};
+use crew_process::Environment;
+use crew_protocol::Outcome;
+use crew_run::{ArchivedRun, RunRecord, State, Store};
+use crew_session::Activity;
+use crew_workspace::{Workspaces, Worktree};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::leftovers::has_record;
+use crate::report::{self, Archived, Commit, Flag, Repo, Report, Run, SessionState, Slots};
+use crate::run_view::{Seen, view};
+use crate::sessions::Sessions;
+use crate::{Error, tree};
+
+const RECENT: SignedDuration = SignedDuration::from_hours(24);
+const RECENT_FAILURES_LISTED: usize = 10;
+
+/// How much git is asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Starts no process for a worktree, so it can be repeated every moment.
+    Commits,
+    /// Uncommitted files too.
+    Files,
+}
+
+pub struct Inspector {
+    pub context: Context,
+    /// Why the context is the last good config's, not the saved one's.
+    config_error: Option<String>,
+    pub(crate) workspaces: Workspaces,
+}
+
+fn join<T>(handle: ScopedJoinHandle<'_, T>) -> T {
+    handle.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+impl Inspector {
+    /// A typo in the config must not hide the runs, so the last good one stands in for it.
+    pub fn load(
+        config_file: &Path,
+        environment: &Environment,
+        shipped: Shipped,
+    ) -> Result<Self, crew_config::Error> {
+        let (context, error) = Context::load_or_last_good(config_file, environment, shipped)?;
+        Ok(Self {
+            config_error: error.map(|error| error.to_string()),
+            workspaces: context.workspaces(),
+            context,
+        })
+    }
+
+    fn config_flags(&self) -> Vec<Flag> {
+        let mut flags = Vec::from_iter(self.config_error.as_deref().map(tree::config_error));
+        // A configured source whose bundle is faulty says so itself.
+        let sources = &self.context.config.sources;
+        let problems = self.context.catalog.problems().iter();
+        let unused = problems.filter(|it| sources.iter().all(|source| source.kind != it.kind()));
+        flags.extend(unused.map(|problem| {
+            let kind = if problem.is_error() {
+                "bundle-unsupported"
+            } else {
+                "bundle-broken"
+            };
+            Flag::new(kind, problem).about(problem.kind())
+        }));
+        flags
+    }
+
+    pub fn report(&self, refresh: bool) -> Result<Report, Error> {
+        thread::scope(|scope| {
+            let tree = scope.spawn(|| self.tree(refresh));
+            let mut report = self.local(Depth::Files)?;
+            join(tree).add_to(&mut report);
+            report.generated_at = Timestamp::now();
+            Ok(report)
+        })
+    }
+
+    /// All but what [`crate::TreeView::add_to`] adds.
+    pub fn local(&self, depth: Depth) -> Result<Report, Error> {
+        let now = Timestamp::now();
+        let records = self.context.store.load_all()?;
+        let (sessions, repos) = thread::scope(|scope| {
+            let sessions = scope.spawn(|| {
+                let mut sessions = Sessions::of(&self.context, &records.runs);
+                sessions.probe_default(&self.context);
+                sessions
+            });
+            let repos = self.observe(&records.runs, depth);
+            (join(sessions), repos)
+        });
+        let forecast = self.forecast(&records.runs, &repos, None);
+        let mut runs: Vec<Run> = (records.runs.iter().zip(repos))
+            .map(|(record, repos)| self.run(record, &sessions, repos))
+            .collect();
+        runs.sort_by_key(rank);
+
+        let mut flags = self.config_flags();
+        if !self.context.sandboxed {
+            flags.push(tree::sandbox_off());
+            // Once is enough.
+            for run in &mut runs {
+                run.flags.retain(|flag| flag.kind != "unsandboxed");
+            }
+        }
+        flags.extend(sessions.flags(&self.context, &records.runs));
+        flags.extend(self.leftovers(&records));
+        Ok(Report {
+            version: report::VERSION,
+            generated_at: now,
+            slots: Slots {
+                used: records.runs.iter().filter(|run| run.holds_slot()).count(),
+                maximum: self.context.config.orchestrator.maximum_in_progress,
+            },
+            runs,
+            recent_failures: self.recent_failures(now),
+            flags,
+            conflicts: forecast.conflicts,
+            untried_merges: Some(forecast.untried).filter(|&untried| untried > 0),
+            log_file: self.context.config.log_file(&self.context.paths),
+            ..Report::default()
+        })
+    }
+
+    pub(crate) fn run(&self, record: &RunRecord, sessions: &Sessions, repos: Vec<Sighting>) -> Run {
+        let session = sessions.session(&self.context, record);
+        let is_working = record.state == State::Running && session.state == SessionState::Live;
+        let observation = is_working.then(|| self.context.observe_agent(record));
+        let activity = observation
+            .flatten()
+            .map_or(Activity::Unknown, |it| it.activity);
+        let seen = Seen {
+            session,
+            activity,
+            repos: repos.into_iter().map(|sighting| sighting.repo).collect(),
+        };
+        view(record, seen, &self.context.config)
+    }
+
+    pub(crate) fn archived_run(&self, archive: &ArchivedRun) -> Run {
+        let removal = archive.record.removal.as_ref();
+        let mut run = view(&archive.record, Seen::default(), &self.context.config);
+        run.session.name.clone_from(&archive.record.session_name);
+        run.archived = Some(Archived {
+            at: Store::archived_at(&archive.directory),
+            cause: removal.map(|removal| removal.cause.clone()),
+            directory: archive.directory.clone(),
+            restorable: crew_workspace::is_restorable(&archive.directory),
+            notes: removal.map(|it| it.notes.clone()).unwrap_or_default(),
+        });
+        // These were true when it was archived. Writebacks that are still owed have their own file.
+        run.needs
+            .retain(|need| need.kind == "failed" && run.reason.is_some());
+        run.flags.clear();
+        run.pending_writebacks.clear();
+        run
+    }
+
+    fn recent_failures(&self, now: Timestamp) -> Vec<Run> {
+        let mut archives = self.context.store.archived_since(now - RECENT);
+        archives.retain(|ArchivedRun { record, .. }| {
+            let dismissed = (record.removal.as_ref()).is_some_and(|it| it.cause == "cleanup");
+            record.outcome == Some(Outcome::Failed)
+                && !dismissed
+                && !has_record(&self.context, &record.slug)
+        });
+        archives.sort_by_key(|archive| std::cmp::Reverse(archive.record.completed_at()));
+        let newest = archives.iter().take(RECENT_FAILURES_LISTED);
+        newest.map(|archive| self.archived_run(archive)).collect()
+    }
+
+    /// For each record, each of its repos.
+    pub(crate) fn observe(&self, records: &[RunRecord], depth: Depth) -> Vec<Vec<Sighting>> {
+        let mut all: Vec<Vec<Sighting>> = records.iter().map(|it| self.locate(it)).collect();
+        let worktrees: Vec<Worktree> = (all.iter().flatten())
+            .filter_map(|sighting| sighting.worktree.clone())
+            .collect();
+        let (observations, dirty) = thread::scope(|scope| {
+            let wanted = depth == Depth::Files && !worktrees.is_empty();
+            let dirty =
+                wanted.then(|| scope.spawn(|| self.workspaces.dirty_files_of_each(&worktrees)));
+            let observations = worktrees.iter().map(|it| self.workspaces.observe(it));
+            (
+                Vec::from_iter(observations),
+                dirty.map(join).unwrap_or_default(),
+            )
+        });
+        let mut dirty = dirty.into_iter();
+        let present = all.iter_mut().flatten().filter(|it| it.worktree.is_some());
+        for (Sighting { repo, .. }, observation) in present.zip(observations) {
+            match observation {
+                Ok(observation) => {
+                    let commits = observation.commits.into_iter().map(|commit| Commit {
+                        id: commit.id,
+                        subject: commit.subject,
+                        ts: commit.time,
+                    });
+                    repo.commits = commits.collect();
+                    repo.commits_ahead = Some(repo.commits.len());
+                    repo.head = observation.head;
+                }
+                Err(error) => repo.error = Some(error.to_string()),
+            }
+            match dirty.next() {
+                Some(Ok(files)) => repo.dirty_files = Some(files),
+                Some(Err(error)) => repo.error = Some(error.to_string()),
+                None => {}
+            }
+        }
+        all
+    }
+
+    fn locate(&self, record: &RunRecord) -> Vec<Sighting> {
+        let absent = |repo: &String, why: &str| Sighting {
+            worktree: None,
+            repo: Repo {
+                repo: repo.clone(),
+                error: Some(why.to_owned()),
+                ..Repo::default()
+            },
+        };
+        let was_rolled_back = record.is_complete() && record.reason.is_some();
+        let why = match record.state {
+            _ if !record.worktrees.is_empty() => None,
+            State::Provisioning => Some("being prepared".to_owned()),
+            _ if was_rolled_back => Some("no worktree: rolled back".to_owned()),
+            _ => None,
+        };
+        let workspace = || {
+            self.context
+                .workspace_of(record)
+                .map_err(|it| it.to_string())
+        };
+        match why.map_or_else(workspace, Err) {
+            Ok(workspace) => (workspace.worktrees.into_iter())
+                .map(|worktree| Sighting {
+                    repo: Repo {
+                        repo: worktree.repo.clone(),
+                        path: Some(worktree.path.clone()),
+                        ..Repo::default()
+                    },
+                    worktree: Some(worktree),
+                })
+                .collect(),
+            Err(why) => record.repos.iter().map(|repo| absent(repo, &why)).collect(),
+        }
+    }
+}
+
+/// What git says of one repo of one run.
+pub(crate) struct Sighting {
+    pub worktree: Option<Worktree>,
+    pub repo: Repo,
+}
+
+/// Within a group, what has waited longest comes first; of the finished, the newest.
+fn rank(run: &Run) -> (u8, i64) {
+    let since = run.session.waiting_since.or(run.since).unwrap_or_default();
+    let time = since.as_millisecond();
+    match (run.needs.is_empty(), run.state) {
+        (false, State::Complete) => (1, -time),
+        (false, _) => (0, time),
+        (true, State::Running | State::Provisioning) => (2, time),
+        (true, State::Paused) => (3, time),
+        (true, State::Complete) => (4, -time),
+    }
+}

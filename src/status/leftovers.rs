@@ -1,0 +1,74 @@
+//! What is on disk without a readable record to speak for it.
+
+use std::collections::HashSet;
+
+use crew_actors::Context;
+use crew_run::{Records, Slug, TaskId, Undelivered, Unreadable};
+use crew_workspace::{Marker, workspace_directories};
+
+use crate::report::Flag;
+use crate::{Inspector, words};
+
+impl Inspector {
+    pub(crate) fn leftovers(&self, records: &Records) -> Vec<Flag> {
+        let mut flags: Vec<Flag> = records.unreadable.iter().map(unreadable).collect();
+        for slug in self
+            .context
+            .store
+            .slugs_with_leftovers()
+            .unwrap_or_default()
+        {
+            match self.context.store.load_leftover(&slug) {
+                Ok(Some((task, writebacks))) => {
+                    let flag = pending_writebacks(&writebacks);
+                    flags.extend(flag.map(|mut flag| {
+                        flag.message = format!("{task}: {}", flag.message);
+                        flag.about(&task).of(&slug)
+                    }));
+                }
+                Ok(None) => {}
+                Err(damaged) => flags.push(unreadable(&damaged)),
+            }
+        }
+        let runs = records.runs.iter();
+        let recorded: HashSet<_> = runs.map(|run| &run.workspace_directory).collect();
+        for directory in workspace_directories(&self.context.config.worktree_directory()) {
+            let name = directory.file_name().unwrap_or_default().to_string_lossy();
+            let slug = Slug(name.into_owned());
+            if recorded.contains(&directory) || has_record(&self.context, &slug) {
+                continue;
+            }
+            // An agent can edit the marker, so it is believed only if it fits the directory.
+            let task = Marker::read(&directory)
+                .map(|marker| TaskId(marker.task_id))
+                .filter(|task| [Slug::preferred(task), Slug::hashed(task)].contains(&slug));
+            let target = task.map_or("--all".to_owned(), |task| task.quoted());
+            let path = directory.display();
+            let message = format!("an orphan workspace has no run record: {path}");
+            let flag = Flag::new("orphan-workspace", message).about(path).of(&slug);
+            flags.push(flag.hint(format!("crew cleanup {target} --force")));
+        }
+        flags
+    }
+}
+
+/// Looks at the disk now, since a run may have begun after the records were read.
+pub(crate) fn has_record(context: &Context, slug: &Slug) -> bool {
+    context.store.record_file(slug).exists()
+}
+
+fn unreadable(file: &Unreadable) -> Flag {
+    let message = format!("unreadable record, left alone with its workspace: {file}");
+    let flag = Flag::new("unreadable-record", message);
+    flag.about(file.path.display()).of(&file.slug)
+}
+
+pub(crate) fn pending_writebacks(writebacks: &Undelivered) -> Option<Flag> {
+    let first = writebacks.all().first()?;
+    let number = words::count(writebacks.all().len(), "pending writeback");
+    let message = match &first.last_error {
+        Some(error) => format!("{number}, retried at each poll; the source last said: {error}"),
+        None => format!("{number}, which the source has not acknowledged yet"),
+    };
+    Some(Flag::new("pending-writeback", message))
+}

@@ -1,0 +1,221 @@
+//! `crew status`, in words.
+
+use std::collections::BTreeMap;
+
+use crew_dispatch::SkipReason;
+use jiff::Timestamp;
+
+use crate::report::{Flag, Queued, Report, Run, VerifiedState};
+use crate::text::{Page, Span, Tone, align};
+use crate::words;
+
+/// The head of the queue, and as many again of the tasks behind it that need something fixed.
+const QUEUE_SHOWN: usize = 15;
+const ARTIFACTS_SHOWN: usize = 3;
+const WARNINGS_SHOWN: usize = 5;
+const CONFLICTS_SHOWN: usize = 10;
+
+pub fn overview_page(report: &Report) -> Page {
+    let now = report.generated_at;
+    let mut page = Page::default();
+    page.line(0, words::headline(report));
+    if !report.flags.is_empty() {
+        page.heading("Warnings", None);
+        flags(&mut page, 2, &report.flags);
+    }
+    let (needy, others): (Vec<&Run>, Vec<&Run>) =
+        report.runs.iter().partition(|run| !run.needs.is_empty());
+    runs(&mut page, "Needs you", &needy, now);
+    runs(&mut page, "Runs", &others, now);
+    if report.runs.is_empty() {
+        page.heading("Runs", Some("none".to_owned()));
+    }
+    let failures: Vec<&Run> = report.recent_failures.iter().collect();
+    runs(&mut page, "Recent failures, archived", &failures, now);
+    if !report.conflicts.is_empty() || report.untried_merges.is_some() {
+        let untried = report
+            .untried_merges
+            .map(|left| words::count(left, "merge"));
+        page.heading("Conflict forecast", untried.map(|it| it + " not tried yet"));
+        for conflict in report.conflicts.iter().take(CONFLICTS_SHOWN) {
+            page.line(2, [Tone::Warning.of(words::conflict(conflict))]);
+        }
+        more(&mut page, 2, report.conflicts.len(), CONFLICTS_SHOWN);
+    }
+    queue(&mut page, report);
+    health(&mut page, report);
+    page
+}
+
+/// The warnings, the sources and the actors: all that is not about one task.
+pub fn health_page(report: &Report) -> Page {
+    let mut page = Page::default();
+    flags(&mut page, 0, &report.flags);
+    health(&mut page, report);
+    page.heading("Log", None);
+    page.line(2, [Tone::Plain.of(report.log_file.display())]);
+    page
+}
+
+pub(crate) fn flags(page: &mut Page, indent: usize, flags: &[Flag]) {
+    for flag in flags {
+        page.block(indent, Tone::Warning, &flag.message);
+        if let Some(hint) = &flag.hint {
+            page.line(indent + 2, [Tone::Command.of(hint)]);
+        }
+    }
+}
+
+pub(crate) fn more(page: &mut Page, indent: usize, total: usize, shown: usize) {
+    if total > shown {
+        let rest = total - shown;
+        page.line(indent, [Tone::Dim.of(format!("and {rest} more"))]);
+    }
+}
+
+fn runs(page: &mut Page, title: &str, runs: &[&Run], now: Timestamp) {
+    if runs.is_empty() {
+        return;
+    }
+    page.heading(title, Some(runs.len().to_string()));
+    let row = |run: &&Run| {
+        let age = run.since.map(|since| words::age(since, now));
+        vec![
+            Tone::Strong.of(&run.task_id),
+            words::state(run),
+            Tone::Dim.of(age.unwrap_or_default()),
+            Tone::Dim.of(&run.agent_profile),
+            (Tone::Plain.of(run.title.as_deref().unwrap_or_default())).cut(72),
+        ]
+    };
+    for (run, line) in runs.iter().zip(align(runs.iter().map(row).collect())) {
+        page.line(2, line);
+        flags(page, 4, &run.needs);
+        flags(page, 4, &run.flags);
+        if let (Some(reason), true) = (&run.reason, run.needs.is_empty()) {
+            page.line(4, [Tone::Plain.of(format!("reason: {reason}"))]);
+        }
+        page.table(4, layers(run));
+    }
+}
+
+/// A run that has only just begun gets no lines that say "nothing".
+pub(crate) fn layers(run: &Run) -> Vec<Vec<Span>> {
+    let repos = &run.observed.repos;
+    let observed = repos.iter().map(|repo| Tone::Plain.of(words::repo(repo)));
+    let mut rows = labelled("observed", observed);
+
+    let artifacts = &run.reported.artifacts;
+    let note = (run.reported.message.as_ref()).or(run.reported.progress.as_ref());
+    let note = note.map(|note| Tone::Plain.of(note).cut(100));
+    let shown = artifacts.iter().take(ARTIFACTS_SHOWN);
+    let mut reported: Vec<Span> = (note.into_iter())
+        .chain(shown.map(|artifact| Tone::Plain.of(words::artifact(artifact))))
+        .collect();
+    if artifacts.len() > ARTIFACTS_SHOWN {
+        let rest = artifacts.len() - ARTIFACTS_SHOWN;
+        reported.push(Tone::Dim.of(format!("and {rest} more")));
+    }
+    let delivered = run.outcome == Some(crew_protocol::Outcome::Delivered);
+    if reported.is_empty() && (delivered || repos.iter().any(|repo| !repo.commits.is_empty())) {
+        reported.push(Tone::Dim.of("nothing reported"));
+    }
+    rows.extend(labelled("reported", reported));
+
+    if delivered || run.verified.state != VerifiedState::NotVerified {
+        rows.extend(labelled("verified", [words::verified(run)]));
+    }
+    rows
+}
+
+fn labelled(label: &str, values: impl IntoIterator<Item = Span>) -> Vec<Vec<Span>> {
+    let labels = std::iter::once(label).chain(std::iter::repeat(""));
+    (labels.zip(values))
+        .map(|(label, value)| vec![Tone::Dim.of(label), value])
+        .collect()
+}
+
+fn queue(page: &mut Page, report: &Report) {
+    let queue = &report.queue;
+    let mut note = match (queue.tasks.len(), queue.available) {
+        (0, true) => "empty".to_owned(),
+        (0, false) => "unavailable".to_owned(),
+        (length, true) => length.to_string(),
+        (length, false) => format!("{length}, partly unavailable"),
+    };
+    if let (Some(_), Some(time)) = (&report.watcher, queue.polled_at) {
+        note += &format!(", polled {}", words::ago(time, report.generated_at));
+    }
+    page.heading("Queue", Some(note));
+
+    let reason = |queued: &Queued| Some(queued.verdict.as_ref()?.skip.skip_reason);
+    let mut rows = Vec::new();
+    let mut hidden = BTreeMap::new();
+    for queued in &queue.tasks {
+        let limit = match reason(queued) {
+            Some(SkipReason::RepoNotOnDisk | SkipReason::ClaimRejected) => 2 * QUEUE_SHOWN,
+            _ => QUEUE_SHOWN,
+        };
+        if rows.len() < limit {
+            let title = Tone::Plain.of(&queued.title).cut(44);
+            rows.push(vec![
+                Tone::Strong.of(&queued.task_id),
+                title,
+                words::verdict(queued),
+            ]);
+        } else {
+            *hidden.entry(reason(queued)).or_insert(0) += 1;
+        }
+    }
+    page.table(2, rows);
+    if !hidden.is_empty() {
+        let parts: Vec<String> = (hidden.iter())
+            .map(|(reason, number)| match reason {
+                Some(reason) => format!("{number} {reason}"),
+                None => format!("{number} ready"),
+            })
+            .collect();
+        let total: usize = hidden.values().sum();
+        let parts = parts.join(", ");
+        let summary = format!("and {total} more: {parts}; --json lists them all");
+        page.line(2, [Tone::Dim.of(summary)]);
+    }
+}
+
+fn health(page: &mut Page, report: &Report) {
+    let now = report.generated_at;
+    page.heading("Sources", report.sources.is_empty().then(|| "none".into()));
+    let rows = report.sources.iter().map(|source| {
+        vec![
+            Tone::Strong.of(&source.name),
+            Tone::Dim.of(&source.kind),
+            words::traits(source),
+            words::health(source, now),
+        ]
+    });
+    for (source, line) in report.sources.iter().zip(align(rows.collect())) {
+        page.line(2, line);
+        for warning in source.warnings.iter().take(WARNINGS_SHOWN) {
+            page.line(4, [Tone::Warning.of(warning)]);
+        }
+        more(page, 4, source.warnings.len(), WARNINGS_SHOWN);
+    }
+    if report.watcher.is_some() {
+        page.heading("Supervision", Some(words::supervision(report)));
+        let troubled = report.actors.iter().filter(|actor| actor.restarts > 0);
+        let rows = troubled.map(|actor| {
+            let when = actor.last_failed_at.map(|time| words::ago(time, now));
+            vec![
+                Tone::Strong.of(&actor.actor),
+                match actor.restarting {
+                    true => Tone::Bad.of("restarting"),
+                    false => Tone::Plain.of("restarted"),
+                },
+                Tone::Plain.of(words::count(actor.restarts as usize, "failure")),
+                Tone::Dim.of(when.unwrap_or_default()),
+                Tone::Plain.of(actor.last_failure.as_deref().unwrap_or_default()),
+            ]
+        });
+        page.table(2, rows.collect());
+    }
+}

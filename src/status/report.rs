@@ -1,0 +1,323 @@
+//! The shape of `crew status --json`. Scripts rely on it: fields may be added, and anything else
+//! raises [`VERSION`].
+
+use std::path::PathBuf;
+
+use crew_dispatch::Verdict;
+use crew_protocol::{Artifact, Outcome, Verification};
+use crew_run::{EarlierRun, RunId, Slug, State, TaskId, WorkflowMark};
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub version: u32,
+    pub generated_at: Timestamp,
+    pub watcher: Option<Watcher>,
+    pub slots: Slots,
+    /// Those that need a person first, then the unfinished, then the finished.
+    pub runs: Vec<Run>,
+    /// Failed runs that are only in the archive now.
+    pub recent_failures: Vec<Run>,
+    pub queue: Queue,
+    pub sources: Vec<Source>,
+    pub flags: Vec<Flag>,
+    pub conflicts: Vec<Conflict>,
+    /// Trial merges that there was no time for. The next status carries on with them.
+    pub untried_merges: Option<usize>,
+    pub actors: Vec<Actor>,
+    pub log_file: PathBuf,
+}
+
+/// `crew status <task> --json`. It has a run, a place in the queue, flags, or several of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskReport {
+    pub version: u32,
+    pub generated_at: Timestamp,
+    pub task_id: TaskId,
+    pub run: Option<Run>,
+    pub queued: Option<Queued>,
+    pub flags: Vec<Flag>,
+    pub conflicts: Vec<Conflict>,
+    pub log_file: PathBuf,
+    /// For `jq`: selects this task's lines of the log.
+    pub log_filter: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Watcher {
+    pub pid: u32,
+    pub started_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Slots {
+    pub used: usize,
+    pub maximum: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub task_id: TaskId,
+    pub run_id: RunId,
+    pub title: Option<String>,
+    pub url: Option<String>,
+    pub state: State,
+    pub outcome: Option<Outcome>,
+    pub reason: Option<String>,
+    /// When it entered its state.
+    pub since: Option<Timestamp>,
+    pub agent_profile: String,
+    pub resume_count: u32,
+    pub read_only_source: bool,
+    pub workspace_directory: PathBuf,
+    pub branch: Option<String>,
+    pub session: Session,
+    pub workflow: Option<WorkflowMark>,
+    /// What it needs a person for.
+    pub needs: Vec<Flag>,
+    pub flags: Vec<Flag>,
+    pub observed: Observed,
+    pub reported: Reported,
+    pub verified: Verified,
+    pub pending_writebacks: Vec<PendingWriteback>,
+    pub refused_hosts: Vec<String>,
+    pub archived: Option<Archived>,
+    /// Only in a [`TaskReport`], as are the two below.
+    pub history: Option<Vec<Moment>>,
+    pub earlier_runs: Option<Vec<EarlierRun>>,
+    /// What `crew cleanup` would do.
+    pub cleanup: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Session {
+    pub name: String,
+    pub state: SessionState,
+    pub sandboxed: Option<bool>,
+    /// How to reach it, while it is live.
+    pub attach: Option<String>,
+    pub waiting_since: Option<Timestamp>,
+    pub first_port: Option<u16>,
+    pub exit_status: Option<i32>,
+    pub last_screen: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionState {
+    Live,
+    /// It ended without `crew done`.
+    Gone,
+    /// None is open, and none should be.
+    #[default]
+    Closed,
+    /// The presenter did not answer.
+    Unknown,
+}
+
+/// Something that a person should know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Flag {
+    pub kind: &'static str,
+    /// The task, session, profile or file that it is about, unless it belongs to a run.
+    pub subject: Option<String>,
+    pub message: String,
+    /// What to type or change.
+    pub hint: Option<String>,
+    /// How `status <task>` finds the flags of a task that has no record.
+    #[serde(skip)]
+    pub slug: Option<Slug>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Observed {
+    pub repos: Vec<Repo>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Repo {
+    pub repo: String,
+    pub path: Option<PathBuf>,
+    pub head: Option<String>,
+    pub commits_ahead: Option<usize>,
+    /// Newest first.
+    pub commits: Vec<Commit>,
+    /// Absent when it could not be told, which never means clean.
+    pub dirty_files: Option<Vec<String>>,
+    /// Why something is absent.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Commit {
+    pub id: String,
+    pub subject: String,
+    pub ts: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Reported {
+    pub artifacts: Vec<Artifact>,
+    pub progress: Option<String>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Verified {
+    pub state: VerifiedState,
+    pub evidence: Vec<Evidence>,
+    pub waiver: Option<String>,
+    /// What the failing command printed.
+    pub output: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum VerifiedState {
+    #[default]
+    NotVerified,
+    Passed,
+    Failed,
+    Stale,
+    Waived,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Evidence {
+    #[serde(flatten)]
+    pub verification: Verification,
+    /// The repo is at another commit now.
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingWriteback {
+    pub r#type: &'static str,
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Archived {
+    pub at: Option<Timestamp>,
+    pub cause: Option<String>,
+    pub directory: PathBuf,
+    pub restorable: bool,
+    pub notes: Vec<String>,
+}
+
+/// An event of the record, or a commit.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Moment {
+    pub ts: Timestamp,
+    pub layer: Layer,
+    pub event: String,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layer {
+    /// What crew did itself.
+    Crew,
+    Observed,
+    Reported,
+    Verified,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Queue {
+    /// False when any source failed. The others' tasks are listed all the same.
+    pub available: bool,
+    /// The oldest of the listings.
+    pub polled_at: Option<Timestamp>,
+    /// In the order in which they would start.
+    pub tasks: Vec<Queued>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Queued {
+    pub task_id: TaskId,
+    pub title: String,
+    pub priority: Option<f64>,
+    pub url: Option<String>,
+    pub repos: Vec<String>,
+    /// Absent when nothing stands in its way.
+    pub verdict: Option<Verdict>,
+    pub agent_profile: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    pub name: String,
+    pub kind: String,
+    pub read_only: bool,
+    pub sandboxed: bool,
+    pub polled_at: Option<Timestamp>,
+    pub error: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+/// A task's branch would not merge cleanly with another task's, or with the default branch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Conflict {
+    pub repo: String,
+    pub task_id: TaskId,
+    pub other_task_id: Option<TaskId>,
+    pub branch: Option<String>,
+    pub files: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Actor {
+    pub actor: String,
+    pub restarting: bool,
+    pub restarts: u32,
+    pub last_failure: Option<String>,
+    pub last_failed_at: Option<Timestamp>,
+}
+
+impl Flag {
+    pub(crate) fn new(kind: &'static str, message: impl ToString) -> Self {
+        Self {
+            kind,
+            message: message.to_string(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn about(self, subject: impl ToString) -> Self {
+        let subject = Some(subject.to_string());
+        Self { subject, ..self }
+    }
+
+    pub(crate) fn of(self, slug: &Slug) -> Self {
+        let slug = Some(slug.clone());
+        Self { slug, ..self }
+    }
+
+    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
+        let hint = Some(hint.into());
+        Self { hint, ..self }
+    }
+}
+
+impl Conflict {
+    pub fn involves(&self, task: &TaskId) -> bool {
+        self.task_id == *task || self.other_task_id.as_ref() == Some(task)
+    }
+}

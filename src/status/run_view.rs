@@ -1,0 +1,231 @@
+//! One run's record and what was seen of it, as a [`Run`]. Nothing here does I/O.
+
+use crew_actors::notifications::{needs, still_refused};
+use crew_config::Config;
+use crew_protocol::{Event, Outcome};
+use crew_run::{RunRecord, Stage, State};
+use crew_session::Activity;
+
+use crate::leftovers::pending_writebacks;
+use crate::report::{
+    Evidence, Flag, Layer, Moment, Observed, PendingWriteback, Repo, Reported, Run, Session,
+    SessionState, Verified, VerifiedState,
+};
+use crate::words;
+
+#[derive(Default)]
+pub(crate) struct Seen {
+    pub session: Session,
+    pub activity: Activity,
+    pub repos: Vec<Repo>,
+}
+
+pub(crate) fn view(record: &RunRecord, mut seen: Seen, config: &Config) -> Run {
+    if let Activity::Waiting { since, .. } = seen.activity {
+        seen.session.waiting_since = Some(since);
+    }
+    let mut entered = record.events.iter().rev();
+    let entered = entered.find(|event| event.event.starts_with("state_"));
+    let pending = record.pending_writebacks.all().iter();
+    let pending = pending.map(|writeback| PendingWriteback {
+        r#type: match writeback.event {
+            Event::Claimed { .. } => "claimed",
+            Event::Progress { .. } => "progress",
+            Event::Completed { .. } => "completed",
+        },
+        last_error: writeback.last_error.clone(),
+    });
+    let completion = record.completion.as_ref();
+    Run {
+        task_id: record.task_id.clone(),
+        run_id: record.run_id.clone(),
+        title: record.title.clone(),
+        url: record.url.clone(),
+        state: record.state,
+        outcome: record.outcome,
+        reason: record.reason.clone(),
+        since: entered.or(record.events.last()).map(|event| event.ts),
+        agent_profile: record.agent_profile.clone(),
+        resume_count: record.resume_count,
+        read_only_source: record.read_only_source,
+        workspace_directory: record.workspace_directory.clone(),
+        branch: record.branch.clone(),
+        workflow: record.workflow.clone(),
+        needs: needs_of(record, &seen, config),
+        flags: flags(record, &seen.session, config),
+        verified: verified(record, &seen.repos),
+        session: seen.session,
+        observed: Observed { repos: seen.repos },
+        reported: Reported {
+            artifacts: record.artifacts.clone(),
+            progress: record.progress().map(str::to_owned),
+            // With a reason no agent ever worked, and the message is crew's own.
+            message: (completion.filter(|it| it.reason.is_none()))
+                .and_then(|it| it.message.clone()),
+        },
+        pending_writebacks: pending.collect(),
+        refused_hosts: record.refused_hosts.clone(),
+        ..Run::default()
+    }
+}
+
+fn needs_of(record: &RunRecord, seen: &Seen, config: &Config) -> Vec<Flag> {
+    let task = record.task_id.quoted();
+    let mut flags = Vec::new();
+    // Nothing has recorded it yet, as after a reboot.
+    if seen.session.state == SessionState::Gone && record.session_end.is_none() {
+        let flag = Flag::new("session-gone", "the session is gone");
+        flags.push(flag.hint(format!("crew resume {task}")));
+    }
+    let recorded = needs(record, &seen.activity, config).into_iter();
+    flags.extend(recorded.map(|need| Flag::new(need.kind, need.message).hint(need.hint)));
+    if record.outcome == Some(Outcome::Failed) {
+        let said = record
+            .completion
+            .as_ref()
+            .and_then(|it| it.message.as_ref());
+        let flag = match (&record.reason, said) {
+            (Some(reason), Some(cause)) => format!("{reason} failed: {cause}"),
+            (Some(reason), None) => format!("{reason} failed"),
+            (None, _) => "the agent says that it failed".to_owned(),
+        };
+        flags.push(Flag::new("failed", flag).hint(match record.reason {
+            Some(_) => format!("crew start {task} --force"),
+            None => format!("crew resume {task} --message TEXT"),
+        }));
+    }
+    flags
+}
+
+fn flags(record: &RunRecord, session: &Session, config: &Config) -> Vec<Flag> {
+    let cleanup = format!("crew cleanup {}", record.task_id.quoted());
+    let mut flags = Vec::from_iter(pending_writebacks(&record.pending_writebacks));
+    if let Some(Stage::RollingBack { reason, message }) = &record.stage {
+        let message = format!("rolling back ({reason}): {message}");
+        flags.push(Flag::new("rolling-back", message));
+    }
+    if record.removal.is_some() {
+        let flag = Flag::new("removal-unfinished", "its removal has begun and not ended");
+        flags.push(flag.hint(&cleanup));
+    } else if let Some(why) = &record.reap_skipped {
+        let message = format!("the task is terminal at its source, but was not reaped: {why}");
+        flags.push(Flag::new("reap-skipped", message).hint(&cleanup));
+    } else if record.task_terminal && !record.is_complete() {
+        let message = "the task is terminal at its source, yet this run is unfinished";
+        flags.push(Flag::new("task-terminal", message).hint(&cleanup));
+    }
+    if session.state == SessionState::Live && session.sandboxed == Some(false) {
+        flags.push(Flag::new("unsandboxed", "its session is unsandboxed"));
+    }
+    // While the run is unfinished these are among its needs.
+    if record.is_decided() {
+        flags.extend(still_refused(record, config).into_iter().map(|host| {
+            let flag = Flag::new("host-refused", format!("the sandbox refused {host}"));
+            flag.hint(crew_sandbox::allowing_line(host))
+        }));
+    }
+    flags
+}
+
+fn verified(record: &RunRecord, repos: &[Repo]) -> Verified {
+    let evidence: Vec<Evidence> = (record.verification.iter())
+        .map(|verification| {
+            let repo = repos.iter().find(|repo| repo.repo == verification.repo);
+            let head = repo.and_then(|repo| repo.head.as_ref());
+            Evidence {
+                stale: head.is_some_and(|head| *head != verification.commit),
+                verification: verification.clone(),
+            }
+        })
+        .collect();
+    let state = if record.waiver.is_some() {
+        VerifiedState::Waived
+    } else if evidence.iter().any(|it| !it.verification.passed()) {
+        VerifiedState::Failed
+    } else if evidence.iter().any(|it| it.stale) {
+        VerifiedState::Stale
+    } else if evidence.is_empty() {
+        VerifiedState::NotVerified
+    } else {
+        VerifiedState::Passed
+    };
+    Verified {
+        state,
+        evidence,
+        waiver: record.waiver.clone(),
+        output: record.verification_output.clone(),
+    }
+}
+
+/// The record's events and the observed commits, oldest first.
+pub(crate) fn history(record: &RunRecord, repos: &[Repo]) -> Vec<Moment> {
+    let commits = repos.iter().flat_map(|repo| {
+        repo.commits.iter().rev().map(|commit| Moment {
+            ts: commit.ts,
+            layer: Layer::Observed,
+            event: "commit".to_owned(),
+            detail: Some(format!(
+                "{} {} {}",
+                repo.repo,
+                words::short(&commit.id),
+                commit.subject
+            )),
+        })
+    });
+    let events = record.events.iter().map(|event| Moment {
+        ts: event.ts,
+        layer: match event.event.as_str() {
+            "progress" | "artifact_reported" => Layer::Reported,
+            "verification_passed" | "verification_failed" => Layer::Verified,
+            _ => Layer::Crew,
+        },
+        event: event.event.clone(),
+        detail: event.detail.clone(),
+    });
+    let mut history: Vec<Moment> = events.chain(commits).collect();
+    // Git keeps whole seconds. Within one, a commit most likely came after the launch and
+    // before whatever was said about it.
+    let launch = ["state_provisioning", "claimed", "state_running"];
+    let launched = history.iter().take_while(|it| launch.contains(&&*it.event));
+    let launched = launched.last().map(|moment| moment.ts).unwrap_or_default();
+    history.sort_by_key(|moment| match moment.layer {
+        Layer::Observed if moment.ts.as_second() == launched.as_second() => launched,
+        _ => moment.ts,
+    });
+    history
+}
+
+/// What `crew cleanup` would do with a finished run.
+pub(crate) fn cleanup(run: &Run) -> Option<String> {
+    if run.state != State::Complete {
+        return None;
+    }
+    let command = format!("crew cleanup {}", run.task_id.quoted());
+    let repos = &run.observed.repos;
+    let dirty: usize = repos
+        .iter()
+        .flat_map(|it| &it.dirty_files)
+        .map(Vec::len)
+        .sum();
+    if dirty > 0 {
+        return Some(format!(
+            "`{command}` would refuse because of {}; with --force it archives them first",
+            words::count(dirty, "uncommitted file")
+        ));
+    }
+    let close = match run.session.state {
+        SessionState::Live => "close the session, ",
+        _ => "",
+    };
+    let removed = match repos.len() {
+        0 => "the workspace".to_owned(),
+        worktrees => format!("{} and the branch", words::count(worktrees, "worktree")),
+    };
+    let archived = match repos.iter().any(|repo| !repo.commits.is_empty()) {
+        true => "the record and any commit that nothing else holds",
+        false => "the record and any loose files",
+    };
+    Some(format!(
+        "`{command}` would {close}archive {archived}, then remove {removed}"
+    ))
+}

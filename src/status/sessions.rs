@@ -1,0 +1,144 @@
+//! What the presenters say, with each asked once however many runs it holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crew_actors::Context;
+use crew_config::Presenter as Kind;
+use crew_control::SessionFiles;
+use crew_run::{RunRecord, Slug, State};
+use crew_session::{Presenter, PresenterAddress, PresenterError, ProbedSession, SESSION_PREFIX};
+
+use crate::leftovers::has_record;
+use crate::report::{Flag, Session, SessionState};
+
+struct Probe {
+    presenter: Arc<dyn Presenter>,
+    sessions: Result<Vec<ProbedSession>, PresenterError>,
+}
+
+#[derive(Default)]
+pub(crate) struct Sessions {
+    probes: BTreeMap<PresenterAddress, Probe>,
+    /// Where new sessions go, and where those of records that name no presenter are looked for.
+    default: Option<PresenterAddress>,
+}
+
+fn address_of(record: &RunRecord) -> Option<PresenterAddress> {
+    record.session.as_ref()?.presenter.get()
+}
+
+impl Sessions {
+    /// Only the presenters that these runs use.
+    pub(crate) fn of(context: &Context, records: &[RunRecord]) -> Self {
+        let mut sessions = Self::default();
+        for address in records.iter().filter_map(address_of) {
+            sessions.probe(context, &address);
+        }
+        if records.iter().any(|record| address_of(record).is_none()) {
+            sessions.probe_default(context);
+        }
+        sessions
+    }
+
+    pub(crate) fn probe_default(&mut self, context: &Context) {
+        let kinds = match context.config.presenter {
+            Some(kind) => vec![kind],
+            None => vec![Kind::Cmux, Kind::Tmux, Kind::Zellij],
+        };
+        let mut failed = None;
+        for kind in &kinds {
+            let address = PresenterAddress::new(*kind, &context.environment);
+            let was_needed = self.probes.contains_key(&address);
+            match &self.probe(context, &address).sessions {
+                Ok(_) => return self.default = Some(address),
+                Err(PresenterError::NotInstalled { .. }) if kinds.len() > 1 => {}
+                Err(_) => failed = failed.or(Some(address.clone())),
+            }
+            // An unusable candidate that holds no run is nobody's concern.
+            if !was_needed {
+                self.probes.remove(&address);
+            }
+        }
+        if let Some(address) = &failed {
+            self.probe(context, address);
+        }
+        self.default = failed;
+    }
+
+    fn probe(&mut self, context: &Context, address: &PresenterAddress) -> &Probe {
+        self.probes.entry(address.clone()).or_insert_with(|| {
+            let presenter = crew_session::connect(address, &context.environment);
+            let sessions = presenter.probe();
+            Probe {
+                presenter,
+                sessions,
+            }
+        })
+    }
+
+    fn probe_of(&self, record: &RunRecord) -> Option<&Probe> {
+        (self.probes).get(&address_of(record).or_else(|| self.default.clone())?)
+    }
+
+    pub(crate) fn session(&self, context: &Context, record: &RunRecord) -> Session {
+        let name = &record.session_name;
+        let probe = self.probe_of(record);
+        let listed = probe.and_then(|probe| probe.sessions.as_ref().ok());
+        let alive = listed.is_some_and(|all| all.iter().any(|it| it.name == *name && it.alive));
+        let expected = record.state == State::Running && !record.is_decided();
+        let state = if record.workflow.is_some() {
+            SessionState::Closed
+        } else if record.session_end.is_some() {
+            SessionState::Gone
+        } else if SessionFiles::new(&context.paths, &record.slug).is_live(alive) {
+            SessionState::Live
+        } else if listed.is_none() {
+            SessionState::Unknown
+        } else if expected {
+            SessionState::Gone
+        } else {
+            SessionState::Closed
+        };
+        let (mark, end) = (record.session.as_ref(), record.session_end.as_ref());
+        Session {
+            name: name.clone(),
+            state,
+            sandboxed: mark.map(|mark| mark.sandboxed),
+            attach: (probe.filter(|_| state == SessionState::Live))
+                .map(|probe| probe.presenter.access_hint(name)),
+            waiting_since: None,
+            first_port: mark.and_then(|mark| mark.first_port),
+            exit_status: end.and_then(|end| end.exit_status),
+            last_screen: end.and_then(|end| end.last_screen.clone()),
+        }
+    }
+
+    /// Presenters that did not answer, and live sessions that no record claims.
+    pub(crate) fn flags(&self, context: &Context, records: &[RunRecord]) -> Vec<Flag> {
+        let mut flags = Vec::new();
+        for (address, probe) in &self.probes {
+            let sessions = match &probe.sessions {
+                Ok(sessions) => sessions,
+                Err(error) => {
+                    let message = format!(
+                        "{address} did not answer, so the state of its sessions is unknown: {error}"
+                    );
+                    flags.push(Flag::new("presenter-unavailable", message).about(address));
+                    continue;
+                }
+            };
+            for ProbedSession { name, .. } in sessions.iter().filter(|session| session.alive) {
+                let slug = Slug(name.strip_prefix(SESSION_PREFIX).unwrap_or(name).to_owned());
+                let is_claimed = records.iter().any(|record| record.session_name == *name);
+                if !is_claimed && !has_record(context, &slug) {
+                    let message =
+                        format!("the stray session {name} has no run record; crew leaves it alone");
+                    let flag = Flag::new("stray-session", message).about(name).of(&slug);
+                    flags.push(flag.hint(probe.presenter.access_hint(name)));
+                }
+            }
+        }
+        flags
+    }
+}

@@ -1,0 +1,333 @@
+//! `crew status <task>`, in words: why it waits, what it is doing, or how it ended.
+
+use crew_dispatch::SkipReason;
+use crew_protocol::Outcome;
+use crew_run::State;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::overview_page::{flags, layers, more};
+use crate::report::{Archived, Layer, Moment, Queued, Run, SessionState, TaskReport};
+use crate::text::{Page, Span, Tone};
+use crate::words;
+
+const FILES_SHOWN: usize = 20;
+const OUTPUT_LINES_SHOWN: usize = 20;
+
+/// Times of day are given in `zone`.
+pub fn task_page(report: &TaskReport, zone: &TimeZone) -> Page {
+    let now = report.generated_at;
+    let mut page = head(report);
+    if let Some(run) = &report.run {
+        page.table(2, run_facts(run, now));
+        last_screen(&mut page, run);
+        match &run.archived {
+            Some(archived) => archive(&mut page, run, archived, now),
+            None => observed(&mut page, run),
+        }
+        reported(&mut page, run, now);
+        verified(&mut page, run);
+        if let Some(history) = &run.history {
+            page.heading("History", None);
+            page.table(2, history_rows(history, zone));
+        }
+        if let Some(cleanup) = &run.cleanup {
+            page.heading("Cleanup", None);
+            page.line(2, [Tone::Plain.of(cleanup)]);
+        }
+    }
+    let file = report.log_file.to_string_lossy();
+    let file = shlex::try_quote(&file).unwrap_or_default();
+    let filter = report.log_filter.replace('\'', r"'\''");
+    page.heading("Log", None);
+    page.line(2, [Tone::Command.of(format!("jq -c '{filter}' {file}"))]);
+    page
+}
+
+/// For a pane of a few lines: what matters most comes first, and the layers take a line each.
+pub fn summary_page(report: &TaskReport) -> Page {
+    let mut page = head(report);
+    if let Some(run) = &report.run {
+        page.table(
+            2,
+            [layers(run), run_facts(run, report.generated_at)].concat(),
+        );
+        last_screen(&mut page, run);
+        if let Some(archived) = &run.archived {
+            archive(&mut page, run, archived, report.generated_at);
+        }
+        if !run.verified.evidence.is_empty() {
+            verified(&mut page, run);
+        }
+    }
+    page
+}
+
+/// The title, whatever asks for attention, and the task's place in the queue.
+fn head(report: &TaskReport) -> Page {
+    let mut page = Page::default();
+    let title = (report.run.as_ref().and_then(|run| run.title.as_ref()))
+        .or(report.queued.as_ref().map(|queued| &queued.title));
+    let title = Tone::Plain.of(title.map_or("", String::as_str));
+    page.table(0, vec![vec![Tone::Strong.of(&report.task_id), title]]);
+    flags(&mut page, 2, &report.flags);
+    if let Some(queued) = &report.queued {
+        page.table(2, queue_facts(queued, report.generated_at));
+    }
+    if let Some(run) = &report.run {
+        if report.queued.is_some() {
+            page.heading("Last run", None);
+        }
+        flags(&mut page, 2, &run.needs);
+        flags(&mut page, 2, &run.flags);
+    }
+    for conflict in &report.conflicts {
+        page.line(2, [Tone::Warning.of(words::conflict(conflict))]);
+    }
+    page
+}
+
+fn last_screen(page: &mut Page, run: &Run) {
+    let screen = run.session.last_screen.as_deref().unwrap_or_default();
+    if !screen.trim().is_empty() {
+        page.heading("Last screen", None);
+        tail(page, 2, screen);
+    }
+}
+
+pub fn history_rows(history: &[Moment], zone: &TimeZone) -> Vec<Vec<Span>> {
+    let row = |moment: &Moment| {
+        let time = moment.ts.to_zoned_datetime(zone.clone());
+        let layer = match moment.layer {
+            Layer::Crew => "crew",
+            Layer::Observed => "observed",
+            Layer::Reported => "reported",
+            Layer::Verified => "verified",
+        };
+        let event = moment.event.trim_start_matches("state_").replace('_', " ");
+        vec![
+            Tone::Dim.of(time.strftime("%b %d %H:%M:%S")),
+            Tone::Dim.of(layer),
+            Tone::Plain.of(match &moment.detail {
+                Some(detail) => format!("{event}: {detail}"),
+                None => event,
+            }),
+        ]
+    };
+    history.iter().map(row).collect()
+}
+
+fn fact(label: &str, value: Span) -> Vec<Span> {
+    vec![Tone::Dim.of(label), value]
+}
+
+fn queue_facts(queued: &Queued, now: Timestamp) -> Vec<Vec<Span>> {
+    let task = queued.task_id.quoted();
+    let mut rows = vec![fact("queued", words::verdict(queued))];
+    if let Some(verdict) = &queued.verdict {
+        rows.push(fact("since", Tone::Plain.of(words::ago(verdict.ts, now))));
+    }
+    let repos = (!queued.repos.is_empty()).then(|| queued.repos.join(", "));
+    let priority = queued.priority.map(|priority| priority.to_string());
+    for (label, value) in [
+        ("agent", &queued.agent_profile),
+        ("repos", &repos),
+        ("priority", &priority),
+        ("url", &queued.url),
+    ] {
+        rows.extend(value.iter().map(|value| fact(label, Tone::Plain.of(value))));
+    }
+    let next = match queued.verdict.as_ref().map(|it| it.skip.skip_reason) {
+        None | Some(SkipReason::ClaimRejected) => Tone::Command.of(format!("crew start {task}")),
+        Some(SkipReason::RepoNotOnDisk) => {
+            Tone::Plain.of("clone what is missing under workspace.baseDirectory")
+        }
+        Some(_) => Tone::Command.of(format!("crew start {task} --force")),
+    };
+    rows.push(fact("to start", next));
+    rows
+}
+
+fn run_facts(run: &Run, now: Timestamp) -> Vec<Vec<Span>> {
+    let mut state = words::state(run);
+    let mut words = state.text().to_owned();
+    if run.state == State::Complete {
+        words = format!("complete, {words}");
+    }
+    match run.since {
+        Some(since) if run.state == State::Complete => {
+            words += &format!(" {}", words::ago(since, now));
+        }
+        Some(since) => words += &format!(" for {}", words::age(since, now)),
+        None => {}
+    }
+    state = state.tone.of(words);
+    let mut agent = format!("{} (run {}", run.agent_profile, run.run_id);
+    if run.resume_count > 0 {
+        agent += &format!(", {}", words::count(run.resume_count as usize, "resume"));
+    }
+    let session = &run.session;
+    let mut rows = vec![fact("state", state)];
+    let mut add = |label, tone: Tone, value: Option<String>| {
+        rows.extend(value.map(|value| fact(label, tone.of(value))));
+    };
+    let is_said = |reason: &String| run.needs.iter().any(|need| need.message == *reason);
+    add(
+        "reason",
+        Tone::Plain,
+        run.reason.clone().filter(|it| !is_said(it)),
+    );
+    add("agent", Tone::Plain, Some(agent + ")"));
+    let mode = run.workflow.as_ref().map(|workflow| workflow.mode.clone());
+    add("workflow", Tone::Plain, mode);
+    add("url", Tone::Plain, run.url.clone());
+    let read_only = "read-only, so it hears nothing of this run".to_owned();
+    add(
+        "source",
+        Tone::Plain,
+        run.read_only_source.then_some(read_only),
+    );
+    add("branch", Tone::Plain, run.branch.clone());
+    if run.archived.is_some() {
+        return rows;
+    }
+    let workspace = run.workspace_directory.display().to_string();
+    add("workspace", Tone::Plain, Some(workspace));
+    let presence = match (session.state, session.sandboxed) {
+        (SessionState::Live, Some(true)) => "live, sandboxed",
+        (SessionState::Live, Some(false)) => "live, unsandboxed",
+        (SessionState::Live, None) => "live",
+        (SessionState::Gone, _) => "gone",
+        (SessionState::Closed, _) => "not open",
+        (SessionState::Unknown, _) => "unknown: the presenter did not answer",
+    };
+    if run.workflow.is_none() {
+        let presence = format!("{} is {presence}", session.name);
+        add("session", Tone::Plain, Some(presence));
+    }
+    let port = session
+        .first_port
+        .filter(|_| session.state == SessionState::Live);
+    add(
+        "ports",
+        Tone::Plain,
+        port.map(|port| format!("from {port}")),
+    );
+    add("attach", Tone::Command, session.attach.clone());
+    if run.state == State::Paused && run.needs.is_empty() {
+        let resume = format!("crew resume {}", run.task_id.quoted());
+        add("resume", Tone::Command, Some(resume));
+    }
+    rows
+}
+
+fn archive(page: &mut Page, run: &Run, archived: &Archived, now: Timestamp) {
+    let cause = archived.cause.clone();
+    let parts: Vec<String> = (cause.into_iter())
+        .chain(archived.at.map(|time| words::ago(time, now)))
+        .collect();
+    page.heading("Archived", (!parts.is_empty()).then(|| parts.join(", ")));
+    page.line(2, [Tone::Plain.of(archived.directory.display())]);
+    for note in &archived.notes {
+        page.line(2, [Tone::Plain.of(note)]);
+    }
+    if archived.restorable {
+        let restore = format!("crew resume {} --restore", run.task_id.quoted());
+        page.line(2, [Tone::Command.of(restore)]);
+    }
+}
+
+fn observed(page: &mut Page, run: &Run) {
+    page.heading("Observed", Some("read from git by crew".to_owned()));
+    if run.observed.repos.is_empty() {
+        page.line(2, [Tone::Dim.of("no repos, so nothing is observed")]);
+    }
+    for repo in &run.observed.repos {
+        page.line(2, [Tone::Plain.of(words::repo(repo))]);
+        let commits = repo.commits.iter().take(FILES_SHOWN).map(|commit| {
+            vec![
+                Tone::Dim.of(words::short(&commit.id)),
+                Tone::Plain.of(&commit.subject),
+            ]
+        });
+        page.table(4, commits.collect());
+        more(page, 4, repo.commits_ahead.unwrap_or(0), FILES_SHOWN);
+        let files = repo.dirty_files.as_deref().unwrap_or_default();
+        for file in files.iter().take(FILES_SHOWN) {
+            page.line(4, [Tone::Warning.of("uncommitted  "), Tone::Plain.of(file)]);
+        }
+        more(page, 4, files.len(), FILES_SHOWN);
+    }
+}
+
+fn reported(page: &mut Page, run: &Run, now: Timestamp) {
+    page.heading("Reported", Some("the agent's own word".to_owned()));
+    let reported = &run.reported;
+    let before = page.lines.len();
+    for (label, note) in [
+        ("progress", &reported.progress),
+        ("message", &reported.message),
+    ] {
+        if let Some(note) = note {
+            page.block(
+                2,
+                Tone::Plain,
+                &format!("{label}: {}", note.replace('\n', "\n  ")),
+            );
+        }
+    }
+    for artifact in &reported.artifacts {
+        page.line(2, [Tone::Plain.of(words::artifact(artifact))]);
+    }
+    if page.lines.len() == before {
+        page.line(2, [Tone::Dim.of("nothing reported")]);
+    }
+    for earlier in run.earlier_runs.iter().flatten().rev() {
+        let end = earlier.completion.as_ref();
+        let end = end.map(|end| format!(", {} {}", end.outcome, words::ago(end.at, now)));
+        let line = format!("earlier run {}{}", earlier.run_id, end.unwrap_or_default());
+        page.line(2, [Tone::Dim.of(line)]);
+        for artifact in &earlier.artifacts {
+            page.line(4, [Tone::Plain.of(words::artifact(artifact))]);
+        }
+    }
+    let repos = &run.observed.repos;
+    let untouched = !repos.is_empty() && repos.iter().all(|repo| repo.commits_ahead == Some(0));
+    if untouched && run.outcome == Some(Outcome::Delivered) {
+        let warning = "reported as delivered, yet no commit is observed";
+        page.line(2, [Tone::Warning.of(warning)]);
+    }
+}
+
+fn verified(page: &mut Page, run: &Run) {
+    page.heading("Verified", Some("commands that crew ran".to_owned()));
+    page.line(2, [words::verified(run)]);
+    for evidence in &run.verified.evidence {
+        let (repo, commit) = (&evidence.verification.repo, &evidence.verification.commit);
+        let stale = if evidence.stale { " (stale)" } else { "" };
+        let place = format!("{repo} at {}{stale}", words::short(commit));
+        page.line(2, [Tone::Plain.of(place)]);
+        let commands = evidence.verification.commands.iter().map(|command| {
+            let tone = if command.exit_code == 0 {
+                Tone::Good
+            } else {
+                Tone::Bad
+            };
+            vec![
+                tone.of(format!("exit {}", command.exit_code)),
+                Tone::Plain.of(&command.command),
+            ]
+        });
+        page.table(4, commands.collect());
+    }
+    if let Some(output) = &run.verified.output {
+        tail(page, 4, output);
+    }
+}
+
+fn tail(page: &mut Page, indent: usize, text: &str) {
+    let plain = console::strip_ansi_codes(text);
+    let lines: Vec<&str> = plain.trim_end().lines().collect();
+    let last = &lines[lines.len().saturating_sub(OUTPUT_LINES_SHOWN)..];
+    page.block(indent, Tone::Dim, &last.join("\n"));
+}

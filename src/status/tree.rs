@@ -1,0 +1,150 @@
+//! The part of status that only the actors know: the queue, the sources and their own health.
+
+use std::collections::HashSet;
+
+use crew_control::{Client, Overview, Tone};
+use crew_run::State;
+
+use crate::Inspector;
+use crate::report::{Actor, Flag, Queue, Queued, Report, Source, Watcher};
+
+#[derive(Clone, Debug, Default)]
+pub struct TreeView {
+    overview: Overview,
+    flags: Vec<Flag>,
+}
+
+impl Inspector {
+    /// The watcher's last poll if one runs, and otherwise a listing made now.
+    pub fn tree(&self, refresh: bool) -> TreeView {
+        match self.ask_watcher(refresh) {
+            Ok(Some(tree)) => tree,
+            Ok(None) => self.survey(),
+            Err(flag) => {
+                let mut tree = self.survey();
+                tree.flags.push(*flag);
+                tree
+            }
+        }
+    }
+
+    /// `None` when no watcher runs, or it does not answer. No source is called.
+    pub fn watcher(&self) -> Option<TreeView> {
+        self.ask_watcher(false).ok().flatten()
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(&self.context.config.file, &self.context.environment)
+    }
+
+    fn ask_watcher(&self, refresh: bool) -> Result<Option<TreeView>, Box<Flag>> {
+        let answer = self.client().overview(refresh).map_err(|error| {
+            let message =
+                format!("the watcher did not answer, so status listed the sources itself: {error}");
+            Flag::new("watcher-unresponsive", message)
+        })?;
+        Ok(answer.map(|(overview, answer)| {
+            let warnings = answer
+                .lines
+                .iter()
+                .filter(|line| line.tone == Tone::Warning);
+            let flags = warnings.map(|line| Flag::new("watcher-mismatch", &line.text));
+            TreeView {
+                overview,
+                flags: flags.collect(),
+            }
+        }))
+    }
+
+    fn survey(&self) -> TreeView {
+        TreeView {
+            overview: crew_actors::survey(&self.context),
+            flags: Vec::new(),
+        }
+    }
+}
+
+impl TreeView {
+    pub fn has_watcher(&self) -> bool {
+        self.overview.watcher.is_some()
+    }
+
+    pub(crate) fn queued(&self) -> impl Iterator<Item = Queued> {
+        self.overview.queue.iter().map(|queued| Queued {
+            task_id: queued.task_id.clone(),
+            title: queued.title.clone(),
+            priority: queued.priority,
+            url: queued.url.clone(),
+            repos: queued.repos.clone(),
+            verdict: queued.verdict.clone(),
+            agent_profile: queued.profile.clone(),
+        })
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = Source> {
+        self.overview.sources.iter().map(|source| Source {
+            name: source.name.clone(),
+            kind: source.kind.clone(),
+            read_only: source.read_only,
+            sandboxed: source.sandboxed,
+            polled_at: source.listed_at,
+            error: source.error.clone(),
+            warnings: source.warnings.clone(),
+        })
+    }
+
+    /// Completes a report from [`Inspector::local`].
+    pub fn add_to(&self, report: &mut Report) {
+        let overview = &self.overview;
+        report.watcher = overview.watcher.as_ref().map(|watcher| Watcher {
+            pid: watcher.pid,
+            started_at: watcher.started_at,
+        });
+        report.sources = self.sources().collect();
+        // The records were read at another moment than the queue, and they are the truth.
+        let unfinished = report
+            .runs
+            .iter()
+            .filter(|run| run.state != State::Complete);
+        let started: HashSet<_> = unfinished.map(|run| &run.task_id).collect();
+        report.queue = Queue {
+            available: report.sources.iter().all(|source| source.error.is_none()),
+            polled_at: report.sources.iter().filter_map(|it| it.polled_at).min(),
+            tasks: (self.queued().filter(|it| !started.contains(&it.task_id))).collect(),
+        };
+        let actors = overview.actors.iter().map(|actor| Actor {
+            actor: actor.name.clone(),
+            restarting: actor.restarting,
+            restarts: actor.failures,
+            last_failure: actor.last_cause.clone(),
+            last_failed_at: actor.last_failed_at,
+        });
+        report.actors = actors.collect();
+
+        let mut flags = self.flags.clone();
+        if let Some(error) = &overview.config_error {
+            report.flags.retain(|flag| flag.kind != "config-error");
+            flags.push(config_error(error));
+        }
+        let impediment = overview.impediment.iter();
+        flags.extend(impediment.map(|why| Flag::new("dispatch-impeded", why)));
+        let held = overview.held_profiles.iter();
+        flags.extend(held.map(|it| Flag::new("profile-held", &it.why).about(&it.name)));
+        if overview.watcher.as_ref().is_some_and(|it| !it.sandboxed) {
+            report.flags.retain(|flag| flag.kind != "sandbox-off");
+            flags.push(sandbox_off());
+        }
+        report.flags.splice(..0, flags);
+    }
+}
+
+pub(crate) fn sandbox_off() -> Flag {
+    let message =
+        "the sandbox is off (GROUNDCREW_SANDBOX=off): agents, hooks and sources run unsandboxed";
+    Flag::new("sandbox-off", message)
+}
+
+pub(crate) fn config_error(error: &str) -> Flag {
+    let message = format!("the saved config is invalid, so the old one stays in force: {error}");
+    Flag::new("config-error", message)
+}
