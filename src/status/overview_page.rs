@@ -66,6 +66,18 @@ pub(crate) fn flags(page: &mut Page, indent: usize, flags: &[Flag]) {
     }
 }
 
+/// The run's needs, with how long its agent has waited.
+pub(crate) fn needs(run: &Run, now: Timestamp) -> Vec<Flag> {
+    let mut needs = run.needs.clone();
+    for need in needs.iter_mut().filter(|it| it.kind == "waiting-for-input") {
+        if let Some(since) = run.session.waiting_since {
+            let age = format!(" for {}:", words::age(since, now));
+            need.message = need.message.replacen(':', &age, 1);
+        }
+    }
+    needs
+}
+
 pub(crate) fn more(page: &mut Page, indent: usize, total: usize, shown: usize) {
     if total > shown {
         let rest = total - shown;
@@ -90,7 +102,7 @@ fn runs(page: &mut Page, title: &str, runs: &[&Run], now: Timestamp) {
     };
     for (run, line) in runs.iter().zip(align(runs.iter().map(row).collect())) {
         page.line(2, line);
-        flags(page, 4, &run.needs);
+        flags(page, 4, &needs(run, now));
         flags(page, 4, &run.flags);
         if let (Some(reason), true) = (&run.reason, run.needs.is_empty()) {
             page.line(4, [Tone::Plain.of(format!("reason: {reason}"))]);

@@ -6,7 +6,7 @@ use crew_run::State;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::overview_page::{flags, layers, more};
+use crate::overview_page::{flags, layers, more, needs};
 use crate::report::{Archived, Layer, Moment, Queued, Run, SessionState, TaskReport};
 use crate::text::{Page, Span, Tone};
 use crate::words;
@@ -78,7 +78,7 @@ fn head(report: &TaskReport) -> Page {
         if report.queued.is_some() {
             page.heading("Last run", None);
         }
-        flags(&mut page, 2, &run.needs);
+        flags(&mut page, 2, &needs(run, report.generated_at));
         flags(&mut page, 2, &run.flags);
     }
     for conflict in &report.conflicts {
