@@ -1,20 +1,21 @@
 //! A task's whole change against its base, across its repos.
 
 use crew_logging::printable_lines;
-use crew_run::RunRecord;
+use crew_run::TaskId;
 
 use crate::text::{Page, Tone};
 use crate::{Error, Inspector};
 
 impl Inspector {
     /// A patch, exactly as git gives it: committed, uncommitted and untracked.
-    pub fn diff(&self, record: &RunRecord) -> Result<Vec<u8>, Error> {
-        if !record.workspace_directory.is_dir() {
-            let name = record.task_id.quoted();
+    pub fn diff(&self, name: &str) -> Result<Vec<u8>, Error> {
+        let record = self.record(name)?;
+        let Some(record) = record.filter(|record| record.workspace_directory.is_dir()) else {
+            let name = TaskId(name.to_owned()).quoted();
             return Err(Error::NoWorkspace { name });
-        }
+        };
         let mut patch = Vec::new();
-        for worktree in self.context.workspace_of(record)?.worktrees {
+        for worktree in self.context.workspace_of(&record)?.worktrees {
             patch.extend(self.workspaces.diff(&worktree)?);
         }
         Ok(patch)

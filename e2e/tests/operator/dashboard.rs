@@ -1,0 +1,266 @@
+//! The dashboard in a real terminal: keys in, screen out.
+
+use crew_e2e::*;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::viewer::{Viewer, steady};
+use super::{add_signalling_profile, signal};
+
+/// Twelve tasks, in most of the states that a morning can bring.
+fn mixed_backlog(scenario: &Scenario) {
+    scenario.repo("web");
+    scenario.repo("api");
+    scenario.slots(9);
+    add_signalling_profile(scenario);
+    let source = scenario.source();
+    let offer = |id: &str, repo, title: &str, mut fields: Value| {
+        fields["title"] = json!(title);
+        source.add(task_with(id, &[repo], fields));
+    };
+    let start = |id, repo, title, fields| {
+        offer(id, repo, title, fields);
+        scenario.crew(["start", id]).success();
+        let run = scenario.run(id);
+        run.agent().wait_for_launch(1);
+        run
+    };
+    let waiting = start(
+        "11",
+        "web",
+        "Fix the login redirect",
+        json!({"agent": "signalling"}),
+    );
+    waiting
+        .agent()
+        .commit("web", "login.ts", "Keep the return URL");
+    signal(scenario, &waiting, "question");
+    let dead = start("12", "api", "Upgrade the ORM", json!({}));
+    dead.agent().exit(1);
+    dead.wait_for_state("paused");
+    let failed = start("13", "api", "Drop the v1 endpoints", json!({})).agent();
+    failed
+        .crew([
+            "done",
+            "--outcome",
+            "failed",
+            "--message",
+            "billing still calls v1",
+        ])
+        .success();
+    let working = start("14", "web", "Paginate the audit log", json!({})).agent();
+    working.commit("web", "audit.ts", "Add a cursor");
+    working.crew(["progress", "writing tests"]).success();
+    let rival = start("15", "api", "Rate-limit sign-ups", json!({})).agent();
+    rival.commit("api", "routes.ts", "Add a limiter");
+    start("16", "web", "Add a dark theme", json!({}));
+    scenario
+        .crew(["pause", "16", "--reason", "waits for design"])
+        .success();
+    let clashing = start("17", "api", "Add a health check", json!({})).agent();
+    clashing.commit("api", "routes.ts", "Serve /health");
+    clashing.crew(["done"]).success();
+    let commands = json!({"web": {"verifyCommands": ["test -f export.ts"]}});
+    scenario.configure(json!({"workspace": {"repositories": commands}}));
+    let delivered = start("18", "web", "Export to CSV", json!({})).agent();
+    delivered.commit("web", "export.ts", "Add the export");
+    delivered
+        .crew(["artifact", "add", "https://example.com/web/pull/7"])
+        .success();
+    delivered.crew(["done"]).success();
+    offer("19", "web", "Cache avatars", json!({}));
+    offer("20", "api", "Retry webhooks", json!({}));
+    offer("21", "docs", "Document the export", json!({}));
+    offer(
+        "22",
+        "web",
+        "Remove the old theme",
+        json!({"blocked": true}),
+    );
+    scenario.slots(3);
+}
+
+#[test]
+fn the_main_views_of_a_mixed_backlog() {
+    let scenario = Scenario::new();
+    mixed_backlog(&scenario);
+    let _watcher = scenario.watch();
+    let viewer = Viewer::dashboard(&scenario);
+    let overview = viewer.wait_for(&["Watcher running", "3 need you", "clean", "conflicts with"]);
+    insta::assert_snapshot!("overview", steady(&overview));
+
+    viewer.press(&["G"]);
+    insta::assert_snapshot!("queue", steady(&viewer.wait_for(&["▸ fixture:22"])));
+    viewer.press(&["?"]);
+    insta::assert_snapshot!("help", steady(&viewer.wait_for(&["this help"])));
+    viewer.press(&["?"]);
+    viewer.select("18");
+    viewer.press(&["3"]);
+    insta::assert_snapshot!(
+        "history",
+        steady(&viewer.wait_for(&["complete: delivered"]))
+    );
+    viewer.press(&["4"]);
+    insta::assert_snapshot!("diff", steady(&viewer.wait_for(&["+Add the export"])));
+
+    viewer.press(&["/", "Enter", "1"]);
+    viewer.tmux(&["resize-window", "-x", "180", "-y", "30"]);
+    let wide = viewer.wait_for(&["fixture:11", "fixture:22", "[Summary]"]);
+    assert!(wide.lines().nth(1).unwrap().contains("[Summary]"), "{wide}");
+}
+
+#[test]
+fn keys_start_message_pause_resume_and_clean_up_without_a_watcher() {
+    let scenario = Scenario::new();
+    scenario.repo("web");
+    scenario.source().offer([task("T-1", &["web"])]);
+    let run = scenario.run("T-1");
+    let viewer = Viewer::dashboard(&scenario);
+    viewer.wait_for(&["No watcher", "ready"]);
+    viewer.press(&["s"]);
+    viewer.wait_for(&["Running (1)", "is live"]);
+
+    viewer.press(&["2", "m", "mind the $HOME; quickly", "Enter"]);
+    run.wait_for_record("the message", |record| {
+        record.to_string().contains("message_sent")
+    });
+    viewer.wait_until("the live screen", |screen| {
+        screen.contains("[Screen]")
+            && screen.contains("mind the $HOME; quickly")
+            && !screen.contains("Message to")
+    });
+
+    viewer.press(&["p"]);
+    viewer.wait_for(&["Paused (1)"]);
+    run.wait_for_no_session();
+    viewer.press(&["r"]);
+    assert_eq!(run.agent().wait_for_launch(2).mode(), "resume");
+
+    write(run.worktree("web").join("draft.txt"), "unsaved");
+    viewer.press(&["c"]);
+    viewer.wait_for(&["Stop and clean up fixture:T-1?"]);
+    viewer.press(&["n", "c", "y"]);
+    viewer.wait_for(&["draft.txt"]);
+    assert_eq!(run.state(), "running");
+    viewer.press(&["C", "y"]);
+    viewer.wait_for(&["Nothing is running"]);
+    run.wait_for_state("absent");
+}
+
+#[test]
+fn attaching_lends_the_terminal_and_detaching_brings_the_dashboard_back() {
+    let scenario = Scenario::new();
+    let run = scenario.start_task("T-1", &[]);
+    let viewer = Viewer::dashboard(&scenario);
+    viewer.wait_for(&["is live"]);
+    viewer.press(&["Enter"]);
+    let clients = || {
+        scenario
+            .tmux()
+            .run(["list-clients", "-F", "#{session_name}"])
+            .stdout
+    };
+    wait_until("a client", || clients().trim() == run.session_name());
+    viewer.wait_until("the agent", |screen| !screen.contains("in use"));
+    scenario
+        .tmux()
+        .run(["detach-client", "-s", &run.session_name()])
+        .success();
+    viewer.wait_for(&["in use", "Running (1)"]);
+    viewer.press(&["q"]);
+    viewer.wait_for(&["exit 0, restored"]);
+    assert!(run.has_session());
+}
+
+#[test]
+fn it_follows_a_watcher_across_a_restart() {
+    let scenario = Scenario::new();
+    let watcher = scenario.watch();
+    let viewer = Viewer::dashboard(&scenario);
+    viewer.wait_for(&[&format!("(pid {})", watcher.pid())]);
+    watcher.kill();
+    viewer.wait_for(&["No watcher"]);
+    scenario.source().offer([task("T-1", &[])]);
+    let watcher = scenario.watch();
+    viewer.wait_for(&[&format!("(pid {})", watcher.pid()), "Running (1)"]);
+    scenario.run("T-1").agent().crew(["done"]).success();
+    viewer.wait_for(&["Finished (1)", "delivered"]);
+
+    scenario
+        .source()
+        .misbehave(Call::List, Fault::Fail("the tracker is down"));
+    viewer.press(&["R", "w"]);
+    viewer.wait_for(&["unavailable: the tracker is down", "Supervision"]);
+}
+
+#[test]
+fn it_restores_the_terminal_when_interrupted_or_terminated() {
+    for terminate in [false, true] {
+        let scenario = Scenario::new();
+        let viewer = Viewer::dashboard(&scenario);
+        if terminate {
+            let processes = scenario.processes();
+            let mut dashboards = processes
+                .iter()
+                .filter(|it| it.command.ends_with("status --watch"));
+            kill(
+                Pid::from_raw(dashboards.next().unwrap().pid as i32),
+                Signal::SIGTERM,
+            )
+            .unwrap();
+        } else {
+            viewer.press(&["C-c"]);
+        }
+        viewer.wait_for(&["exit 0, restored"]);
+        let modes = viewer.tmux(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"]);
+        assert_eq!(modes.trim(), "0 1");
+    }
+}
+
+#[test]
+fn no_color_leaves_no_colour_and_a_title_cannot_drive_the_terminal() {
+    let colour = regex_lite::Regex::new(r"\x1b\[(\d+;)*(3[0-8]|9[0-7])[;m]").unwrap();
+    for no_color in [false, true] {
+        let scenario = Scenario::new();
+        let title = json!({"title": "a\u{1b}]2;owned\u{7}b"});
+        scenario.source().offer([task_with("T-1", &[], title)]);
+        if no_color {
+            scenario.set("NO_COLOR", "1");
+        }
+        let viewer = Viewer::dashboard(&scenario);
+        viewer.wait_for(&["a�]2;owned�b"]);
+        assert_eq!(
+            colour.is_match(&viewer.tmux(&["capture-pane", "-p", "-e"])),
+            !no_color
+        );
+    }
+}
+
+#[test]
+fn two_hundred_runs_can_be_walked() {
+    let scenario = Scenario::new();
+    for number in 100..300 {
+        let run = scenario.run(&number.to_string());
+        let record = json!({
+            "version": 1, "taskId": run.task_id, "runId": format!("r_00000{number}"), "source": "fixture",
+            "agentProfile": "scripted", "state": "paused", "resumeCount": 0, "sessionName": run.session_name(),
+            "workspaceDirectory": run.workspace(), "repos": [], "artifacts": [], "events": [],
+        });
+        write(run.record_file(), record.to_string());
+    }
+    let viewer = Viewer::open(&scenario, "status --watch 250");
+    viewer.wait_for(&["▸ fixture:250"]);
+    viewer.press(&["G", "k"]);
+    viewer.wait_for(&["▸ fixture:298"]);
+    viewer.press(&["g"]);
+    viewer.wait_for(&["Paused (200)", "▸ fixture:100"]);
+}
+
+#[test]
+fn without_a_terminal_it_says_what_to_use_instead() {
+    Scenario::new()
+        .crew(["status", "--watch"])
+        .exits(1)
+        .says("terminal")
+        .says("--json");
+}
