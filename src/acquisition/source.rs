@@ -200,14 +200,9 @@ impl Source {
         crew_durable::create_private_directory(&self.scratch()).map_err(Failure::refusal)?;
         let environment = &self.grants.environment;
         let invocation = match &self.bundle.origin {
-            Origin::Shipped => {
-                let program = std::env::current_exe().map_err(|error| {
-                    Failure::refusal(format!("cannot find crew's own program: {error}"))
-                })?;
-                Invocation::new(program, environment)
-                    .arguments(["__source", &self.bundle.kind, command])
-                    .directory(self.scratch())
-            }
+            Origin::Shipped => Invocation::new(crew_process::own_program(), environment)
+                .arguments(["__source", &self.bundle.kind, command])
+                .directory(self.scratch()),
             Origin::User(directory) => {
                 let mut commands = self.bundle.manifest.commands.iter();
                 let path = commands.find_map(|(name, path)| (name == command).then_some(path));

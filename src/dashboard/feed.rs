@@ -265,7 +265,10 @@ fn detail(inspector: &Inspector, subject: &Subject) -> Result<Detail, String> {
     let record = record(inspector, &subject.task)?;
     match subject.tab {
         Tab::Summary | Tab::History => Ok(Detail::Task(Box::new(inspector.recorded(&record)))),
-        Tab::Diff => match inspector.diff(subject.task.as_str()).map_err(|it| it.to_string())? {
+        Tab::Diff => match inspector
+            .diff(subject.task.as_str())
+            .map_err(|it| it.to_string())?
+        {
             patch if patch.is_empty() => Err("No changes against the base".to_owned()),
             patch => Ok(Detail::Text(diff_page(&patch))),
         },

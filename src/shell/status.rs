@@ -1,8 +1,110 @@
+//! `crew status`
+
+use std::ffi::OsStr;
+use std::io::{self, IsTerminal, Write};
+use std::process::Stdio;
+
+use anyhow::{Context, ensure};
+use crew_control::Exit;
+use crew_process::{Cancellation, Environment, Invocation};
+use crew_status::{Inspector, diff_page, overview_page, task_page, to_json};
+use jiff::tz::TimeZone;
+
+use crate::output::{self, Spinner};
 use crate::shell::Shell;
 
+/// Show what is running, what is queued, and why
+///
+/// What crew observed in git, what the agent reported and what crew verified are shown apart.
+/// Nothing is started or changed.
 #[derive(clap::Args)]
-pub(crate) struct StatusArguments {}
+pub(crate) struct StatusArguments {
+    /// Explain this task alone, whether it is queued, running, finished or archived
+    task: Option<String>,
+    /// Print versioned JSON
+    #[arg(long)]
+    json: bool,
+    /// Have the watcher list the sources first, instead of showing its last poll
+    #[arg(long)]
+    refresh: bool,
+    /// Open the live dashboard
+    #[arg(long, conflicts_with_all = ["json", "refresh"])]
+    watch: bool,
+    /// Page through the task's change against its base, across all its repos
+    #[arg(long, requires = "task", conflicts_with_all = ["json", "refresh", "watch"])]
+    diff: bool,
+}
 
-pub(crate) fn run(_: StatusArguments, _: &Shell) -> anyhow::Result<crew_control::Exit> {
-    anyhow::bail!("this command is not built yet")
+pub(crate) fn run(arguments: StatusArguments, shell: &Shell) -> anyhow::Result<Exit> {
+    let inspector = Inspector::load(&shell.config_file()?, &shell.environment, shell.shipped)?;
+    let colour = console::colors_enabled();
+    if arguments.watch {
+        ensure!(
+            io::stdin().is_terminal() && io::stdout().is_terminal(),
+            "the dashboard needs a terminal; use `crew status` or `crew status --json` instead"
+        );
+        crew_dashboard::run(inspector, arguments.task, colour)
+            .context("the dashboard lost its terminal")?;
+        return Ok(Exit::Success);
+    }
+    if shell.verbose {
+        crew_logging::Log::install(None, crew_logging::Console::Verbose);
+    }
+    let spinner =
+        (!shell.verbose).then(|| Spinner::start("Asking git, the presenter and the sources"));
+    let text = match &arguments.task {
+        Some(task) if arguments.diff => {
+            let patch = inspector.diff(task)?;
+            drop(spinner);
+            return show_diff(&patch, colour, &shell.environment);
+        }
+        Some(task) => match inspector.task(task, arguments.refresh)? {
+            report if arguments.json => to_json(&report)?,
+            report => task_page(&report, &TimeZone::system()).render(colour),
+        },
+        None => match inspector.report(arguments.refresh)? {
+            report if arguments.json => to_json(&report)?,
+            report => overview_page(&report).render(colour),
+        },
+    };
+    drop(spinner);
+    output::print(text);
+    Ok(Exit::Success)
+}
+
+fn show_diff(patch: &[u8], colour: bool, environment: &Environment) -> anyhow::Result<Exit> {
+    if patch.is_empty() {
+        // On stderr, so that a patch which is piped somewhere stays a patch.
+        let _ = writeln!(io::stderr(), "No changes against the base");
+    } else if io::stdout().is_terminal() {
+        let text = diff_page(patch).render(colour);
+        if page(&text, environment).is_none() {
+            output::print(text);
+        }
+    } else if let Err(error) = io::stdout().write_all(patch)
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        return Err(error).context("cannot write the diff");
+    }
+    Ok(Exit::Success)
+}
+
+/// Shows `text` in the pager that git would use. `None` when there is none that runs.
+fn page(text: &str, environment: &Environment) -> Option<()> {
+    // Asked from the root, so that no repository which an agent can edit chooses the command.
+    let asked = Invocation::new("git", environment)
+        .arguments(["var", "GIT_PAGER"])
+        .directory("/");
+    let answer = asked.run(&Cancellation::new()).ok()?.stdout;
+    let command_line = Some(str::from_utf8(&answer).ok()?.trim()).filter(|it| !it.is_empty())?;
+    let mut pager = Invocation::shell(command_line, environment).command();
+    if !environment.contains_key(OsStr::new("LESS")) {
+        // As git sets it, and with K so that Ctrl-C ends the pager along with crew.
+        pager.env("LESS", "FRXK");
+    }
+    let mut pager = pager.stdin(Stdio::piped()).spawn().ok()?;
+    // A person may quit before the end.
+    let _ = pager.stdin.take()?.write_all(text.as_bytes());
+    let could_not_run = matches!(pager.wait().ok()?.code(), Some(126 | 127));
+    (!could_not_run).then_some(())
 }
