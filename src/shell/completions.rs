@@ -1,8 +1,142 @@
+//! Shell completions: clap's scripts, taught to ask crew for task ids.
+
+use std::collections::BTreeSet;
+
+use clap::{Arg, Command, ValueEnum, ValueHint};
+use crew_config::Paths;
+use crew_control::Exit;
+use crew_run::Store;
+
+use crate::output;
 use crate::shell::Shell;
 
+/// Print a shell's completion script
 #[derive(clap::Args)]
-pub(crate) struct CompletionsArguments {}
-
-pub(crate) fn run(_: CompletionsArguments, _: &Shell) -> anyhow::Result<crew_control::Exit> {
-    anyhow::bail!("this command is not built yet")
+pub(crate) struct CompletionsArguments {
+    /// The shell to complete in
+    #[arg(required_unless_present = "task_ids")]
+    shell: Option<Dialect>,
+    /// Print the known task ids, one a line; the scripts call this
+    #[arg(long, hide = true)]
+    task_ids: bool,
 }
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Dialect {
+    Bash,
+    Zsh,
+    Fish,
+}
+
+pub(crate) fn run(arguments: CompletionsArguments, shell: &Shell) -> anyhow::Result<Exit> {
+    match arguments.shell {
+        Some(dialect) => output::print(script(dialect).trim_end()),
+        None => task_ids(&shell.paths).iter().for_each(output::print),
+    }
+    Ok(Exit::Success)
+}
+
+/// Only from disk: Tab must answer at once, and must not spend a tracker's quota.
+fn task_ids(paths: &Paths) -> BTreeSet<String> {
+    let runs = Store::new(&paths.state_directory)
+        .load_all()
+        .unwrap_or_default()
+        .runs;
+    let saved = std::fs::read(paths.verdicts_file()).unwrap_or_default();
+    let saved: serde_json::Value = serde_json::from_slice(&saved).unwrap_or_default();
+    let queued = saved["verdicts"]
+        .as_object()
+        .into_iter()
+        .flat_map(|verdicts| verdicts.keys().cloned());
+    (runs.iter().map(|run| run.task_id.to_string()))
+        .chain(queued)
+        .filter(|id| !id.contains(char::is_control))
+        .collect()
+}
+
+pub(crate) fn script(dialect: Dialect) -> String {
+    let mut command = without_hidden(&crate::command());
+    let takes_task = |command: &&Command| command.get_positionals().any(is_task);
+    let commands: Vec<String> = command
+        .get_subcommands()
+        .filter(takes_task)
+        .map(|command| command.get_name().to_owned())
+        .collect();
+    let mut generate = |shell| {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command, "crew", &mut script);
+        String::from_utf8_lossy(&script).into_owned()
+    };
+    match dialect {
+        Dialect::Bash => {
+            generate(clap_complete::Shell::Bash) + &BASH.replace("COMMANDS", &commands.join("|"))
+        }
+        Dialect::Zsh => generate(clap_complete::Shell::Zsh)
+            .replace(":_users", ":_crew_task_ids")
+            .replacen("\n_crew() {", ZSH, 1),
+        Dialect::Fish => {
+            let ids = "(crew completions --task-ids 2>/dev/null)";
+            let options =
+                generate(clap_complete::Shell::Fish).replace("(__fish_complete_users)", ids);
+            format!(
+                "{options}complete -c crew -n '__fish_crew_using_subcommand {}' -f -a '{ids}'\n",
+                commands.join(" ")
+            )
+        }
+    }
+}
+
+fn is_task(argument: &Arg) -> bool {
+    argument.get_id() == "task"
+}
+
+/// clap would offer hidden commands and options too. Task arguments get a hint that nothing else
+/// uses, which marks their place in the generated script.
+fn without_hidden(command: &Command) -> Command {
+    let mark = |argument: &Arg| match is_task(argument) {
+        true => argument.clone().value_hint(ValueHint::Username),
+        false => argument.clone(),
+    };
+    // Without clap's `string` feature a name must be static, and this process is about to end.
+    let name: &'static str = command.get_name().to_owned().leak();
+    let arguments = command
+        .get_arguments()
+        .filter(|argument| !argument.is_hide_set());
+    Command::new(name)
+        .about(command.get_about().cloned().unwrap_or_default())
+        .args(arguments.map(mark))
+        .subcommands(
+            command
+                .get_subcommands()
+                .filter(|command| !command.is_hide_set())
+                .map(without_hidden),
+        )
+}
+
+/// Ids come from trackers, so they never pass through `compgen -W`, which would expand them.
+const BASH: &str = r#"
+_crew_with_task_ids() {
+    local line=${COMP_LINE:0:COMP_POINT} word id
+    word=${line##* }
+    if [[ $word != -* && ( $line =~ \ --task\ +[^\ ]*$ || $line =~ ^[^\ ]+\ +(-[^\ ]+\ +)*(COMMANDS)\ +(-[^\ ]+\ +)*[^\ ]*$ ) ]]; then
+        COMPREPLY=()
+        while IFS= read -r id; do
+            printf -v id %q "$id"
+            # Bash replaces only what follows the last colon.
+            [[ $id == "$word"* ]] && COMPREPLY+=("${id:${#word}-${#2}}")
+        done < <(crew completions --task-ids 2>/dev/null)
+        compopt +o default +o bashdefault 2>/dev/null
+        return 0
+    fi
+    _crew "$@"
+}
+complete -F _crew_with_task_ids -o bashdefault -o default crew
+"#;
+
+const ZSH: &str = r#"
+_crew_task_ids() {
+    local -a ids=(${(f)"$(crew completions --task-ids 2>/dev/null)"})
+    compadd "$@" -a ids
+}
+
+_crew() {"#;

@@ -1,8 +1,108 @@
+use anyhow::Context;
+use console::style;
+use crew_control::{Client, Exit, VERSION, Watcher};
+use crew_logging::printable_lines;
+use crew_setup::{Level, Report, Surroundings, counted, doctor};
+
+use crate::output;
 use crate::shell::Shell;
 
+/// Check the config, the tools, the sandbox and each source
 #[derive(clap::Args)]
-pub(crate) struct DoctorArguments {}
+pub(crate) struct DoctorArguments {
+    /// Print the checks as JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub(crate) fn run(_: DoctorArguments, _: &Shell) -> anyhow::Result<crew_control::Exit> {
-    anyhow::bail!("this command is not built yet")
+pub(crate) fn run(arguments: DoctorArguments, shell: &Shell) -> anyhow::Result<Exit> {
+    let spinner = output::Spinner::start("Checking");
+    let mut report = doctor::examine(&surroundings(shell)?, None);
+    match watcher(shell) {
+        Ok(None) => {}
+        Ok(Some(Watcher { pid, version, .. })) if version == VERSION => {
+            report.add(Level::Ok, "watcher", format!("pid {pid}"));
+        }
+        Ok(Some(watcher)) => report.add(Level::Warning, "watcher", restart_advice(&watcher)),
+        Err(error) => report.add(Level::Warning, "watcher", error),
+    }
+    drop(spinner);
+    Ok(finish(&report, arguments.json))
+}
+
+/// `crew source doctor`.
+pub(crate) fn run_sources(json: bool, shell: &Shell) -> anyhow::Result<Exit> {
+    Ok(finish(
+        &doctor::examine_sources(&surroundings(shell)?),
+        json,
+    ))
+}
+
+pub(crate) fn surroundings(shell: &Shell) -> anyhow::Result<Surroundings<'_>> {
+    Ok(Surroundings {
+        environment: &shell.environment,
+        paths: &shell.paths,
+        current_directory: std::env::current_dir()
+            .context("the current directory is gone; change to another")?,
+        shipped: shell.shipped,
+    })
+}
+
+/// Starts nothing, and needs no valid config.
+pub(crate) fn watcher(shell: &Shell) -> Result<Option<Watcher>, crew_control::Error> {
+    let client = Client::new(&shell.paths.config_file(), &shell.environment);
+    Ok(client
+        .overview(false)?
+        .and_then(|(overview, _)| overview.watcher))
+}
+
+pub(crate) fn restart_advice(watcher: &Watcher) -> String {
+    format!(
+        "the watcher (pid {}) still runs the crew {} that it started with; stop it and run `crew start --watch` again, which leaves agents working",
+        watcher.pid, watcher.version
+    )
+}
+
+fn finish(report: &Report, json: bool) -> Exit {
+    if json {
+        let document = serde_json::json!({ "ok": report.passed(), "checks": report.checks });
+        output::print(format!("{document:#}"));
+    } else {
+        print(report);
+    }
+    if report.passed() {
+        Exit::Success
+    } else {
+        Exit::Failure
+    }
+}
+
+pub(crate) fn print(report: &Report) {
+    let names: Vec<_> = report
+        .checks
+        .iter()
+        .map(|check| crew_logging::printable(&check.name))
+        .collect();
+    let width = names
+        .iter()
+        .map(|name| name.chars().count())
+        .max()
+        .unwrap_or(0);
+    for (check, name) in report.checks.iter().zip(names) {
+        let level = match check.level {
+            Level::Ok => style("ok  ").green(),
+            Level::Note => style("note").dim(),
+            Level::Warning => style("warn").yellow(),
+            Level::Failure => style("FAIL").red().bold(),
+        };
+        let detail =
+            printable_lines(&check.detail).replace('\n', &format!("\n{:1$}", "", width + 8));
+        output::print(format!("{level}  {name:width$}  {detail}"));
+    }
+    let summary = match (report.count(Level::Failure), report.count(Level::Warning)) {
+        (0, 0) => "All checks passed.".to_owned(),
+        (0, warnings) => format!("All checks passed, with {}.", counted(warnings, "warning")),
+        (failures, _) => format!("{} failed.", counted(failures, "check")),
+    };
+    output::print(format!("\n{summary}"));
 }

@@ -71,7 +71,7 @@ fn hidden_commands_are_not_offered() {
         scenario
             .crew(["completions", shell])
             .success()
-            .never_says("__tree")
-            .never_says("__session");
+            .never_says("manual")
+            .never_says("-l task-ids");
     }
 }
