@@ -1,8 +1,347 @@
+//! `crew workflow`: a subcommand for each MCP tool, and a person's word to a backlog task.
+
+#[path = "workflow_call.rs"]
+mod call;
+#[path = "workflow_init.rs"]
+mod init;
+#[path = "workflow_server.rs"]
+mod server;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use clap::{Args, Subcommand};
+use crew_actors::workflow::Change;
+use crew_control::{Action, Answer, Exit, Request, Tone, WorkflowAnswer};
+use crew_workflow::{
+    Artifact, Backend, Command, ExecutionMode, ExecutionPolicy, Gate, Host, Mode, Need, Run, RunId,
+    Start, Status, Store,
+};
+
+use self::call::{Call, Caller, Outcome, interrupted, require_authority};
+use crate::output;
 use crate::shell::Shell;
 
-#[derive(clap::Args)]
-pub(crate) struct WorkflowArguments {}
+#[derive(Args)]
+pub(crate) struct WorkflowArguments {
+    #[command(subcommand)]
+    step: Step,
+    /// The repository [default: the one around the current directory]
+    #[arg(long, global = true, value_name = "DIRECTORY")]
+    cwd: Option<PathBuf>,
+    /// The run's id [default: the active run]
+    #[arg(long, global = true, alias = "run-id", value_name = "ID")]
+    run: Option<RunId>,
+    /// Print what the MCP tool would return
+    #[arg(long, global = true)]
+    json: bool,
+}
 
-pub(crate) fn run(_: WorkflowArguments, _: &Shell) -> anyhow::Result<crew_control::Exit> {
-    anyhow::bail!("this command is not built yet")
+#[derive(Subcommand)]
+enum Step {
+    /// Write .devcrew/config.json and register the MCP server with Claude Code and Codex
+    Init,
+    /// Serve the workflow to an MCP client
+    Serve {
+        /// Over standard input and output, the only transport
+        #[arg(long)]
+        stdio: bool,
+    },
+    /// Start a run, and have the product manager write its requirements
+    Start {
+        /// What is wanted
+        request: String,
+        /// feature or greenfield
+        #[arg(long, default_value = "feature")]
+        mode: Mode,
+        /// codex or claude
+        #[arg(long)]
+        host: Option<Host>,
+        /// codex, claude or local [default: from the config]
+        #[arg(long)]
+        backend: Option<Backend>,
+        /// plan or apply [default: from the config]
+        #[arg(long)]
+        execution_mode: Option<ExecutionMode>,
+        /// interactive-host, headless-restricted or headless-unattended
+        #[arg(long, default_value = "interactive-host")]
+        execution_policy: ExecutionPolicy,
+    },
+    /// Show where a run stands and what it waits for
+    Status,
+    /// Run the next phase of a run that is ready
+    Continue,
+    /// Answer questions, a rejection or a failure
+    #[command(allow_missing_positional = true)]
+    Answer {
+        /// A backlog task [default: the repository's run]
+        task: Option<String>,
+        /// What the role is told
+        answer: String,
+    },
+    /// Approve the pending gate
+    Approve {
+        /// A backlog task [default: the repository's run]
+        task: Option<String>,
+        /// Approve only if this is the pending gate
+        #[arg(long)]
+        gate: Option<Gate>,
+        /// A note for the next roles
+        #[arg(long)]
+        note: Option<String>,
+    },
+    /// Reject the pending gate
+    #[command(allow_missing_positional = true)]
+    Reject {
+        /// A backlog task [default: the repository's run]
+        task: Option<String>,
+        /// What must change
+        feedback: String,
+        /// Reject only if this is the pending gate
+        #[arg(long)]
+        gate: Option<Gate>,
+    },
+    /// Accept work whose verification failed or did not run
+    #[command(allow_missing_positional = true, alias = "waive-verification")]
+    Waive {
+        /// A backlog task [default: the repository's run]
+        task: Option<String>,
+        /// Why; it is recorded
+        reason: String,
+    },
+    /// Report that you have implemented or tested in the run's worktree
+    CompleteExecution {
+        /// What you did
+        summary: String,
+        /// The commands that you ran, as a JSON array of {command, exitCode, output}
+        #[arg(long, value_name = "JSON", default_value = "[]")]
+        verification: String,
+    },
+    /// Stop a run, archive its changes and remove its worktree
+    Abort {
+        /// Why; it is recorded
+        reason: String,
+    },
+    /// Remove a stale lock and, with --run, an ended run's leftover worktree
+    Recover,
+    /// Print one of a run's documents
+    Artifact {
+        /// Such as requirements, architecture or test-report
+        name: Artifact,
+    },
+}
+
+pub(crate) fn run(arguments: WorkflowArguments, shell: &Shell) -> anyhow::Result<Exit> {
+    if let Some((task, word)) = arguments.step.for_task() {
+        if arguments.cwd.is_some() || arguments.run.is_some() || arguments.json {
+            bail!(
+                "--cwd, --run and --json are for a repository's run; leave them out, or the task"
+            );
+        }
+        require_authority(true)?;
+        let request = Request::Run {
+            task: task.clone(),
+            action: Action::Workflow(word),
+        };
+        return Ok(output::show(&shell.ask("Telling the workflow", request)?));
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let answered = runtime.block_on(async {
+        let caller = Arc::new(Caller::start(shell.environment.clone(), shell.shipped).await?);
+        let answered = tokio::select! {
+            biased;
+            signal = interrupted() => signal.map(|()| output::show(&Answer::failure("interrupted; the run is as it was last saved"))).map_err(Into::into),
+            answered = carry_out(arguments, &caller, shell) => answered,
+        };
+        caller.stop().await;
+        answered
+    });
+    // A thread may be waiting on standard input for good.
+    runtime.shutdown_background();
+    answered
+}
+
+impl Step {
+    fn for_task(&self) -> Option<(&String, WorkflowAnswer)> {
+        let word = |gate: &Option<Gate>| gate.map(|gate| gate.word().to_owned());
+        Some(match self {
+            Self::Answer {
+                task: Some(task),
+                answer,
+            } => (
+                task,
+                WorkflowAnswer::Answer {
+                    answer: answer.clone(),
+                },
+            ),
+            Self::Approve {
+                task: Some(task),
+                gate,
+                note,
+            } => (
+                task,
+                WorkflowAnswer::Approve {
+                    gate: word(gate),
+                    note: note.clone(),
+                },
+            ),
+            Self::Reject {
+                task: Some(task),
+                gate,
+                feedback,
+            } => (
+                task,
+                WorkflowAnswer::Reject {
+                    gate: word(gate),
+                    feedback: feedback.clone(),
+                },
+            ),
+            Self::Waive {
+                task: Some(task),
+                reason,
+            } => (
+                task,
+                WorkflowAnswer::Waive {
+                    reason: reason.clone(),
+                },
+            ),
+            _ => return None,
+        })
+    }
+}
+
+async fn carry_out(
+    arguments: WorkflowArguments,
+    caller: &Arc<Caller>,
+    shell: &Shell,
+) -> anyhow::Result<Exit> {
+    let WorkflowArguments {
+        step,
+        cwd,
+        run: run_id,
+        json,
+    } = arguments;
+    let cwd = cwd.map_or_else(
+        || std::env::current_dir().map(|here| repository_around(&here).to_owned()),
+        Ok,
+    )?;
+    let or_current = |gate: Option<Gate>| match gate {
+        Some(gate) => anyhow::Ok(gate),
+        None => Ok(Store::in_repository(&cwd)?
+            .load(run_id.as_ref())?
+            .current_gate()),
+    };
+    let command = |command| Call::Change(Change::Command(run_id.clone(), command));
+    let call = match step {
+        Step::Init => {
+            return Ok(output::show(&init::init(
+                &Store::in_repository(&cwd)?,
+                &shell.environment,
+            )?));
+        }
+        Step::Serve { stdio: _ } => {
+            return server::serve(caller.clone()).await.map(|()| Exit::Success);
+        }
+        Step::Start {
+            request,
+            mode,
+            host,
+            backend,
+            execution_mode,
+            execution_policy,
+        } => {
+            let (run_id, host) = (RunId::generate(), caller.host(host, ""));
+            Call::Change(Change::Start(Start {
+                run_id,
+                mode,
+                request,
+                host,
+                backend,
+                execution_mode,
+                execution_policy,
+            }))
+        }
+        Step::Status => Call::Status(run_id.clone()),
+        Step::Artifact { name } => Call::Artifact(run_id.clone(), name),
+        Step::Recover => Call::Recover(run_id.clone()),
+        Step::Continue => command(Command::Continue),
+        Step::Answer { answer, .. } => command(Command::Answer { answer }),
+        Step::Approve { gate, note, .. } => command(Command::Approve {
+            gate: or_current(gate)?,
+            note,
+        }),
+        Step::Reject { gate, feedback, .. } => command(Command::Reject {
+            gate: or_current(gate)?,
+            feedback,
+        }),
+        Step::Waive { reason, .. } => command(Command::Waive { reason }),
+        Step::Abort { reason } => command(Command::Abort { reason }),
+        Step::CompleteExecution {
+            summary,
+            verification,
+        } => {
+            let verification = serde_json::from_str(&verification)
+                .context("--verification is not a list of results")?;
+            command(Command::CompleteExecution {
+                summary,
+                verification,
+            })
+        }
+    };
+    let (progress, mut steps) = tokio::sync::mpsc::unbounded_channel();
+    let report = async {
+        while let Some(step) = steps.recv().await {
+            tracing::info!(module = "run", event = "workflow_step", "{step}");
+        }
+    };
+    let outcome = tokio::join!(caller.call(&cwd, call, progress), report).0?;
+    if json {
+        output::print(format!("{:#}", outcome.structured()?));
+        return Ok(Exit::Success);
+    }
+    let mut answer = Answer::said(outcome.text().trim_end());
+    if let Outcome::Run(run) = &outcome
+        && let Some(next) = next_step(
+            run,
+            &run_id.map(|id| format!("--run {id}")).unwrap_or_default(),
+        )
+    {
+        answer = answer.and(Tone::Said, next);
+    }
+    Ok(output::show(&answer))
+}
+
+fn next_step(run: &Run, target: &str) -> Option<String> {
+    let command = |name: &str| {
+        format!("crew workflow {name} {target}")
+            .trim_end()
+            .to_owned()
+    };
+    match (run.status, &run.execution_instruction) {
+        (Status::Ready, _) => Some(format!("Go on with `{}`", command("continue"))),
+        (_, Some(instruction)) => Some(format!(
+            "Do the {} in {}\nGo on with `{} SUMMARY`",
+            run.phase,
+            instruction.workspace_path.display(),
+            command("complete-execution")
+        )),
+        _ => Need::of(run).map(|need| need.explain(target)),
+    }
+}
+
+/// From inside a run's worktree, that is the repository which holds the run.
+fn repository_around(directory: &Path) -> &Path {
+    let worktrees = directory
+        .ancestors()
+        .find(|ancestor| ancestor.ends_with(".devcrew/worktrees"));
+    let is_root =
+        |ancestor: &&Path| ancestor.join(".git").exists() || ancestor.join(".devcrew").is_dir();
+    worktrees
+        .unwrap_or(directory)
+        .ancestors()
+        .find(is_root)
+        .unwrap_or(directory)
 }

@@ -1,0 +1,160 @@
+//! The one path from a workflow request to its result, for the MCP tools and the subcommands alike.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use anyhow::bail;
+use crew_actors::Shipped;
+use crew_actors::workflow::{Change, Workflows, in_repository};
+use crew_process::Environment;
+use crew_workflow::{
+    Artifact, Command, Document, Host, ROLE_VARIABLE, Recovered, Run, RunId, Store,
+};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedSender;
+
+pub enum Call {
+    Change(Change),
+    Status(Option<RunId>),
+    Artifact(Option<RunId>, Artifact),
+    Recover(Option<RunId>),
+}
+
+pub enum Outcome {
+    Run(Box<Run>),
+    Document(Document),
+    Recovered { recovered_lock: bool },
+}
+
+impl Outcome {
+    pub fn text(&self) -> String {
+        match self {
+            Self::Run(run) => run.summary_line(),
+            Self::Document(document) => document.content.clone(),
+            Self::Recovered {
+                recovered_lock: true,
+            } => "Removed a stale lock".into(),
+            Self::Recovered {
+                recovered_lock: false,
+            } => "There was no stale lock".into(),
+        }
+    }
+
+    pub fn structured(&self) -> serde_json::Result<Value> {
+        Ok(match self {
+            Self::Run(run) => json!({"state": serde_json::to_value(run)?}),
+            Self::Document(document) => json!({"artifact": serde_json::to_value(document)?}),
+            Self::Recovered { recovered_lock } => json!({"recoveredLock": recovered_lock}),
+        })
+    }
+}
+
+pub struct Caller {
+    environment: Environment,
+    shipped: Shipped,
+    workflows: Workflows,
+}
+
+impl Caller {
+    pub async fn start(environment: Environment, shipped: Shipped) -> anyhow::Result<Self> {
+        Ok(Self {
+            environment,
+            shipped,
+            workflows: Workflows::start().await?,
+        })
+    }
+
+    pub async fn stop(&self) {
+        self.workflows.stop().await;
+    }
+
+    /// The one that was named, else `DEVCREW_HOST`, else the MCP client, else Codex.
+    pub fn host(&self, named: Option<Host>, client: &str) -> Host {
+        let variable = self.environment.get(OsStr::new("DEVCREW_HOST"));
+        let of_client = if client.to_lowercase().contains("claude") {
+            Host::Claude
+        } else {
+            Host::Codex
+        };
+        named
+            .or_else(|| variable?.to_str()?.parse().ok())
+            .unwrap_or(of_client)
+    }
+
+    pub async fn call(
+        &self,
+        cwd: &Path,
+        call: Call,
+        progress: UnboundedSender<String>,
+    ) -> anyhow::Result<Outcome> {
+        let store = Store::in_repository(cwd)?;
+        let workflow = |store| in_repository(store, &self.environment, self.shipped);
+        Ok(match call {
+            Call::Status(run_id) => Outcome::Run(store.load(run_id.as_ref())?.into()),
+            Call::Artifact(run_id, name) => {
+                Outcome::Document(store.document(&store.load(run_id.as_ref())?, name)?)
+            }
+            Call::Change(change) => {
+                let is_decision = matches!(
+                    change,
+                    Change::Command(
+                        _,
+                        Command::Answer { .. }
+                            | Command::Approve { .. }
+                            | Command::Reject { .. }
+                            | Command::Waive { .. }
+                    )
+                );
+                require_authority(is_decision)?;
+                Outcome::Run(
+                    self.workflows
+                        .change(workflow(store)?, change, progress)
+                        .await?
+                        .into(),
+                )
+            }
+            Call::Recover(run_id) => {
+                require_authority(false)?;
+                let workflow = workflow(store)?;
+                match tokio::task::spawn_blocking(move || workflow.recover(run_id.as_ref()))
+                    .await??
+                {
+                    Recovered { run: Some(run), .. } => Outcome::Run(run.into()),
+                    Recovered { recovered_lock, .. } => Outcome::Recovered { recovered_lock },
+                }
+            }
+        })
+    }
+}
+
+/// The sandbox is what keeps an agent from a workflow's state. This says so in words, and stops an
+/// honest one when the sandbox is off.
+pub fn require_authority(is_decision: bool) -> anyhow::Result<()> {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    if is_set(ROLE_VARIABLE) {
+        bail!(
+            "a role cannot change a workflow; put questions and findings in your reply, and a person will decide"
+        );
+    }
+    if is_decision && (is_set("GROUNDCREW_TASK_ID") || is_set("GROUNDCREW_WORKSPACE")) {
+        bail!(
+            "an agent's session cannot answer, approve, reject or waive; a person must, from another terminal"
+        );
+    }
+    Ok(())
+}
+
+/// Ends at SIGINT, SIGTERM or SIGHUP, so that a role can be stopped and its lock released.
+pub async fn interrupted() -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate, mut hangup) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    );
+    tokio::select! {
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = hangup.recv() => Ok(()),
+    }
+}
