@@ -158,7 +158,7 @@ pub fn agent_directories() -> [PathBuf; 2] {
 }
 
 /// Runs the body of the calling test where the only network is loopback, by starting the test again
-/// in new network and process namespaces. Whatever it started ends with it.
+/// in a new network namespace.
 pub fn with_only_loopback(body: impl FnOnce()) {
     const INSIDE: &str = "CREW_E2E_ONLY_LOOPBACK";
     if std::env::var_os(INSIDE).is_some() {
@@ -167,9 +167,10 @@ pub fn with_only_loopback(body: impl FnOnce()) {
         return body();
     }
     let test = std::thread::current();
+    // No `--proc`: it covers parts of /proc, and crew's own sandbox could then not mount one.
     let output = Command::new("bwrap")
-        .args(["--dev-bind", "/", "/", "--proc", "/proc"])
-        .args(["--unshare-net", "--unshare-pid", "--die-with-parent"])
+        .args(["--dev-bind", "/", "/"])
+        .args(["--unshare-net", "--die-with-parent"])
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", test.name().expect("a test's own thread")])
         .env(INSIDE, "1")

@@ -93,7 +93,7 @@ fn cmux_shows_the_state_and_the_latest_note() {
     run.agent().crew(["progress", "Tests pass"]).success();
     shows("Tests pass");
     run.agent().crew(["done"]).success();
-    shows("complete");
+    shows("delivered");
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_run_remembers_its_presenter() {
 #[test]
 fn attach_moves_a_person_who_is_already_in_tmux() {
     let scenario = Scenario::new();
-    let (run, tmux) = (scenario.start_task("T-1", &[]), scenario.tmux());
+    let tmux = scenario.tmux();
     let is_watched = |session: &str| {
         let clients = tmux.run(["list-clients", "-F", "#{client_session}"]);
         clients.text().lines().any(|line| line == session)
@@ -131,6 +131,7 @@ fn attach_moves_a_person_who_is_already_in_tmux() {
         "env -u TMUX tmux -L \"$GROUNDCREW_TMUX_SOCKET\" attach -t =mine",
     );
     wait_until("the person to be in tmux", || is_watched("mine"));
+    let run = scenario.start_task("T-1", &[]);
     let typed = format!("{} resume T-1 --attach", quote(text(crew_binary())));
     tmux.send_keys("mine", [typed.as_str(), "Enter"]);
     wait_until("the person to be in the session", || {
