@@ -182,10 +182,10 @@ fn points_of(phase: Phase) -> BTreeSet<String> {
     live_through(&scenario, phase, || {
         earlier.set(scenario.fault_points().len())
     });
-    scenario
-        .fault_points()
-        .split_off(earlier.get())
-        .into_iter()
+    let passed = scenario.fault_points().into_iter().skip(earlier.get());
+    // Those in actors' handlers are for panics, and mark no durable step.
+    passed
+        .filter(|point| !point.starts_with("actor."))
         .collect()
 }
 

@@ -152,21 +152,16 @@ fn a_saved_config_takes_effect_and_an_invalid_one_leaves_the_old_in_force() {
 }
 
 #[test]
-fn with_a_broken_config_and_no_watcher_done_says_why_and_can_be_repeated() {
+fn a_broken_config_stops_new_work_but_not_done_even_without_a_watcher() {
     let scenario = Scenario::new();
     let run = scenario.start_task("T-1", &[]);
     scenario.wait_for_no_host();
-    let valid = scenario.config();
     write(scenario.config_file(), "{ half an edit");
 
-    run.agent()
-        .crew(["done"])
-        .exits(1)
-        .says("crew.config.jsonc");
-    assert_eq!(run.state(), "running");
-
-    write(scenario.config_file(), valid.to_string());
     run.agent().crew(["done"]).success();
+
+    assert_eq!(scenario.source().events("T-1", "completed").len(), 1);
+    scenario.crew(["start"]).exits(1).says("crew.config.jsonc");
 }
 
 #[test]
