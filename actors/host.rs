@@ -17,7 +17,7 @@ use crew_process::Environment;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::tree::Tree;
-use crate::{Context, Shipped, control, file_watch};
+use crate::{Context, Shipped, attention, control, file_watch};
 
 /// How long work may take to end by itself after a signal, and then after being cancelled.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
@@ -55,6 +55,7 @@ pub fn watch(context: Context) -> anyhow::Result<()> {
         let tree = serve(context, None, true, listener).await?;
         tree.dispatcher();
         tokio::spawn(file_watch::follow_files(tree.clone()));
+        tokio::spawn(attention::follow_agents(tree.clone()));
         signals.next().await;
         drain(&tree, &mut signals).await;
         tracing::info!(

@@ -81,7 +81,7 @@ impl Job {
                 message,
             } => self.resume(fresh, restore, message).await,
             Action::CleanUp { force } => self.clean_up(force).await,
-            Action::Workflow(_) => Err(Answer::failure("this run is not in the gated workflow")),
+            Action::Workflow(answer) => self.answer_workflow(answer).await,
             Action::Report(report) => self.report(report).await,
             Action::SessionOpened => self.hand_over_plan(),
             Action::AgentStarted => self.agent_started().await,

@@ -142,6 +142,25 @@ impl Job {
             answer = answer.and(Tone::Warning, format!("{}: {warning}", record.task_id));
         }
         let worktrees = recorded(&provisioned.workspace);
+        if record.workflow.is_some() {
+            let (session, session_id) = (None, None);
+            self.apply(Change::Provisioned {
+                worktrees,
+                session,
+                session_id,
+            })
+            .await?;
+            let record = self.apply(Change::AgentStarted).await?;
+            self.drive_workflow();
+            let started = format!("with {} in the gated workflow", record.agent_profile);
+            log_run!(
+                info,
+                record,
+                event = "task_workflow_started",
+                "started {started}"
+            );
+            return Ok(answer.and(Tone::Said, format!("Started {} {started}", record.task_id)));
+        }
         let opening = match self
             .prepare_session(&record, provisioned.workspace, turn)
             .await

@@ -59,6 +59,11 @@ impl Job {
         let Some(mut record) = self.read().await? else {
             return Ok(Answer::default());
         };
+        let is_provisioned = matches!(record.stage, None | Some(Stage::Launching));
+        if record.workflow.is_some() && is_provisioned && !record.is_decided() {
+            self.recover_workflow(&record).await?;
+            return Ok(Answer::default());
+        }
         if record.is_complete() || (record.state == State::Paused && !record.is_decided()) {
             return Ok(Answer::default());
         }

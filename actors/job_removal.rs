@@ -6,17 +6,17 @@ use std::time::Duration;
 use crew_control::{Answer, Tone};
 use crew_durable::fault_point;
 use crew_protocol::Outcome as RunOutcome;
-use crew_run::{Change, Removal, RunRecord, Stage, Store};
+use crew_run::{Change, Removal, RunRecord, Slug, Stage, Store};
 use crew_workspace::{Marker, Workspace};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::dispatcher;
 use crate::handle::blocking;
 use crate::job::{Job, Outcome, Record, log_run, recorded};
 use crate::record_writer::Edit;
 use crate::terminal::Terminal;
+use crate::{Context, dispatcher};
 
-const AGENT_HOME: &str = "agent-home";
+pub(crate) const STOPPED_BY_CLEANUP: &str = "stopped by `crew cleanup`";
 /// Marks an expired archive that had to stay, because it alone holds some commits.
 const KEPT: &str = "kept";
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -79,7 +79,10 @@ impl Job {
         fault_point("cleanup.session_closed");
         if !record.is_complete() {
             self.capture_session_id(&record).await;
-            record = self.stop("stopped by `crew cleanup`").await?;
+            self.abort_workflow(&record, "the task was cleaned up")
+                .await
+                .map_err(|why| kept(&why.text()))?;
+            record = self.stop(STOPPED_BY_CLEANUP).await?;
         }
         let notes = self.remove(&record, "cleanup").await?;
         log_run!(
@@ -314,10 +317,9 @@ impl Job {
             let _ = workspaces.roll_back(&job.session_files().directory.join("verification.json"));
             let archived =
                 workspaces.archive_and_remove(&workspace, &directory, &format!("{slug}/{name}"))?;
-            move_directory(
-                &context.paths.agent_home(slug.as_str()),
-                &directory.join(AGENT_HOME),
-            )?;
+            for (live, archived) in belongings(context, &slug, &directory) {
+                move_directory(&live, &archived)?;
+            }
             job.remove_session_files();
             Ok(archived.sentences)
         })
@@ -353,10 +355,11 @@ impl Job {
                     Answer::failure(format!("the archive holds no workspace of {slug}"))
                 })?;
                 let restored = workspaces.restore(&archive.directory)?;
-                let home = context.paths.agent_home(slug.as_str());
-                if archive.directory.join(AGENT_HOME).is_dir() {
-                    let _ = std::fs::remove_dir_all(&home);
-                    move_directory(&archive.directory.join(AGENT_HOME), &home)?;
+                for (live, archived) in belongings(context, &slug, &archive.directory) {
+                    if archived.is_dir() {
+                        let _ = std::fs::remove_dir_all(&live);
+                        move_directory(&archived, &live)?;
+                    }
                 }
                 Outcome::Ok((archive, restored))
             })
@@ -439,6 +442,18 @@ pub(crate) fn is_due_to_expire(directory: &Path, retention_days: u64) -> bool {
             .ok()
     };
     is_old && looked_at().is_none_or(|age| age > LOOK_AGAIN_AFTER)
+}
+
+/// The conversation and the workflow's documents: where each lives, and where it is archived.
+fn belongings(context: &Context, slug: &Slug, archive: &Path) -> [(PathBuf, PathBuf); 2] {
+    let workflows = context.paths.state_directory.join("workflows");
+    [
+        (
+            context.paths.agent_home(slug.as_str()),
+            archive.join("agent-home"),
+        ),
+        (workflows.join(slug.as_str()), archive.join("workflows")),
+    ]
 }
 
 /// Both ends are in the state directory. A missing source has been moved already, or never was.

@@ -26,6 +26,7 @@ impl Job {
             self.terminal(&record).await?.close().await?;
             self.capture_session_id(&record).await;
         }
+        self.stop_slow_work();
         self.apply(Change::AgentStarted).await?;
         self.apply(Change::Paused { reason }).await?;
         log_run!(info, record, event = "run_paused", "paused");
@@ -54,6 +55,10 @@ impl Job {
             return Err(Answer::failure(format!("{task} has no workspace at {directory}")).hint(
                 format!("`crew resume {quoted} --restore` brings back an archived one; `crew start {quoted} --force` makes a new one"),
             ));
+        }
+        if record.workflow.is_some() {
+            answer.merge(self.resume_workflow(&record, message.is_some()).await?);
+            return Ok(answer.with(Data::Resumed(self.slug.clone())));
         }
         if record.state != State::Running {
             self.tell_dispatcher(&record, Sign::Works).await;
@@ -158,20 +163,12 @@ impl Job {
     }
 
     async fn follow_up(&self, record: &Record, turn: Turn) -> Outcome {
-        let (task, quoted) = (&record.task_id, record.task_id.quoted());
+        let task = &record.task_id;
         let profile = self.context.profile_of(record).map_err(Answer::failure)?;
         let can_adopt = self.session_files().agent_is_running();
         if matches!(turn, Turn::Resume(_)) && !profile.can_resume() && !can_adopt {
             let profile = profile.name.clone();
             return Err(crew_session::LaunchError::CannotResume { profile }.into());
-        }
-        if record.workflow.is_some() {
-            return Err(Answer::failure(format!(
-                "{task} went through the gated workflow, so it has no conversation to reopen"
-            ))
-            .hint(format!(
-                "`crew start {quoted} --force` runs it again in the same workspace"
-            )));
         }
         let source = self
             .context

@@ -139,14 +139,10 @@ impl Job {
             let hosts = std::mem::take(&mut *lock(&refused));
             self.note_refused(hosts).await?;
             let results = results?;
-            let command = |result: &CommandResult| VerifiedCommand {
-                command: result.command.clone(),
-                exit_code: result.exit_code,
-            };
             let evidence = Verification {
                 repo: check.worktree.repo,
                 commit: check.commit,
-                commands: results.iter().map(command).collect(),
+                commands: verified_commands(&results),
             };
             let (repo, passed) = (evidence.repo.clone(), evidence.passed());
             let output = (!passed).then(|| end_of(&verification::describe_failures(&results)));
@@ -260,6 +256,14 @@ fn run_commands(
         },
     )
     .map_err(|_| Answer::failure("it was cancelled"))
+}
+
+pub(crate) fn verified_commands(results: &[CommandResult]) -> Vec<VerifiedCommand> {
+    let command = |result: &CommandResult| VerifiedCommand {
+        command: result.command.clone(),
+        exit_code: result.exit_code,
+    };
+    results.iter().map(command).collect()
 }
 
 fn end_of(output: &str) -> String {

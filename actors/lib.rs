@@ -11,6 +11,7 @@
 //!
 //! A handler only updates state. Anything slow is a task that messages back.
 
+mod attention;
 mod board;
 mod confinement;
 mod context;
@@ -29,6 +30,7 @@ mod job_report;
 mod job_resume;
 mod job_session;
 mod job_verification;
+mod job_workflow;
 mod ledger;
 pub mod notifications;
 mod presenter;

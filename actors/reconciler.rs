@@ -212,7 +212,8 @@ fn look(
             || !run.pending_writebacks.is_empty()
             || (run.is_decided() && !run.is_complete())
             || run.state == State::Provisioning
-            || (run.state == State::Running && (run.workflow.is_some() || is_dead()))
+            || (run.workflow.is_some() && !run.is_complete())
+            || (run.state == State::Running && is_dead())
             || (workspace_is_gone(context, run) && is_dead())
             || remembered
                 .runs

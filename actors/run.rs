@@ -53,6 +53,8 @@ pub(crate) struct Desk {
     /// Held while writebacks go out, which keeps them in order. It counts failures in a row.
     pub delivering: tokio::sync::Mutex<u32>,
     pub retry_token: AtomicU64,
+    /// Held while the gated workflow runs its roles.
+    pub driving: tokio::sync::Mutex<()>,
     pub launch: Mutex<Option<PendingLaunch>>,
     pub verifying: Mutex<Option<Verifying>>,
     /// Stops the hook, verification or role that is under way.
@@ -143,6 +145,9 @@ impl RunActor {
         }
         if edited.before != edited.after {
             self.tree.changes.send_replace(());
+            if let Some(record) = &edited.after.record {
+                crate::attention::record_changed(&self.tree, record.clone());
+            }
         }
         edited.result.map(|effects| (edited.after, effects))
     }

@@ -54,6 +54,8 @@ pub enum Change {
         question: String,
         gate: Option<String>,
     },
+    /// A role or the sandbox failed; the workflow is ready to try that step again.
+    WorkflowFailed(String),
     CompletionRequested {
         outcome: Outcome,
         message: Option<String>,
@@ -201,6 +203,12 @@ impl RunRecord {
                     now,
                 );
                 return Ok(vec![Effect::DeliverWritebacks]);
+            }
+            Change::WorkflowFailed(reason) => {
+                self.require_agent_may_work()?;
+                // It needs a person as a dead session does, and is shown as one.
+                self.session_end = Some(SessionEnd::default());
+                self.enter(State::Paused, Some(reason), now);
             }
             Change::CompletionRequested {
                 outcome,

@@ -1,0 +1,48 @@
+#!/bin/sh
+# Runs every test, after installing what they need. Arguments go to the test binaries, so
+# `scripts/test.sh dispatch::` runs the tests whose names contain that.
+set -eu
+cd "$(dirname "$0")/.."
+
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/groundcrew-test-tools
+
+# Each program, and the Debian package that has it.
+missing=
+for pair in cc:build-essential git:git tmux:tmux bwrap:bubblewrap jq:jq curl:curl ssh:openssh-client \
+    perl:perl ps:procps openssl:openssl faketime:faketime zsh:zsh fish:fish ip:iproute2 \
+    shellcheck:shellcheck; do
+    command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
+done
+if [ -n "$missing" ]; then
+    as_root=
+    [ "$(id -u)" = 0 ] || as_root=sudo
+    if ! command -v apt-get >/dev/null || ! command -v "${as_root:-env}" >/dev/null; then
+        echo "Install these (Debian's names) and run $0 again:$missing" >&2
+        exit 1
+    fi
+    echo "Installing$missing"
+    $as_root apt-get update -qq
+    # shellcheck disable=SC2086 # One word for each package.
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing >/dev/null
+fi
+for program in cargo micromamba; do
+    command -v "$program" >/dev/null || {
+        echo "Install $program and run $0 again: cargo comes with rustup, and micromamba fetches zellij and Node" >&2
+        exit 1
+    }
+done
+
+# One test needs reftable, which came with git 2.45.
+case $(git --version) in
+"git version 2."[0-3][0-9].* | "git version 2.4"[0-4].*)
+    [ -x "$tools/git/bin/git" ] || micromamba create --quiet --yes --prefix "$tools/git" --channel conda-forge git
+    PATH=$tools/git/bin:$PATH
+    ;;
+esac
+
+scripts/install-agents.sh
+scripts/install-mcp-client.sh
+
+# The scenarios start the built binary, and spend most of their time waiting on other processes.
+cargo build --locked --workspace
+RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} cargo test --locked --workspace --no-fail-fast -- "$@"
