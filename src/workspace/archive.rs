@@ -99,9 +99,11 @@ pub fn unfinished_removal(archive_directory: &Path) -> Option<crate::Workspace> 
     matches!(manifest.stage, Stage::Saved | Stage::Detached).then(|| manifest.workspace())
 }
 
-/// Whether [`crate::Workspaces::restore`] has something to bring back.
+/// Whether [`crate::Workspaces::restore`] has a workspace to return. That includes one that is back
+/// already, because the caller may have been killed before recording it.
 pub fn is_restorable(archive_directory: &Path) -> bool {
-    matches!(Manifest::read(archive_directory), Ok(Some(found)) if found.stage != Stage::Restored)
+    (Manifest::read(archive_directory).ok().flatten())
+        .is_some_and(|found| found.stage != Stage::Restored || found.directory.is_dir())
 }
 
 impl Manifest {

@@ -13,6 +13,8 @@ with_and_without_sandbox!(
     a_torn_or_deleted_record_removes_nothing,
     an_orphan_is_archived_before_it_is_removed,
     a_killed_cleanup_is_finished_without_loss,
+    a_killed_restore_is_finished,
+    a_stash_outlives_cleanup,
 );
 
 #[track_caller]
@@ -191,13 +193,7 @@ fn a_killed_cleanup_is_finished_without_loss(scenario: &Scenario) {
         let commit = run.agent().commit("web", "fix.txt", "Fix it");
         let draft = run.worktree("web").join("draft.txt");
         write(&draft, "first");
-        scenario.wait_for_no_host();
-        let mut cleanup = scenario.crew_command(["cleanup", id, "--force"]);
-        let killed = scenario.root().join(step);
-        cleanup.env("GROUNDCREW_FAULT", format!("kill:{step}"));
-        cleanup.env("GROUNDCREW_FAULT_ONCE", &killed);
-        Output::of(cleanup);
-        assert!(killed.exists(), "cleanup never reached {step}");
+        kill_at(scenario, step, ["cleanup", id, "--force"]);
         let latest = if draft.exists() { "second" } else { "first" };
         if draft.exists() {
             write(&draft, latest);
@@ -210,4 +206,42 @@ fn a_killed_cleanup_is_finished_without_loss(scenario: &Scenario) {
         scenario.crew(["resume", id, "--restore"]).success();
         assert_eq!(read(&draft), latest);
     }
+}
+
+fn a_killed_restore_is_finished(scenario: &Scenario) {
+    scenario.repo("web");
+    let run = scenario.start_task("T-1", &["web"]);
+    let draft = run.worktree("web").join("draft.txt");
+    write(&draft, "draft");
+    for step in ["restore_changes_applied", "restore_finished"] {
+        scenario.crew(["cleanup", "T-1", "--force"]).success();
+        kill_at(scenario, step, ["resume", "T-1", "--restore"]);
+
+        scenario.crew(["resume", "T-1", "--restore"]).success();
+
+        assert_eq!(run.state(), "running");
+        assert_eq!(read(&draft), "draft");
+    }
+}
+
+fn a_stash_outlives_cleanup(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    let run = scenario.start_task("T-1", &["web"]);
+    let stash = "cd web; echo draft > README.md; git stash -q; git rev-parse refs/stash";
+    let stash = run.agent().step(stash).success().stdout;
+
+    scenario.crew(["cleanup", "T-1"]).success();
+
+    assert!(!web.refs_holding(stash.trim()).is_empty());
+}
+
+#[track_caller]
+fn kill_at(scenario: &Scenario, step: &str, arguments: [&str; 3]) {
+    scenario.wait_for_no_host();
+    let mut command = scenario.crew_command(arguments);
+    let killed = scenario.root().join(step);
+    command.env("GROUNDCREW_FAULT", format!("kill:{step}"));
+    command.env("GROUNDCREW_FAULT_ONCE", &killed);
+    Output::of(command);
+    assert!(killed.exists(), "crew never reached {step}");
 }

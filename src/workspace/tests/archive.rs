@@ -17,6 +17,8 @@ fn an_untouched_workspace_leaves_nothing_and_still_comes_back() {
     fixture.assert_nothing_left();
     assert_eq!(fixture.sh("base/web", "git for-each-ref refs/crew"), "");
     assert_eq!(fixture.restore(), workspace);
+    assert!(is_restorable(&fixture.archive()));
+    fs::remove_dir_all(&workspace.directory).unwrap();
     assert!(!is_restorable(&fixture.archive()));
 }
 
