@@ -46,8 +46,8 @@ pub fn run(inspector: Inspector, task: Option<String>, colour: bool) -> io::Resu
             model.apply(update);
             drawn = None;
         }
-        feed.follow(model.subject());
         if drawn.is_none_or(|drawn| drawn.elapsed() >= CLOCK) {
+            feed.follow(model.subject());
             model.report.generated_at = jiff::Timestamp::now();
             screen.draw(|frame| view::draw(frame, &mut model, colour))?;
             drawn = Some(Instant::now());

@@ -128,7 +128,16 @@ fn state(run: &Run) -> Span {
 }
 
 fn note(run: &Run, report: &Report) -> Span {
-    if let Some(flag) = run.needs.first().or(run.flags.first()) {
+    if let Some(need) = run.needs.first() {
+        // The state column has said what kind of need it is, and the row is short.
+        let particulars = match need.kind {
+            "waiting-for-input" | "session-gone" => need.message.split_once(": ").map(|it| it.1),
+            "failed" => run.reported.message.as_deref(),
+            _ => None,
+        };
+        return Tone::Warning.of(particulars.unwrap_or(&need.message));
+    }
+    if let Some(flag) = run.flags.first() {
         return Tone::Warning.of(&flag.message);
     }
     if let Some(conflict) = report.conflicts.iter().find(|it| it.involves(&run.task_id)) {

@@ -98,6 +98,9 @@ fn header(model: &Model) -> Line {
         line.push(Tone::Bad.of(failure));
         return line;
     }
+    if !model.filter.is_empty() {
+        line.push(Tone::Command.of(format!("/{} · ", model.filter)));
+    }
     if model.has_runs() {
         line.extend(words::headline(&model.report));
     }
@@ -107,8 +110,10 @@ fn header(model: &Model) -> Line {
         1 => line.push(Tone::Warning.of(" · 1 needs you")),
         many => line.push(Tone::Warning.of(format!(" · {many} need you"))),
     }
-    if !model.filter.is_empty() {
-        line.push(Tone::Command.of(format!(" · /{}", model.filter)));
+    // The queue is the last group, so it is often below the fold.
+    match model.report.queue.tasks.len() {
+        0 => {}
+        queued => line.push(Tone::Plain.of(format!(" · {queued} queued"))),
     }
     line
 }

@@ -57,7 +57,7 @@ pub fn health_page(report: &Report) -> Page {
     page
 }
 
-pub(crate) fn flags(page: &mut Page, indent: usize, flags: &[Flag]) {
+pub(crate) fn flags<'a>(page: &mut Page, indent: usize, flags: impl IntoIterator<Item = &'a Flag>) {
     for flag in flags {
         page.block(indent, Tone::Warning, &flag.message);
         if let Some(hint) = &flag.hint {

@@ -79,7 +79,12 @@ fn head(report: &TaskReport) -> Page {
             page.heading("Last run", None);
         }
         flags(&mut page, 2, &needs(run, report.generated_at));
-        flags(&mut page, 2, &run.flags);
+        // The line about its session says that.
+        flags(
+            &mut page,
+            2,
+            run.flags.iter().filter(|it| it.kind != "unsandboxed"),
+        );
     }
     for conflict in &report.conflicts {
         page.line(2, [Tone::Warning.of(words::conflict(conflict))]);
@@ -109,6 +114,10 @@ pub fn history_rows(history: &[Moment], zone: &TimeZone) -> Vec<Vec<Span>> {
             Tone::Dim.of(time.strftime("%b %d %H:%M:%S")),
             Tone::Dim.of(layer),
             Tone::Plain.of(match &moment.detail {
+                Some(detail) if moment.layer == Layer::Verified => match detail.rsplit_once(' ') {
+                    Some((place, commit)) => format!("{event}: {place} {}", words::short(commit)),
+                    None => format!("{event}: {detail}"),
+                },
                 Some(detail) => format!("{event}: {detail}"),
                 None => event,
             }),

@@ -43,7 +43,7 @@ pub(crate) fn short(commit: &str) -> &str {
 
 pub fn headline(report: &Report) -> Vec<Span> {
     let watcher = match &report.watcher {
-        Some(watcher) => Tone::Good.of(format!("Watcher running (pid {})", watcher.pid)),
+        Some(watcher) => Tone::Good.of(format!("Watching (pid {})", watcher.pid)),
         None => Tone::Plain.of("No watcher"),
     };
     let slots = count(report.slots.maximum, "slot");

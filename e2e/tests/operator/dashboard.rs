@@ -86,7 +86,7 @@ fn the_main_views_of_a_mixed_backlog() {
     mixed_backlog(&scenario);
     let _watcher = scenario.watch();
     let viewer = Viewer::dashboard(&scenario);
-    let overview = viewer.wait_for(&["Watcher running", "3 need you", "clean", "conflicts with"]);
+    let overview = viewer.wait_for(&["Watching", "3 need you", "clean", "conflicts with"]);
     insta::assert_snapshot!("overview", steady(&overview));
 
     viewer.press(&["G"]);
@@ -202,7 +202,7 @@ fn it_restores_the_terminal_when_interrupted_or_terminated() {
             let processes = scenario.processes();
             let mut dashboards = processes
                 .iter()
-                .filter(|it| it.command.ends_with("status --watch"));
+                .filter(|it| it.command.starts_with(&text(crew_binary())));
             kill(
                 Pid::from_raw(dashboards.next().unwrap().pid as i32),
                 Signal::SIGTERM,

@@ -60,7 +60,7 @@ impl<'a> Viewer<'a> {
     #[track_caller]
     pub fn select(&self, id: &str) {
         self.press(&["/", id, "Enter"]);
-        self.wait_for(&[&format!("· /{id}"), &format!("▸ fixture:{id} ")]);
+        self.wait_for(&[&format!("/{id} ·"), &format!("▸ fixture:{id} ")]);
     }
 }
 
