@@ -26,7 +26,10 @@ pub(crate) const HELP: [(&str, &str); 18] = [
         "m",
         "send the agent a message, or answer a workflow's question",
     ),
-    ("p", "pause: close the session and keep everything else"),
+    (
+        "p",
+        "pause, after asking: close the session and keep the rest",
+    ),
     ("r", "resume, or follow up on a finished task"),
     ("c", "clean up, after asking; the work is archived first"),
     (
@@ -236,7 +239,6 @@ fn intent(row: Row, code: KeyCode) -> Option<Intent> {
 
 fn run_intent(run: &Run, code: KeyCode) -> Option<Intent> {
     let task = &run.task_id;
-    let send = |action| Intent::Do(Command::Send(to_run(task, action)));
     let gate = run
         .workflow
         .as_ref()
@@ -250,12 +252,15 @@ fn run_intent(run: &Run, code: KeyCode) -> Option<Intent> {
             Some(_) => Purpose::Answer(task.clone()),
             None => Purpose::Message(task.clone()),
         })),
-        (KeyCode::Char('p'), _) => send(Action::Pause { reason: None }),
+        (KeyCode::Char('p'), _) => confirm(
+            format!("Pause {task}? Its session is closed, and r reopens it."),
+            to_run(task, Action::Pause { reason: None }),
+        ),
         (KeyCode::Char('r'), _) if run.state == State::Complete => confirm(
             format!("Start a follow-up run of {task}?"),
             to_run(task, resume(None)),
         ),
-        (KeyCode::Char('r'), _) => send(resume(None)),
+        (KeyCode::Char('r'), _) => Intent::Do(Command::Send(to_run(task, resume(None)))),
         (KeyCode::Char(key @ ('c' | 'C')), _) => {
             let force = key == 'C';
             let verb = if run.state == State::Complete {

@@ -33,7 +33,7 @@ struct Format {
 pub(crate) fn run(arguments: SourceArguments, shell: &Shell) -> anyhow::Result<Exit> {
     match arguments.command {
         SourceCommand::List(format) => list(format.json, shell),
-        SourceCommand::Doctor(_) => anyhow::bail!("this command is not built yet"),
+        SourceCommand::Doctor(format) => crate::doctor::run_sources(format.json, shell),
     }
 }
 

@@ -61,7 +61,9 @@ pub(crate) fn flags<'a>(page: &mut Page, indent: usize, flags: impl IntoIterator
     for flag in flags {
         page.block(indent, Tone::Warning, &flag.message);
         if let Some(hint) = &flag.hint {
-            page.line(indent + 2, [Tone::Command.of(hint)]);
+            let lead =
+                (flag.kind == "host-refused").then(|| Tone::Dim.of("to allow it, configure "));
+            page.line(indent + 2, lead.into_iter().chain([Tone::Command.of(hint)]));
         }
     }
 }

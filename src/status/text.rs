@@ -92,7 +92,10 @@ pub fn align(rows: Vec<Vec<Span>>) -> Vec<Line> {
             if cell.width() > 0 {
                 line.extend([gap(std::mem::take(&mut owed)), cell]);
             }
-            owed += padding;
+            // A column that is empty in every row takes no room.
+            if *width > 0 {
+                owed += padding;
+            }
         }
         line
     };

@@ -130,7 +130,7 @@ fn keys_start_message_pause_resume_and_clean_up_without_a_watcher() {
             && !screen.contains("Message to")
     });
 
-    viewer.press(&["p"]);
+    viewer.press(&["p", "y"]);
     viewer.wait_for(&["Paused (1)"]);
     run.wait_for_no_session();
     viewer.press(&["r"]);
