@@ -209,15 +209,12 @@ impl ConfinedRunner {
             &remote_urls(worktrees),
         );
         policy.git.extend(worktrees.iter().map(git_grant));
-        // A worktree under the state directory belongs to no task, so nothing would ever remove its caches.
+        // A worktree that lies elsewhere belongs to no task, so nothing would ever remove its caches.
         let workspace = worktrees
             .first()
             .map(|worktree| &worktree.workspace_directory);
         match workspace
-            .filter(|workspace| {
-                !workspace.starts_with(&self.paths.state_directory)
-                    || workspace.starts_with(self.config.worktree_directory())
-            })
+            .filter(|workspace| workspace.starts_with(self.config.worktree_directory()))
             .and_then(|workspace| slug(workspace))
         {
             Some(slug) => policy.with_caches(host, &caches(&self.paths, slug)),

@@ -321,7 +321,7 @@ fn services(
     }
     let known_hosts = policy.known_hosts.as_ref().filter(|file| file.exists());
     if is_session || (is_connected && known_hosts.is_some()) {
-        mounts.push(Mount::read_only(helper::executable()?, CREW));
+        mounts.push(Mount::read_only(crew_process::own_program(), CREW));
         mounts.extend(known_hosts.map(|file| Mount::read_only(file, KNOWN_HOSTS)));
         helper::route_ssh(
             &mut invocation.environment,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use crew_process::Environment;
@@ -20,9 +20,14 @@ const CONNECT: &str = "__sandbox-connect";
 #[cfg(target_os = "linux")]
 pub(crate) const MOUNT: &str = "__sandbox-mount";
 
-/// The terminal sends these to every foreground process. Only the agent should react: bubblewrap would take the whole
-/// sandbox down with it.
-const TERMINAL_SIGNALS: [Signal; 2] = [Signal::SIGINT, Signal::SIGQUIT];
+/// These are sent to the whole foreground process group. Only the agent should react: bubblewrap would take the whole
+/// sandbox down with it, and leave git no time to remove its locks.
+const GROUP_SIGNALS: [Signal; 4] = [
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGHUP,
+    Signal::SIGTERM,
+];
 
 /// Does the job and returns its exit code if this process is one of the sandbox's hidden re-executions. Call it
 /// before starting any thread.
@@ -55,7 +60,7 @@ pub(crate) fn hand_over_terminal(command: &mut Command) {
         // SAFETY: these calls install no handler, and take only integers.
         unsafe {
             // No shell is there to continue a job that Ctrl-Z stopped.
-            for ignored in TERMINAL_SIGNALS.into_iter().chain([Signal::SIGTSTP]) {
+            for ignored in GROUP_SIGNALS.into_iter().chain([Signal::SIGTSTP]) {
                 signal(ignored, SigHandler::SigIgn)?;
             }
             let before = signal(Signal::SIGTTOU, SigHandler::SigIgn)?;
@@ -69,9 +74,9 @@ pub(crate) fn hand_over_terminal(command: &mut Command) {
 }
 
 fn enter(program: &OsString, arguments: impl Iterator<Item = OsString>) -> (u8, Option<io::Error>) {
-    for terminal_signal in TERMINAL_SIGNALS {
+    for group_signal in GROUP_SIGNALS {
         // SAFETY: restoring the default action installs no handler.
-        let _ = unsafe { signal(terminal_signal, SigHandler::SigDfl) };
+        let _ = unsafe { signal(group_signal, SigHandler::SigDfl) };
     }
     let error = Command::new(program).args(arguments).exec();
     let code = if error.kind() == io::ErrorKind::NotFound {
@@ -123,15 +128,6 @@ fn pass_on(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
             count => to.write_all(&buffer[..count]).and_then(|()| to.flush())?,
         }
     }
-}
-
-/// The path of this program, or of whatever has replaced it there.
-pub(crate) fn executable() -> io::Result<PathBuf> {
-    let path = std::env::current_exe()?;
-    Ok(path
-        .to_str()
-        .and_then(|text| text.strip_suffix(" (deleted)"))
-        .map_or_else(|| path.clone(), PathBuf::from))
 }
 
 /// Sends git's SSH connections through the proxy. No configuration file is read: the user's is out of reach, and in

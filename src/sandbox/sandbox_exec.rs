@@ -51,7 +51,7 @@ impl Enclosure {
             ));
         }
 
-        let (temporary, crew) = (tempfile::tempdir()?, helper::executable()?);
+        let (temporary, crew) = (tempfile::tempdir()?, crew_process::own_program());
         let environment = &mut invocation.environment;
         for value in environment.values_mut() {
             *value = relocate(value, &policy.mounts);

@@ -94,3 +94,21 @@ fn an_agent_that_is_out_of_reach_fails_the_launch() {
         "launch"
     );
 }
+
+#[test]
+fn a_pause_gives_the_agent_time_to_tidy_up() {
+    let scenario = Scenario::sandboxed();
+    scenario.script_agents(
+        "trap 'trap \"\" TERM HUP; sleep 0.2; echo >tidied; exit' TERM HUP; echo listening",
+    );
+    let run = scenario.start_task("T-1", &[]);
+    scenario
+        .tmux()
+        .wait_for_screen(&run.session_name(), "listening");
+
+    scenario.crew(["pause", "T-1"]).success();
+
+    wait_until("the agent to tidy up", || {
+        run.workspace().join("tidied").exists()
+    });
+}
