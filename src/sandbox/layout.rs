@@ -76,7 +76,7 @@ impl Layout {
         }
         for (paths, writable) in [(&policy.readable, false), (&policy.writable, true)] {
             for path in paths {
-                match layout.follow(path, writable) {
+                match layout.follow(path, false) {
                     Ok(Some(real)) => drop(layout.nodes.insert(
                         real.clone(),
                         Node::Bind {
@@ -91,7 +91,7 @@ impl Layout {
             }
         }
         for directory in &policy.temporary {
-            if let Some(real) = layout.follow(directory, true)? {
+            if let Some(real) = layout.follow(directory, false)? {
                 layout.nodes.insert(real, Node::Temporary);
             }
         }
@@ -143,7 +143,7 @@ impl Layout {
     pub fn mount(&mut self, mount: &Mount) -> Result<(), Error> {
         let resolved = resolve(&mount.source)
             .ok_or_else(|| Error::at(&mount.source)(std::io::ErrorKind::NotFound.into()))?;
-        self.check(&resolved, mount.writable)?;
+        self.check(&resolved, false)?;
         let target = self.place(&mount.target)?;
         self.nodes.insert(
             target,
@@ -259,8 +259,8 @@ impl Layout {
         Ok(Some(resolved.real))
     }
 
-    /// Hidden directories hold what other sandboxes write, but also the user's own links to bundles, so links there
-    /// are refused only for the grants that matter most.
+    /// Hidden directories hold the user's own links, to bundles or a todo file, but also workspaces. A worktree is
+    /// the one grant that lies in what another sandbox can write, so only it is checked `strictly`.
     fn check(&self, resolved: &Resolved, strictly: bool) -> Result<(), Error> {
         let untrusted = || {
             self.writable

@@ -103,6 +103,16 @@ fn the_users_links_work_and_planted_ones_are_refused() {
 }
 
 #[test]
+fn a_link_of_the_users_in_a_hidden_directory_can_be_granted() {
+    let fixture = Fixture::new();
+    fixture.outside("echo one > synced.txt; ln -s ../synced.txt state/todo.txt");
+    let mut policy = fixture.agent();
+    policy.writable.push(fixture.home.join("state/todo.txt"));
+    fixture.inside(&policy, "echo two >> state/todo.txt");
+    assert_eq!(fixture.outside("cat synced.txt"), "one\ntwo");
+}
+
+#[test]
 fn a_hook_gets_settings_without_their_credentials() {
     let fixture = Fixture::new();
     fixture.outside("printf 'registry=https://packages.example/\\n_authToken=hunter2\\n' > .npmrc; git config --global http.extraHeader hunter2");

@@ -1,4 +1,4 @@
-use crew_sandbox::{GitGrant, Policy};
+use crew_sandbox::{Error, GitGrant, Policy};
 
 use crate::fixture::Fixture;
 
@@ -138,4 +138,20 @@ fn stashed_work_is_held_by_the_clone_and_dropped_work_is_not() {
         ),
         "On crew/task: kept"
     );
+}
+
+#[test]
+fn a_worktree_that_became_a_link_is_refused() {
+    let fixture = Fixture::new();
+    let mut policy = Policy::hook(&fixture.host(), provision(&fixture, "").git.remove(0));
+    policy.hidden.push(fixture.home.join("workspace"));
+    fixture.inside(
+        &policy,
+        "git -C workspace/web commit -q --allow-empty -m one",
+    );
+    fixture.outside("mv workspace/web private; ln -s ../private workspace/web");
+    assert!(matches!(
+        fixture.confine(&policy, ":"),
+        Err(Error::PlantedLink(_))
+    ));
 }
