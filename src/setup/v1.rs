@@ -277,12 +277,10 @@ fn source(kind: &str, mut entry: Old, draft: &mut Draft) {
                 });
                 draft.carry(status, &variable(to));
             }
-            draft.note(
-                "GROUNDCREW_LINEAR_API_KEY",
-                "the secret is now called LINEAR_API_KEY",
-            );
         }
         "todo-txt" => {
+            let note = "every open line is now a task, even without status:todo; check with `crew start --dry-run`";
+            draft.note(&entry.key, note);
             let default = Old {
                 key: format!("{}.todoPath (by default ./todo.txt)", entry.key),
                 value: "todo.txt".into(),

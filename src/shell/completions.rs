@@ -14,10 +14,10 @@ use crate::shell::Shell;
 #[derive(clap::Args)]
 pub(crate) struct CompletionsArguments {
     /// The shell to complete in
-    #[arg(required_unless_present = "task_ids")]
+    #[arg(required = true)]
     shell: Option<Dialect>,
     /// Print the known task ids, one a line; the scripts call this
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, exclusive = true)]
     task_ids: bool,
 }
 

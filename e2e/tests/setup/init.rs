@@ -73,6 +73,16 @@ fn with_no_tracker_it_starts_a_todo_file_and_the_schema_accepts_the_config() {
 }
 
 #[test]
+fn linear_is_chosen_when_its_key_is_set_and_github_never_for_a_token_alone() {
+    let scenario = newcomer();
+    scenario.set("GITHUB_TOKEN", "made-up");
+    scenario.set("LINEAR_API_KEY", "made-up");
+    let text = scenario.crew(["init", "--dry-run"]).success().stdout;
+    let settings: Value = serde_json::from_str(&text[text.find('{').unwrap()..]).unwrap();
+    assert_eq!(settings["sources"], json!([{"kind": "linear"}]));
+}
+
+#[test]
 fn an_existing_config_is_replaced_only_by_force_and_then_kept_as_a_copy() {
     let scenario = Scenario::new();
     let before = read(scenario.config_file());
