@@ -1,24 +1,27 @@
 //! Each kind of actor panics mid-work: it restarts, nothing else is touched, callers get an answer.
 
+use crate::supervision::GatedHook;
 use crew_e2e::*;
 
-fn panic_in(actor: &str) {
+/// Springs the panic as one task leaves its hook, beside another whose agent is at work.
+fn panic_during_a_dispatch(actor: &str) -> (Background, Scenario) {
     let scenario = Scenario::new();
     scenario.repo("web");
     scenario.poll_every(300);
     let trap = scenario.trap(&format!("panic:actor.{actor}"));
     let source = scenario.source();
     let bystander = scenario.start_task("T-1", &["web"]);
-    let mut watcher = scenario.watch();
-    source.wait_for_polls(1);
     let before = bystander.record();
+    let hook = GatedHook::install(&scenario);
+    source.add(task("T-2", &["web"]));
+    let mut watcher = scenario.watch();
+    hook.wait_until_entered();
 
     trap.arm();
-    source.add(task("T-2", &["web"]));
+    hook.open();
     let answer = scenario.crew(["start"]);
 
     assert!(matches!(answer.code, 0 | 1), "{answer}");
-    wait_until("the panic", || trap.has_fired());
     let restarted = scenario.wait_for_log("actor_restarted");
     assert!(
         restarted["actor"].as_str().unwrap().starts_with(actor),
@@ -29,10 +32,8 @@ fn panic_in(actor: &str) {
     run.wait_for_state("running");
     run.agent().crew(["done"]).success();
     assert_eq!(scenario.agent_starts(), ["fixture:T-1", "fixture:T-2"]);
-    assert_eq!(
-        source.events("T-2", "completed").pop().unwrap()["outcome"],
-        "delivered"
-    );
+    let told = source.events("T-2", "completed");
+    assert_eq!(told.last().unwrap()["outcome"], "delivered");
 
     assert!(watcher.is_running());
     assert_eq!(bystander.record(), before);
@@ -44,36 +45,56 @@ fn panic_in(actor: &str) {
         failures[0].to_string().contains("fault point"),
         "the cause is logged"
     );
+    (watcher, scenario)
+}
+
+fn assert_status_shows_the_failure(scenario: &Scenario) {
     let health = scenario.crew(["status", "--json"]).success().json()["actors"].to_string();
     assert!(health.contains("fault point"), "{health}");
 }
 
 #[test]
 fn the_dispatcher_panics() {
-    panic_in("dispatcher");
+    assert_status_shows_the_failure(&panic_during_a_dispatch("dispatcher").1);
 }
 
 #[test]
 fn the_reconciler_panics() {
-    panic_in("reconciler");
+    assert_status_shows_the_failure(&panic_during_a_dispatch("reconciler").1);
 }
 
 #[test]
 fn a_source_panics() {
-    panic_in("source");
+    assert_status_shows_the_failure(&panic_during_a_dispatch("source").1);
 }
 
 #[test]
 fn the_presenter_panics() {
-    panic_in("presenter");
-}
-
-#[test]
-fn a_run_panics() {
-    panic_in("run");
+    assert_status_shows_the_failure(&panic_during_a_dispatch("presenter").1);
 }
 
 #[test]
 fn the_control_socket_panics() {
-    panic_in("control");
+    assert_status_shows_the_failure(&panic_during_a_dispatch("control").1);
+}
+
+/// The interrupted run is collected and its actor retired, so only the log keeps this failure.
+#[test]
+fn a_run_panics_while_it_provisions() {
+    panic_during_a_dispatch("run");
+}
+
+#[test]
+fn a_run_panics_during_done_and_the_agent_never_notices() {
+    let scenario = Scenario::new();
+    let trap = scenario.trap("panic:actor.run");
+    let run = scenario.start_task("T-1", &[]);
+    let _watcher = scenario.watch();
+
+    trap.arm();
+    run.agent().crew(["done"]).success();
+
+    assert_eq!(run.state(), "complete");
+    assert_eq!(scenario.source().events("T-1", "completed").len(), 1);
+    assert_status_shows_the_failure(&scenario);
 }

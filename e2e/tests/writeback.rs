@@ -29,13 +29,17 @@ fn done_completes_while_the_source_is_down_and_a_watcher_delivers_later() {
     run.agent().crew(["done"]).success();
 
     assert_eq!(run.state(), "complete");
-    scenario.crew(["status"]).success().says("writeback");
+    scenario
+        .crew(["status", "--json"])
+        .success()
+        .says("pending-writeback");
     scenario.source().recover();
     run.wait_for_record("the writeback", |record| {
         record["events"].to_string().contains("writeback_completed")
     });
     assert_eq!(heard(&scenario), ["claimed", "completed"]);
-    scenario.crew(["status"]).success().never_says("writeback");
+    let shown = scenario.crew(["status", "--json"]).success();
+    shown.never_says("pending-writeback");
 }
 
 #[test]
