@@ -1,8 +1,9 @@
 //! A config and an environment, with all that follows from them. Work keeps the context that it
 //! began with, so a reload never changes the rules halfway through a launch.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use crew_acquisition::{Catalog, Source};
@@ -104,14 +105,20 @@ impl Context {
         }
     }
 
-    /// The same config under another environment.
-    pub(crate) fn under(&self, environment: &Environment) -> Result<Self, crew_config::Error> {
+    /// The same, but with the sandbox on.
+    pub(crate) fn confining(self: Arc<Self>) -> Result<Arc<Self>, crew_config::Error> {
+        if self.sandboxed {
+            return Ok(self);
+        }
+        let mut environment = self.environment.clone();
+        environment.remove(OsStr::new("GROUNDCREW_SANDBOX"));
         Self::parse(
             self.text.clone(),
             &self.config.file,
-            environment,
+            &environment,
             self.shipped,
         )
+        .map(Arc::new)
     }
 
     /// Whether the config, the secrets or a user's bundle has changed on disk.

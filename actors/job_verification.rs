@@ -8,7 +8,7 @@ use std::time::Duration;
 use crew_control::{Answer, Data};
 use crew_process::Cancellation;
 use crew_protocol::{Verification, VerifiedCommand};
-use crew_run::{Change, Store};
+use crew_run::Change;
 use crew_workflow::verification::{self, CommandResult};
 use crew_workspace::{Access, Purpose, Workspace, Workspaces, Worktree};
 use tokio::sync::watch;
@@ -187,11 +187,12 @@ impl Job {
         }
         let journal = self.session_files().directory.join("verification.json");
         workspaces.roll_back(&journal)?;
-        let name = Store::archive_name(self.slug.as_str(), jiff::Timestamp::now());
+        // Named like the workspace, so that it shares the task's caches.
         let path = context
             .config
             .worktree_directory()
-            .join(format!(".verify-{name}"));
+            .join(".verification")
+            .join(self.slug.as_str());
         let checkout =
             workspaces.provision_detached(&check.worktree.clone, &check.commit, &path, &journal);
         let results = checkout.map_err(Answer::from).and_then(|checkout| {

@@ -1,11 +1,10 @@
 //! Takes a request to the actor that serves it.
 
-use std::ffi::OsStr;
 use std::sync::Arc;
 
 use crew_control::{Action, Answer, Data, Envelope, PROTOCOL, Request, Tone, VERSION, Watcher};
 use crew_process::Environment;
-use crew_run::{Slug, TaskId};
+use crew_run::{RunRecord, Slug, TaskId};
 
 use crate::handle::blocking;
 use crate::job::{Caller, Outcome};
@@ -16,6 +15,9 @@ use crate::tree::Tree;
 use crate::{Context, dispatcher, facts};
 
 pub(crate) async fn serve(tree: &Arc<Tree>, envelope: Envelope) -> Answer {
+    if tree.is_watcher && envelope.request.launches() {
+        reload(tree);
+    }
     let mut answer = notices(tree, &envelope);
     answer.merge(
         route(tree, envelope)
@@ -36,6 +38,12 @@ fn notices(tree: &Tree, envelope: &Envelope) -> Answer {
         answer = answer.and(Tone::Warning, format!(
             "the watcher (pid {pid}) runs crew {VERSION}, and this is {version}; restart it when you can, and its agents keep running"
         ));
+    }
+    if let Some(error) = tree.config_error().filter(|_| envelope.request.launches()) {
+        answer = answer.and(
+            Tone::Warning,
+            format!("the watcher keeps its previous config: {error}"),
+        );
     }
     let context = tree.context();
     if let Some(file) = other_config(&context, envelope) {
@@ -78,6 +86,15 @@ async fn route(tree: &Arc<Tree>, envelope: Envelope) -> Outcome {
         Request::CleanUpAll { force } => clean_up_all(tree, context, force).await,
         Request::Run { task, action } => {
             let slug = find_run(tree, &context, &task, &action).await?;
+            // What a confined agent asks for runs its code, whoever happens to host the tree.
+            let is_confined = |run: &Arc<RunRecord>| {
+                run.slug == slug && run.session.as_ref().is_some_and(|it| it.sandboxed)
+            };
+            let context =
+                match envelope.session.is_some() && tree.board().runs.values().any(is_confined) {
+                    true => context.confining()?,
+                    false => context,
+                };
             let caller = Caller {
                 context,
                 request: Some(envelope.id),
@@ -117,7 +134,6 @@ fn launching_context(tree: &Arc<Tree>, envelope: &Envelope) -> Outcome<Arc<Conte
         }
         return Ok(tree.context());
     }
-    reload(tree);
     let context = tree.context();
     if matches!(envelope.request, Request::Start { .. })
         && other_config(&context, envelope).is_some()
@@ -127,12 +143,10 @@ fn launching_context(tree: &Arc<Tree>, envelope: &Envelope) -> Outcome<Arc<Conte
         )
         .hint("stop the watcher, or give this config its own XDG_STATE_HOME"));
     }
-    if context.sandboxed || crew_config::sandbox_is_off(&caller) {
-        return Ok(context);
+    match crew_config::sandbox_is_off(&caller) {
+        true => Ok(context),
+        false => Ok(context.confining()?),
     }
-    let mut environment = context.environment.clone();
-    environment.remove(OsStr::new("GROUNDCREW_SANDBOX"));
-    Ok(Arc::new(context.under(&environment)?))
 }
 
 pub(crate) fn reload(tree: &Arc<Tree>) {
