@@ -124,7 +124,7 @@ impl Job {
         let terminal = Terminal::find(&self.tree, &self.context, &self.slug, None).await?;
         let presence = terminal.presence().await?;
         let exists = directory.symlink_metadata().is_ok_and(|it| it.is_dir());
-        if !exists && !(by_name && presence.listed) {
+        if !(exists || by_name && presence.listed) {
             return Ok(Answer::default());
         }
         let hint = format!(
