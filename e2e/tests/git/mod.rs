@@ -24,6 +24,7 @@ with_and_without_sandbox!(
     filters_like_lfs,
     sparse_checkout,
     reftable,
+    work_in_a_submodule_survives_cleanup,
     a_worktree_deleted_by_hand_comes_back_on_its_branch,
 );
 
@@ -118,6 +119,8 @@ fn assert_whole_life(scenario: &Scenario, web: &Repo, is_right: &str) {
     run.agent().step("touch web/draft.txt").success();
     let status = scenario.crew(["status", "T-1"]).success();
     status.says("Fix the thing").says("draft.txt");
+    let diff = scenario.crew(["status", "T-1", "--diff"]).success();
+    diff.says("+Fix the thing").says("b/web/draft.txt");
     run.agent().step("rm web/draft.txt").success();
     run.agent().crew(["done"]).success();
 
@@ -131,12 +134,33 @@ fn assert_whole_life(scenario: &Scenario, web: &Repo, is_right: &str) {
     assert_eq!(web.tip(&run.branch()), Some(commit));
 }
 
-fn submodules(scenario: &Scenario) {
+fn repo_with_submodule(scenario: &Scenario) -> Repo<'_> {
     let (web, library) = (scenario.repo("web"), scenario.repo("library"));
     let url = format!("file://{}", text(&library.remote));
     web.git(["submodule", "add", &url, "vendor/library"]);
     web.publish("uses.txt", "library");
+    web
+}
+
+fn submodules(scenario: &Scenario) {
+    let web = repo_with_submodule(scenario);
     assert_whole_life(scenario, &web, "test -f vendor/library/README.md");
+}
+
+fn work_in_a_submodule_survives_cleanup(scenario: &Scenario) {
+    repo_with_submodule(scenario);
+    let agent = scenario.start_task("T-1", &["web"]).agent();
+    let commit = agent.commit("web/vendor/library", "fix.txt", "Fix it");
+    scenario
+        .crew(["cleanup", "T-1"])
+        .exits(1)
+        .says("vendor/library");
+
+    scenario.crew(["cleanup", "T-1", "--force"]).success();
+    scenario.crew(["resume", "T-1", "--restore"]).success();
+
+    let head = agent.step("git -C web/vendor/library rev-parse HEAD");
+    assert_eq!(head.success().stdout.trim(), commit);
 }
 
 fn filters_like_lfs(scenario: &Scenario) {
