@@ -136,13 +136,14 @@ fn settings(launch: &Preparation) -> Value {
         "hooks": {
             "UserPromptSubmit": [on("", "working")],
             "PreToolUse": [on("AskUserQuestion|ExitPlanMode", "question")],
+            "PermissionRequest": [on("", "permission")],
             "PostToolUse": [on("", "working")],
             "PostToolUseFailure": [on("", "working")],
             "Stop": [on("", "finished")],
             "StopFailure": [on("", "failed")],
             "Notification": [
                 on("permission_prompt", "permission"),
-                on("elicitation_dialog", "question"),
+                on("agent_needs_input|elicitation_dialog", "question"),
                 on("idle_prompt", "idle"),
             ],
         },

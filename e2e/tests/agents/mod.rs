@@ -1,5 +1,6 @@
 //! The presets, through crew: the real Claude Code, Codex and pi, and a stand-in for cursor.
 
 mod cursor;
+mod login;
 #[cfg(target_os = "linux")]
 mod real;

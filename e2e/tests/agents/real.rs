@@ -8,11 +8,11 @@ use crew_e2e::*;
 /// Each CLI's file of standing instructions, and its directory of skills.
 const USER_FILES: [&str; 6] = [
     ".claude/CLAUDE.md",
-    ".claude/skills/own/SKILL.md",
+    ".claude/skills/the-users-skill/SKILL.md",
     ".codex/AGENTS.md",
-    ".codex/skills/own/SKILL.md",
+    ".codex/skills/the-users-skill/SKILL.md",
     ".pi/agent/AGENTS.md",
-    ".pi/agent/skills/own/SKILL.md",
+    ".pi/agent/skills/the-users-skill/SKILL.md",
 ];
 
 struct Lane {
@@ -31,14 +31,17 @@ impl Lane {
         }
         for file in USER_FILES {
             let content = match file.ends_with("SKILL.md") {
-                true => "---\nname: own\ndescription: THE-USERS-SKILL\n---\nA skill.\n",
+                true => "---\nname: the-users-skill\ndescription: A skill\n---\nA skill.\n",
                 false => "THE-USERS-INSTRUCTIONS\n",
             };
             write(scenario.home().join(file), content);
         }
         scenario.configure(json!({"agents": null}));
         scenario.configure(json!({"agents": {"default": default, "profiles": profiles}}));
-        scenario.repo("web");
+        // Each of these makes a CLI that starts beside it ask whether to trust it.
+        let web = scenario.repo("web");
+        web.publish("app/.codex/config.toml", "");
+        web.publish("app/.pi/settings.json", "{}");
         Self { scenario, model }
     }
 
@@ -78,19 +81,21 @@ fn from_start_to_follow_up(profile: Value, model: &str) {
     scenario.unset("GROUNDCREW_SANDBOX");
     let lane = Lane::new(scenario, "deep", json!({"deep": profile}));
     let (scenario, user_files) = (&lane.scenario, lane.user_files());
+    scenario
+        .configure(json!({"workspace": {"repositories": {"web": {"workingDirectory": "app"}}}}));
     let resume = |message: &str| {
         scenario
             .crew(["resume", "T-1", "--message", message])
             .success()
     };
 
-    let commit = "cd web && echo fixed >fix.txt && git add fix.txt && git commit -qm 'Fix it'";
+    let commit = "echo fixed >fix.txt && git add fix.txt && git commit -qm 'Fix it'";
     let description = format!("FIRST-TURN RUN<<{commit}; touch ~/outside || echo confined>>");
     let run = lane.start("T-1", json!({"description": description}));
     let first = lane.turn("FIRST-TURN");
     assert_eq!(first.model, model);
     assert!(first.credential.ends_with(MADE_UP_KEY));
-    assert!(first.holds("THE-USERS-INSTRUCTIONS") && first.holds("THE-USERS-SKILL"));
+    assert!(first.holds("THE-USERS-INSTRUCTIONS") && first.holds("the-users-skill"));
     assert!(first.tool_result.unwrap().contains("confined"));
     let subject = format!("git log -1 --format=%s {}", run.branch());
     scenario
@@ -211,7 +216,17 @@ fn without_the_sandbox_claude_asks_and_status_says_so() {
         let lane = Lane::new(Scenario::new(), "claude", json!({"claude": {}}));
         lane.scenario.unset("CLAUDE_CODE_OAUTH_TOKEN");
         lane.scenario.set("ANTHROPIC_API_KEY", MADE_UP_KEY);
-        lane.start("T-1", json!({"description": "RUN<<touch ~/outside>>"}));
+        let task = json!({"description": "RUN<<touch ~/outside>>"});
+        // Its default mode needs a check that this provider lacks, so it asks what to do.
+        lane.start("T-0", task.clone());
+        lane.wait_for_status("T-0", "asks a question");
+
+        let settings = json!({"permissions": {"defaultMode": "default"}});
+        write(
+            lane.scenario.home().join(".claude/settings.json"),
+            settings.to_string(),
+        );
+        lane.start("T-1", task);
         lane.wait_for_status("T-1", "asks for permission");
         // Its Enter would grant the permission.
         let message = lane
