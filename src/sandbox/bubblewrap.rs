@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -106,10 +107,13 @@ impl Enclosure {
         }
 
         let (channel, theirs) = UnixStream::pair()?;
+        let report = OwnedFd::from(theirs.try_clone()?);
         let mut command =
             bubblewrap_command::command(runner, &git.layout, &invocation, theirs, is_connected)?;
         if is_session {
             helper::hand_over_terminal(&mut command);
+            command.env(helper::REPORT_VARIABLE, report.as_raw_fd().to_string());
+            bubblewrap_command::inherit(&mut command, vec![report]);
         }
 
         if is_connected {
@@ -194,14 +198,17 @@ impl Enclosure {
         })
     }
 
-    /// bubblewrap reports an exit code only for a command that it managed to execute.
+    /// bubblewrap reports an exit code only for a command that it managed to execute. It reports none if it is killed
+    /// itself, so a session also says when it has begun: its work must not be rolled back as a failed launch.
     pub fn setup_failure(&self) -> Option<String> {
         let mut reports = Vec::new();
         let _ = self
             .channel
             .shutdown(Shutdown::Read)
             .and_then(|()| (&self.channel).read_to_end(&mut reports));
-        let was_executed = String::from_utf8_lossy(&reports).contains("exit-code");
+        let was_executed = ["exit-code", helper::ENTER]
+            .iter()
+            .any(|word| String::from_utf8_lossy(&reports).contains(word));
         lock(&self.running).failure.clone().or_else(|| {
             (!was_executed).then(|| "bubblewrap stopped before it ran the command".to_owned())
         })

@@ -84,7 +84,8 @@ pub fn run(
     );
     let (enclosure, command) = Enclosure::prepare(policy, launch)?;
     let output = invocation.run_command(command, cancellation)?;
-    if let Some(failure) = enclosure.setup_failure() {
+    // A runner that was killed had no chance to report.
+    if let Some(failure) = output.status.code().and_then(|_| enclosure.setup_failure()) {
         let printed = String::from_utf8_lossy(&output.stderr);
         return Err(Error::Setup(if printed.trim().is_empty() {
             failure

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
+use std::os::fd::FromRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -14,6 +15,8 @@ use crate::proxy::open_tunnel;
 
 /// `<program> <arguments>`: the first thing that runs inside a session's sandbox.
 pub(crate) const ENTER: &str = "__sandbox-enter";
+/// Names a descriptor on which [`ENTER`] says that it was reached.
+pub(crate) const REPORT_VARIABLE: &str = "GROUNDCREW_SANDBOX_REPORT";
 /// `<proxy port> <host> <port>`: ssh's ProxyCommand.
 const CONNECT: &str = "__sandbox-connect";
 /// Reads mounts on standard input and adds them to a running sandbox.
@@ -78,7 +81,18 @@ fn enter(program: &OsString, arguments: impl Iterator<Item = OsString>) -> (u8, 
         // SAFETY: restoring the default action installs no handler.
         let _ = unsafe { signal(group_signal, SigHandler::SigDfl) };
     }
-    let error = Command::new(program).args(arguments).exec();
+    if let Some(descriptor) = std::env::var(REPORT_VARIABLE)
+        .ok()
+        .and_then(|number| number.parse().ok())
+    {
+        // SAFETY: the runner passed this descriptor for this one use, and nothing else here owns it.
+        let mut report = unsafe { std::fs::File::from_raw_fd(descriptor) };
+        let _ = writeln!(report, "{ENTER}");
+    }
+    let error = Command::new(program)
+        .args(arguments)
+        .env_remove(REPORT_VARIABLE)
+        .exec();
     let code = if error.kind() == io::ErrorKind::NotFound {
         127
     } else {

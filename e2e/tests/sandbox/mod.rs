@@ -31,3 +31,9 @@ fn refused(agent: &Agent, scripts: impl IntoIterator<Item: AsRef<str>>) {
         );
     }
 }
+
+/// Has crew start the scripted agent as it would start a preset: with an agent home, and with no shell around it.
+fn pose_as_claude(scenario: &Scenario) {
+    scenario.install("claude", "#!/bin/sh\nexec scripted-agent \"$@\"\n");
+    scenario.configure(json!({"agents": {"default": "claude", "profiles": {"claude": {}}}}));
+}

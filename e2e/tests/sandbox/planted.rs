@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crew_e2e::*;
 
-use super::{refused, word};
+use super::{pose_as_claude, refused, word};
 
 /// A program that leaves a mark when it runs unconfined.
 struct Tripwire {
@@ -159,8 +159,7 @@ fn a_nested_repo_runs_nothing_through_crew() {
 #[test]
 fn the_users_agent_settings_cannot_be_changed_also_after_the_host_rewrites_them() {
     let scenario = Scenario::sandboxed();
-    scenario.install("claude", "#!/bin/sh\nexec scripted-agent \"$@\"\n");
-    scenario.configure(json!({"agents": {"default": "claude", "profiles": {"claude": {}}}}));
+    pose_as_claude(&scenario);
     let settings = [
         ".claude/settings.json",
         ".claude.json",

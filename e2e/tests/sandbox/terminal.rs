@@ -98,6 +98,7 @@ fn an_agent_that_is_out_of_reach_fails_the_launch() {
 #[test]
 fn a_pause_gives_the_agent_time_to_tidy_up() {
     let scenario = Scenario::sandboxed();
+    super::pose_as_claude(&scenario);
     scenario.script_agents(
         "trap 'trap \"\" TERM HUP; sleep 0.2; echo >tidied; exit' TERM HUP; echo listening",
     );
