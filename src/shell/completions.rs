@@ -104,7 +104,9 @@ fn without_hidden(command: &Command) -> Command {
         .filter(|argument| !argument.is_hide_set());
     Command::new(name)
         .about(command.get_about().cloned().unwrap_or_default())
+        .allow_missing_positional(command.is_allow_missing_positional_set())
         .args(arguments.map(mark))
+        .groups(command.get_groups().cloned())
         .subcommands(
             command
                 .get_subcommands()
