@@ -16,8 +16,8 @@ pub(crate) struct CompletionsArguments {
     /// The shell to complete in
     #[arg(required = true)]
     shell: Option<Dialect>,
-    /// Print the known task ids, one a line; the scripts call this
-    #[arg(long, hide = true, exclusive = true)]
+    /// Print the known task ids instead, one a line, as the scripts do on Tab
+    #[arg(long, exclusive = true)]
     task_ids: bool,
 }
 
@@ -90,7 +90,7 @@ fn is_task(argument: &Arg) -> bool {
     argument.get_id() == "task"
 }
 
-/// clap would offer hidden commands and options too. Task arguments get a hint that nothing else
+/// clap would offer hidden commands too. Task arguments get a hint that nothing else
 /// uses, which marks their place in the generated script.
 fn without_hidden(command: &Command) -> Command {
     let mark = |argument: &Arg| match is_task(argument) {
@@ -99,13 +99,10 @@ fn without_hidden(command: &Command) -> Command {
     };
     // Without clap's `string` feature a name must be static, and this process is about to end.
     let name: &'static str = command.get_name().to_owned().leak();
-    let arguments = command
-        .get_arguments()
-        .filter(|argument| !argument.is_hide_set());
     Command::new(name)
         .about(command.get_about().cloned().unwrap_or_default())
         .allow_missing_positional(command.is_allow_missing_positional_set())
-        .args(arguments.map(mark))
+        .args(command.get_arguments().map(mark))
         .groups(command.get_groups().cloned())
         .subcommands(
             command

@@ -71,7 +71,6 @@ fn hidden_commands_are_not_offered() {
         scenario
             .crew(["completions", shell])
             .success()
-            .never_says("manual")
-            .never_says("-l task-ids");
+            .never_says("command reference");
     }
 }
