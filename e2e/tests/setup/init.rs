@@ -27,7 +27,7 @@ fn init_then_dispatch(arguments: &[&str]) {
     assert!(launch.arguments.concat().contains("Title of T-1"));
     assert_eq!(run.state(), "running");
     assert_eq!(
-        scenario.git(&run.worktree("web"), ["branch", "--show-current"]),
+        scenario.git(run.worktree("web"), ["branch", "--show-current"]),
         run.branch()
     );
     assert_eq!(source.events("T-1", "claimed").len(), 1);
