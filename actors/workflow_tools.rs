@@ -238,6 +238,13 @@ impl Tools for Confined {
         let profile = self
             .profile(run.backend.word())
             .ok_or(format!("no agent is named {}", run.backend))?;
+        if !context.sandboxed {
+            tracing::warn!(
+                module = "sandbox",
+                event = "workflow_role_unconfined",
+                "the {role} role runs unconfined, because GROUNDCREW_SANDBOX=off"
+            );
+        }
         let mut environment = crew_session::session_environment(&EnvironmentRequest {
             config: &context.config,
             profile: &profile,

@@ -14,6 +14,7 @@ use anyhow::{Context as _, bail};
 use clap::{Args, Subcommand};
 use crew_actors::workflow::Change;
 use crew_control::{Action, Answer, Exit, Request, Tone, WorkflowAnswer};
+use crew_logging::{Console, Log};
 use crew_workflow::{
     Artifact, Backend, Command, ExecutionMode, ExecutionPolicy, Gate, Host, Mode, Need, Run, RunId,
     Start, Status, Store,
@@ -146,6 +147,18 @@ pub(crate) fn run(arguments: WorkflowArguments, shell: &Shell) -> anyhow::Result
         };
         return Ok(output::show(&shell.ask("Telling the workflow", request)?));
     }
+    let configured = shell
+        .context()
+        .map(|context| context.config.log_file(&shell.paths));
+    let console = if shell.verbose {
+        Console::Verbose
+    } else {
+        Console::Normal
+    };
+    Log::install(
+        Some(&configured.unwrap_or_else(|_| shell.paths.log_file())),
+        console,
+    );
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -327,6 +340,10 @@ fn next_step(run: &Run, target: &str) -> Option<String> {
             run.phase,
             instruction.workspace_path.display(),
             command("complete-execution")
+        )),
+        (Status::AwaitingApproval, _) if run.promotion.is_some() => Some(format!(
+            "The promotion was interrupted. Finish it with `{}`",
+            command("approve")
         )),
         _ => Need::of(run).map(|need| need.explain(target)),
     }

@@ -55,10 +55,10 @@ pub struct Delivery {
 }
 
 impl Need {
-    /// `None` when the run does not wait for a person.
+    /// `None` when the run does not wait for a person, as when their approval is half carried out.
     pub fn of(run: &Run) -> Option<Self> {
         Some(Self {
-            sentence: run.waits_because()?,
+            sentence: run.waits_because().filter(|_| run.promotion.is_none())?,
             questions: run.pending_questions.clone(),
             gate: run.pending_gate(),
             is_waivable: run.is_waivable(),

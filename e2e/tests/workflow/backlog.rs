@@ -1,0 +1,182 @@
+//! Backlog tasks whose profile sends them through the workflow.
+
+use super::*;
+
+/// A todo.txt backlog whose default profile has this `workflow`.
+fn backlog(mode: &str, lines: &str) -> Scenario {
+    let scenario = Scenario::sandboxed();
+    scenario.install("role", include_str!("role.sh"));
+    let careful = json!({"command": "role", "headless": "role", "workflow": mode});
+    scenario.configure(json!({"sources": null, "agents": {"default": "careful", "profiles": {"careful": careful}}}));
+    write(scenario.config_directory().join("todo.txt"), lines);
+    scenario
+}
+
+#[track_caller]
+fn wait_until_paused(run: &Run, because: &str) {
+    run.wait_for_record(because, |record| {
+        record["state"] == "paused"
+            && record["workflow"]["waiting"]
+                .as_str()
+                .is_some_and(|waiting| waiting.contains(because))
+    });
+}
+
+#[test]
+fn a_todo_task_reaches_a_delivered_branch_with_the_watcher_killed_at_a_gate_and_in_a_role() {
+    let scenario = backlog("apply", "Greet people id:greet repo:web\n");
+    let repo = repo(&scenario, "grep -q Bonjour greeting.txt");
+    script(
+        &scenario,
+        "requirements",
+        r#"case $prompt in *"Answered: French"*) ;; *) edit='.questions = [{id: "q", prompt: "Which language?"}]' ;; esac"#,
+    );
+    script(&scenario, "execution", "echo Bonjour >> greeting.txt; hold");
+    let run = scenario.run("todo-txt:greet");
+
+    let watcher = scenario.watch();
+    wait_until_paused(&run, "has questions");
+    scenario.crew(["status"]).success().says("Which language?");
+    scenario
+        .crew(["workflow", "answer", "greet", "French"])
+        .success();
+    wait_for_holding_role(&repo);
+    assert_eq!(run.state(), "running");
+    watcher.kill();
+    wait_for_no_role(&scenario);
+
+    release(&scenario);
+    let watcher = scenario.watch();
+    wait_until_paused(&run, "implementation-review gate");
+    watcher.kill();
+
+    let _watcher = scenario.watch();
+    scenario
+        .crew(["status", "greet"])
+        .success()
+        .says("implementation-review gate");
+    scenario.crew(["workflow", "approve", "greet"]).success();
+    wait_until_paused(&run, "testing gate");
+    assert_eq!(repo.tip(&run.branch()), repo.tip("main"));
+    scenario.crew(["workflow", "approve", "greet"]).success();
+
+    let record = run.wait_for_state("complete");
+    assert_eq!(record["outcome"], "delivered");
+    assert_eq!(
+        repo.git(["log", "--format=%s", &format!("main..{}", run.branch())]),
+        "Greet people"
+    );
+    assert_eq!(
+        repo.git(["show", &format!("{}:greeting.txt", run.branch())]),
+        "Bonjour\nBonjour"
+    );
+    assert_eq!(
+        scenario.git(run.worktree("web"), ["status", "--porcelain"]),
+        ""
+    );
+    assert_eq!(repo.worktrees(), [run.worktree("web")]);
+    let documents = record["artifacts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|artifact| artifact["kind"] == "document");
+    assert_eq!(
+        documents
+            .filter(|document| read(document["locator"].as_str().unwrap()).contains("## "))
+            .count(),
+        7
+    );
+    assert!(read(scenario.config_directory().join("todo.txt")).contains("status:in-review"));
+}
+
+#[test]
+fn sigkill_during_the_last_approval_commits_once() {
+    for step in ["workflow_patch_applied", "workflow_patch_committed"] {
+        let scenario = backlog("apply", "Greet people id:greet repo:web\n");
+        let repo = repo(&scenario, "false");
+        script(&scenario, "execution", "echo again >> README.md");
+        scenario.set("GROUNDCREW_FAULT", format!("kill:{step}"));
+        let run = scenario.run("todo-txt:greet");
+        let watcher = scenario.watch();
+        scenario.unset("GROUNDCREW_FAULT");
+        wait_until_paused(&run, "implementation-review gate");
+        scenario
+            .crew(["workflow", "waive", "greet", "Early"])
+            .exits(1);
+        scenario.crew(["workflow", "approve", "greet"]).success();
+        wait_until_paused(&run, "`false` exited 1");
+        scenario
+            .crew(["workflow", "waive", "greet", "It needs staging"])
+            .success();
+        wait_until_paused(&run, "testing gate");
+        scenario.crew(["workflow", "approve", "greet"]).exits(1);
+        watcher.finish();
+
+        let _watcher = scenario.watch();
+        assert_eq!(run.wait_for_state("complete")["outcome"], "delivered");
+        assert_eq!(
+            repo.git(["rev-list", "--count", &format!("main..{}", run.branch())]),
+            "1"
+        );
+        assert_eq!(
+            read(run.worktree("web").join("README.md")),
+            "# web\nagain\n"
+        );
+        scenario
+            .crew(["status", "greet"])
+            .success()
+            .says("It needs staging");
+    }
+}
+
+#[test]
+fn a_task_at_a_gate_holds_no_slot_and_its_source_hears_why() {
+    let scenario = backlog("plan", "");
+    scenario.configure(json!({"sources": [{"kind": "fixture", "sandbox": false}]}));
+    scenario.slots(1);
+    let (web, _api) = (repo(&scenario, "false"), scenario.repo("api"));
+    scenario.source().offer([
+        task("A", &["web"]),
+        task("B", &["web"]),
+        task("C", &["web", "api"]),
+    ]);
+    let _watcher = scenario.watch();
+    let runs = ["A", "B"].map(|id| scenario.run(id));
+    runs.iter()
+        .for_each(|run| wait_until_paused(run, "testing gate"));
+    assert!(
+        scenario.run("C").wait_for_verdict("ineligible")["detail"]
+            .to_string()
+            .contains("workflow")
+    );
+    wait_until("the gate to reach the source", || {
+        format!("{:?}", scenario.source().events("A", "progress"))
+            .contains("crew workflow approve fixture:A")
+    });
+
+    scenario.crew(["workflow", "approve", "A"]).success();
+    assert_eq!(runs[0].wait_for_state("complete")["outcome"], "delivered");
+    assert_eq!(web.tip(&runs[0].branch()), web.tip("main"));
+}
+
+#[test]
+fn cleanup_aborts_a_working_role_and_keeps_its_changes() {
+    let scenario = backlog("apply", "Greet people id:greet repo:web\n");
+    let repo = repo(&scenario, "true");
+    script(&scenario, "execution", "echo precious > new.txt; hold");
+    scenario.crew(["start"]).success();
+    wait_for_holding_role(&repo);
+    scenario.crew(["cleanup", "greet"]).success();
+    wait_for_no_role(&scenario);
+    scenario.run("todo-txt:greet").assert_absent();
+    assert!(repo.worktrees().is_empty());
+    let archived = repo.git([
+        "for-each-ref",
+        "--format=%(refname)",
+        "refs/crew/archive/workflow",
+    ]);
+    assert_eq!(
+        repo.git(["show", &format!("{archived}:new.txt")]),
+        "precious"
+    );
+}
