@@ -154,9 +154,8 @@ impl CommandRunner for ConfinedRunner {
         invocation: Invocation,
         access: &Access,
         cancellation: &Cancellation,
-    ) -> Result<Output, String> {
-        let confined = crew_sandbox::run(&self.policy(access), invocation, cancellation)
-            .map_err(|error| error.to_string())?;
+    ) -> Result<Output, crew_process::Error> {
+        let confined = run_confined(&self.policy(access), invocation, cancellation)?;
         self.refused
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -221,6 +220,22 @@ impl ConfinedRunner {
             None => policy.with_temporary_caches(host),
         }
     }
+}
+
+/// To its caller, a sandbox that cannot be made is a command that cannot be started.
+pub(crate) fn run_confined(
+    policy: &Policy,
+    invocation: Invocation,
+    cancellation: &Cancellation,
+) -> Result<crew_sandbox::Confined, crew_process::Error> {
+    let program = invocation.program.display().to_string();
+    crew_sandbox::run(policy, invocation, cancellation).map_err(|error| match error {
+        crew_sandbox::Error::Process(error) => error,
+        error => crew_process::Error::Spawn {
+            program,
+            cause: std::io::Error::other(error),
+        },
+    })
 }
 
 pub(crate) fn git_grant(worktree: &Worktree) -> GitGrant {

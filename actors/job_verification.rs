@@ -99,7 +99,16 @@ impl Job {
                 .find(|it| check.is_answered_by(it))
         };
         if let Some(failed) = checks.iter().filter_map(evidence).find(|it| !it.passed()) {
-            let output = record.verification_output.as_deref().unwrap_or_default();
+            let mut output = record.verification_output.clone().unwrap_or_default();
+            if failed
+                .commands
+                .iter()
+                .any(|it| it.exit_code == verification::TIMED_OUT)
+            {
+                output.push_str(
+                    "\nThe time limit for each command is workspace.verifyTimeoutMilliseconds",
+                );
+            }
             return Err(Answer::failure(format!(
                 "not completed, because verification failed in {} at commit {:.12}\n{output}",
                 failed.repo, failed.commit
@@ -243,18 +252,7 @@ fn run_commands(
         &confinement::confined_environment(context),
         Duration::from_millis(context.config.workspace.verify_timeout_milliseconds),
         cancellation,
-        |invocation, cancellation| {
-            let program = invocation.program.to_string_lossy().into_owned();
-            runner
-                .run(invocation, &access, cancellation)
-                .map_err(|why| match cancellation.is_cancelled() {
-                    true => crew_process::Error::Cancelled { program },
-                    false => crew_process::Error::Spawn {
-                        program,
-                        cause: std::io::Error::other(why),
-                    },
-                })
-        },
+        |invocation, cancellation| runner.run(invocation, &access, cancellation),
     )
     .map_err(|_| Answer::failure("it was cancelled"))
 }

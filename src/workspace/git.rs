@@ -133,7 +133,7 @@ impl Workspaces {
         let access = Access { purpose, worktrees };
         (self.runner.run(invocation, &access, &self.cancellation)).map_err(|cause| Error::NotRun {
             action: action.into(),
-            cause,
+            cause: cause.to_string(),
         })
     }
 

@@ -30,14 +30,14 @@ pub struct Access<'a> {
 }
 
 pub trait CommandRunner: Send + Sync {
-    /// `Ok` whenever the command ran to its end, whatever its exit status. `Err` says in words why
-    /// it did not.
+    /// `Ok` whenever the command ran to its end, whatever its exit status. A command that cannot be
+    /// confined is a `Spawn` error.
     fn run(
         &self,
         invocation: Invocation,
         access: &Access,
         cancellation: &Cancellation,
-    ) -> Result<Output, String>;
+    ) -> Result<Output, crew_process::Error>;
 }
 
 /// Runs commands with the user's full rights.
@@ -50,7 +50,7 @@ impl CommandRunner for Unconfined {
         invocation: Invocation,
         _: &Access,
         cancellation: &Cancellation,
-    ) -> Result<Output, String> {
-        (invocation.run(cancellation)).map_err(|error| error.to_string())
+    ) -> Result<Output, crew_process::Error> {
+        invocation.run(cancellation)
     }
 }

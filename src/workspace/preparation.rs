@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::directory::Directory;
 use crate::error::cannot;
 use crate::git::{self, hold};
-use crate::{Error, Purpose, RepositorySettings, Workspaces, Worktree, files};
+use crate::{Access, Error, Purpose, RepositorySettings, Workspaces, Worktree, files};
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
 const HOOK_OUTPUT_BYTES: usize = 16 << 10;
@@ -192,20 +192,39 @@ impl Workspaces {
             .output_limit(HOOK_OUTPUT_BYTES, Overflow::KeepEnd)
             .tethered();
         hook.environment.extend(variables.clone());
-        let action = format!("finish the prepareWorktree hook of {repo}");
-        let output =
-            self.attempt_confined(&action, Purpose::Hook, slice::from_ref(worktree), hook)?;
+        let access = Access {
+            purpose: Purpose::Hook,
+            worktrees: slice::from_ref(worktree),
+        };
+        let ran = self.runner.run(hook, &access, &self.cancellation);
         fault_point("worktree_hook_ran");
-        if output.status.success() {
-            return Ok(());
-        }
-        let printed = git::text(&[output.stdout, output.stderr].concat());
+        let (status, printed) = match ran {
+            Ok(output) if output.status.success() => return Ok(()),
+            Ok(output) => (output.status.to_string(), [output.stdout, output.stderr]),
+            Err(crew_process::Error::TimedOut {
+                timeout,
+                stdout,
+                stderr,
+                ..
+            }) => (
+                format!("stopped after {timeout:?}, which is workspace.hookTimeoutMilliseconds"),
+                [stdout, stderr],
+            ),
+            Err(cause) => {
+                let action = format!("finish the prepareWorktree hook of {repo}");
+                return Err(Error::NotRun {
+                    action,
+                    cause: cause.to_string(),
+                });
+            }
+        };
+        let printed = git::text(&printed.concat());
         let skipped = printed.lines().count().saturating_sub(HOOK_OUTPUT_LINES);
         let last_lines = printed.lines().skip(skipped);
         Err(Error::Hook {
             repo: repo.clone(),
             command,
-            status: output.status.to_string(),
+            status,
             output: last_lines.flat_map(|line| ["\n  ", line]).collect(),
         })
     }

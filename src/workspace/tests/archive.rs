@@ -176,8 +176,16 @@ fn a_worktree_that_git_cannot_read_is_kept_as_files() {
 fn nothing_is_removed_when_the_snapshot_cannot_be_confined() {
     struct Unavailable;
     impl CommandRunner for Unavailable {
-        fn run(&self, _: Invocation, _: &Access, _: &Cancellation) -> Result<Output, String> {
-            Err("no sandbox".into())
+        fn run(
+            &self,
+            _: Invocation,
+            _: &Access,
+            _: &Cancellation,
+        ) -> Result<Output, crew_process::Error> {
+            Err(crew_process::Error::Spawn {
+                program: "git".into(),
+                cause: std::io::Error::other("no sandbox"),
+            })
         }
     }
     let fixture = Fixture::with_web();

@@ -25,7 +25,7 @@ impl CommandRunner for Recorder {
         invocation: Invocation,
         access: &Access,
         cancellation: &Cancellation,
-    ) -> Result<Output, String> {
+    ) -> Result<Output, crew_process::Error> {
         (self.0.lock().unwrap()).push((access.purpose, access.worktrees.len()));
         // Lets a filter or hook tell that it came through the port.
         Unconfined.run(
