@@ -86,7 +86,12 @@ fn the_main_views_of_a_mixed_backlog() {
     mixed_backlog(&scenario);
     let _watcher = scenario.watch();
     let viewer = Viewer::dashboard(&scenario);
-    let overview = viewer.wait_for(&["Watching", "3 need you", "clean", "conflicts with"]);
+    let overview = viewer.wait_for(&[
+        "Watching",
+        "3 need you",
+        "1 commit, clean",
+        "conflicts with",
+    ]);
     insta::assert_snapshot!("overview", steady(&overview));
 
     viewer.press(&["G"]);
@@ -263,4 +268,36 @@ fn without_a_terminal_it_says_what_to_use_instead() {
         .exits(1)
         .says("terminal")
         .says("--json");
+}
+
+#[test]
+fn a_workflows_question_is_answered_and_its_gate_rejected_then_approved() {
+    let scenario = Scenario::new();
+    scenario.install("role", include_str!("../workflow/role.sh"));
+    let asks = r#"case $prompt in *French*) ;; *) edit='.questions = [{id: "q", prompt: "Which language?"}]' ;; esac"#;
+    write(scenario.bin().join("requirements.sh"), asks);
+    let careful = json!({"command": "role", "headless": "role", "workflow": "plan"});
+    scenario.configure(json!({"agents": {"default": "careful", "profiles": {"careful": careful}}}));
+    let gates = json!({"version": 1, "workflow": {"gates": []}});
+    scenario
+        .repo("web")
+        .publish(".devcrew/config.json", &gates.to_string());
+    scenario.source().offer([task("T-1", &["web"])]);
+    let _watcher = scenario.watch();
+
+    let viewer = Viewer::dashboard(&scenario);
+    viewer.wait_for(&["Which language?", "m answer"]);
+    viewer.press(&["m", "French", "Enter"]);
+    viewer.wait_for(&["gate-pending", "a approve"]);
+    viewer.press(&["x", "Too thin", "Enter"]);
+    viewer.wait_for(&["m answer"]);
+    viewer.press(&["m", "Cover the edges", "Enter"]);
+    viewer.wait_for(&["gate-pending", "a approve"]);
+    viewer.press(&["a"]);
+    viewer.wait_for(&["Approve the testing gate of fixture:T-1?"]);
+    viewer.press(&["y"]);
+    assert_eq!(
+        scenario.run("T-1").wait_for_state("complete")["outcome"],
+        "delivered"
+    );
 }
