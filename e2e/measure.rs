@@ -47,6 +47,8 @@ pub struct Usage {
     pub resident_bytes: u64,
     /// Shared pages count as their share.
     pub proportional_bytes: u64,
+    /// Heap and stacks, without the program's own pages: where a leak shows.
+    pub anonymous_bytes: u64,
     /// Of all its threads, in hundredths of a second.
     pub processor_ticks: u64,
     pub descriptors: u64,
@@ -67,6 +69,7 @@ impl Usage {
         Some(Self {
             resident_bytes: bytes("Rss:")?,
             proportional_bytes: bytes("Pss:")?,
+            anonymous_bytes: bytes("Anonymous:")?,
             processor_ticks: own[USER_TIME] + own[SYSTEM_TIME],
             descriptors: std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count() as u64,
             children: others

@@ -97,9 +97,9 @@ fn main() {
     );
 
     assert_flat(
-        "resident bytes",
+        "heap and stack bytes",
         &samples,
-        |usage| usage.resident_bytes,
+        |usage| usage.anonymous_bytes,
         4_000_000,
     );
     assert_flat("descriptors", &samples, |usage| usage.descriptors, 32);

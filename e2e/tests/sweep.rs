@@ -4,7 +4,9 @@
 //! The steps are learnt from a traced life, so a new fault point is swept without being listed here.
 
 use crew_e2e::*;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::panic::RefUnwindSafe;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Phase {
@@ -164,81 +166,130 @@ impl<'a> Life<'a> {
     }
 }
 
-/// Lives up to the end of `swept`, calling `begin` as that phase begins.
-fn live_through(scenario: &Scenario, swept: Phase, begin: impl Fn()) -> Life<'_> {
-    let mut life = Life::new(scenario);
-    for phase in PHASES.into_iter().filter(|phase| *phase < swept) {
-        life.live(phase);
-    }
-    begin();
-    life.live(swept);
-    life
-}
+/// Wraps the part of a story that is swept.
+type Window<'a> = &'a dyn Fn(&mut dyn FnMut());
 
-fn points_of(phase: Phase) -> BTreeSet<String> {
-    let scenario = Scenario::new();
-    scenario.trace_fault_points();
-    let earlier = std::cell::Cell::new(0);
-    live_through(&scenario, phase, || {
-        earlier.set(scenario.fault_points().len())
+/// Tells a story once to learn the points in its window, then once more for a kill at each.
+fn sweep(story: impl Fn(&Scenario, Window) + RefUnwindSafe) {
+    let points = RefCell::new(BTreeSet::new());
+    let traced = Scenario::new();
+    traced.trace_fault_points();
+    story(&traced, &|work| {
+        let earlier = traced.fault_points().len();
+        work();
+        let passed = traced.fault_points().into_iter().skip(earlier);
+        // Those in actors' handlers are for panics, and mark no durable step.
+        points.replace(
+            passed
+                .filter(|point| !point.starts_with("actor."))
+                .collect(),
+        );
     });
-    let passed = scenario.fault_points().into_iter().skip(earlier.get());
-    // Those in actors' handlers are for panics, and mark no durable step.
-    passed
-        .filter(|point| !point.starts_with("actor."))
-        .collect()
-}
-
-fn sweep(phase: Phase) {
-    let points = points_of(phase);
+    drop(traced);
+    let mut points = points.take();
     assert!(
         !points.is_empty(),
         "no fault points: the sweep needs a debug build"
     );
-    let survives = |point: &String| {
+
+    let kill_at = |point: &String| {
         println!("killing crew at {point}");
         let scenario = Scenario::new();
         let trap = scenario.trap(&format!("kill:{point}"));
-        let mut life = live_through(&scenario, phase, || trap.arm());
-        assert!(trap.has_fired(), "{point} was not passed");
-        if phase == Phase::Cleanup {
+        story(&scenario, &|work| {
+            trap.arm();
+            work();
+            assert!(trap.has_fired(), "{point} was not passed");
+        });
+    };
+    points.retain(|point| std::panic::catch_unwind(|| kill_at(point)).is_err());
+    assert!(points.is_empty(), "a kill at {points:?} broke the promise");
+}
+
+fn sweep_phase(swept: Phase) {
+    sweep(|scenario, window| {
+        let mut life = Life::new(scenario);
+        for phase in PHASES.into_iter().filter(|phase| *phase < swept) {
+            life.live(phase);
+        }
+        window(&mut || life.live(swept));
+        if swept == Phase::Cleanup {
             // What a cleanup kept shows only when it is brought back.
             life.live(Phase::Restore);
         }
-        life.check(phase);
-    };
-    let broken: Vec<_> = (points.iter())
-        .filter(|point| std::panic::catch_unwind(|| survives(point)).is_err())
-        .collect();
-    assert!(broken.is_empty(), "a kill at {broken:?} broke the promise");
+        life.check(swept);
+    });
 }
 
 #[test]
 fn killed_while_claiming_provisioning_or_launching() {
-    sweep(Phase::Dispatch);
+    sweep_phase(Phase::Dispatch);
 }
 
 #[test]
 fn killed_while_reporting() {
-    sweep(Phase::Report);
+    sweep_phase(Phase::Report);
 }
 
 #[test]
 fn killed_while_pausing_or_resuming() {
-    sweep(Phase::PauseAndResume);
+    sweep_phase(Phase::PauseAndResume);
 }
 
 #[test]
 fn killed_while_completing_or_writing_back() {
-    sweep(Phase::Done);
+    sweep_phase(Phase::Done);
 }
 
 #[test]
 fn killed_while_cleaning_up() {
-    sweep(Phase::Cleanup);
+    sweep_phase(Phase::Cleanup);
 }
 
 #[test]
 fn killed_while_restoring() {
-    sweep(Phase::Restore);
+    sweep_phase(Phase::Restore);
+}
+
+#[test]
+fn killed_while_adding_a_repo() {
+    sweep(|scenario, window| {
+        let mut life = Life::new(scenario);
+        let api = scenario.repo("api");
+        life.live(Phase::Dispatch);
+        let (run, agent) = (&life.run, life.run.agent());
+
+        let is_added = || run.record()["repos"] == json!(["web", "api"]);
+        window(&mut || life.insist(|| agent.crew(["repo", "add", "api"]), is_added));
+
+        let commit = agent.commit("api", "more.txt", "More work");
+        life.check(Phase::Dispatch);
+        assert_eq!(api.tip(&run.branch()), Some(commit));
+        assert_eq!(api.worktrees(), [run.worktree("api")]);
+    });
+}
+
+#[test]
+fn killed_while_rolling_back_onto_a_branch_that_was_there_before() {
+    sweep(|scenario, window| {
+        let life = Life::new(scenario);
+        let (web, run) = (&life.web, &life.run);
+        web.git(["switch", "-c", &run.branch()]);
+        let earlier = web.commit("earlier.txt", "earlier", "Earlier work");
+        web.git(["switch", "main"]);
+        scenario.configure(json!({"workspace": {"prepareWorktree": "false"}}));
+
+        window(&mut || {
+            scenario.crew(["start"]).exits(1);
+            scenario.wait_for_no_host();
+        });
+
+        scenario.source().change("T-1", json!({"blocked": true}));
+        life.restart();
+        assert!(!run.workspace().exists() && web.worktrees().is_empty());
+        assert_eq!(web.tip(&run.branch()), Some(earlier));
+        let last_heard = scenario.source().history("T-1").pop().unwrap();
+        assert_eq!(last_heard["type"], "completed", "the claim is released");
+        assert!(scenario.agent_starts().is_empty());
+    });
 }
