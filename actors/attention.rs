@@ -32,7 +32,7 @@ pub(crate) fn record_changed(tree: &Arc<Tree>, record: Arc<RunRecord>) {
         .and_then(|it| it.message.as_deref());
     // The person who typed `cleanup` knows.
     let is_news = record.state != State::Provisioning
-        && message != Some(crate::job_removal::STOPPED_BY_CLEANUP);
+        && message != Some(crate::job_cleanup::STOPPED_BY_CLEANUP);
     if context.config.notifications.enabled && is_news {
         tree.work
             .spawn_blocking(move || notify(&notifying, &context, &record, &Activity::Unknown));

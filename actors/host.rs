@@ -38,7 +38,7 @@ pub fn watch(context: Context) -> anyhow::Result<()> {
         module = "shell",
         event = "watch_started",
         pid = std::process::id(),
-        "watching {} every {:?}, with {} slots. Ctrl-C stops watching and leaves the agents running",
+        "watching {} every {:?}, running up to {} at once. Ctrl-C stops watching and leaves the agents running",
         sources.join(", "),
         Duration::from_millis(orchestrator.poll_interval_milliseconds),
         orchestrator.maximum_in_progress

@@ -22,10 +22,12 @@ mod file_watch;
 mod handle;
 mod host;
 mod job;
+mod job_archive;
+mod job_cleanup;
 mod job_delivery;
 mod job_launch;
 mod job_recovery;
-mod job_removal;
+
 mod job_report;
 mod job_resume;
 mod job_session;

@@ -13,8 +13,8 @@ use crate::Context;
 use crate::board::Board;
 use crate::facts::{self, Sessions};
 use crate::handle::{Reply, all, blocking};
+use crate::job_archive::is_due_to_expire;
 use crate::job_recovery::workspace_is_gone;
-use crate::job_removal::is_due_to_expire;
 use crate::run::Chore;
 use crate::tree::Tree;
 
