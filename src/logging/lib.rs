@@ -6,10 +6,12 @@
 mod file;
 mod printable;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -60,11 +62,6 @@ impl Log {
     pub fn set_file(&self, file: &Path) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).file = Some(file.to_owned());
     }
-
-    pub fn set_console(&self, console: Console) {
-        let mut settings = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        settings.console = console;
-    }
 }
 
 impl<S: Subscriber> Layer<S> for Log {
@@ -80,13 +77,28 @@ impl<S: Subscriber> Layer<S> for Log {
         drop(settings);
         let line = Line::of(event);
         if let Some(words) = line.in_words(console) {
-            let _ = std::io::stderr().write_all(words.as_bytes());
+            echo(&words);
         }
         if let Some(path) = file {
             let json = format!("{}\n", Value::Object(line.0));
             let _ = file::append(&path, json.as_bytes(), file::ROTATION_SIZE);
         }
     }
+}
+
+/// A console that has stopped reading, after Ctrl-S or behind a full pipe, loses lines rather than
+/// stalling the watcher. The file has them all.
+fn echo(words: &str) {
+    let mut console = std::io::stderr();
+    let mut writable = [PollFd::new(console.as_fd(), PollFlags::POLLOUT)];
+    if poll(&mut writable, 20_u8) == Ok(0) {
+        return;
+    }
+    // A person reads this in the morning. A service manager adds its own times.
+    let time = console
+        .is_terminal()
+        .then(|| jiff::ZonedDateTime::now().strftime("%H:%M:%S ").to_string());
+    let _ = console.write_all((time.unwrap_or_default() + words).as_bytes());
 }
 
 struct Line(Map<String, Value>);
