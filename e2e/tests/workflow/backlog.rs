@@ -180,3 +180,20 @@ fn cleanup_aborts_a_working_role_and_keeps_its_changes() {
         "precious"
     );
 }
+
+#[test]
+fn a_role_that_fails_twice_pauses_the_task_with_the_cause_until_it_is_resumed() {
+    let scenario = backlog("apply", "Greet people id:greet repo:web\n");
+    let _repo = repo(&scenario, "true");
+    script(&scenario, "architecture", "echo Please log in; exit 1");
+    let run = scenario.run("todo-txt:greet");
+    scenario.crew(["start"]).success();
+    assert!(
+        run.wait_for_state("paused")["reason"]
+            .to_string()
+            .contains("Please log in")
+    );
+    script(&scenario, "architecture", "");
+    scenario.crew(["resume", "greet"]).success();
+    wait_until_paused(&run, "implementation-review gate");
+}

@@ -164,3 +164,33 @@ fn a_role_that_runs_out_of_time_fails_and_the_run_stays_ready() {
         "requirements ready"
     );
 }
+
+#[test]
+fn only_an_unattended_implementer_reaches_the_repos_remote() {
+    for (policy, expected) in [
+        ("headless-restricted", "refused.txt"),
+        ("headless-unattended", "reached.txt"),
+    ] {
+        let scenario = newcomer();
+        let repo = repo(&scenario, "true");
+        let server = model_server::ModelServer::obedient();
+        repo.git([
+            "remote",
+            "add",
+            "mirror",
+            &format!("{}/web.git", server.url()),
+        ]);
+        let attempt = format!(
+            "if curl --silent --max-time 30 {}; then touch reached.txt; else touch refused.txt; fi",
+            server.url()
+        );
+        script(&scenario, "execution", &attempt);
+        state_after(
+            &scenario,
+            &repo,
+            &["start", "Greet", "--execution-policy", policy],
+        );
+        let states = [(); 3].map(|()| state_after(&scenario, &repo, &["continue"]));
+        assert_eq!(states[2]["changedFiles"], json!([expected]));
+    }
+}

@@ -116,3 +116,16 @@ fn abort_stops_a_role_that_another_process_runs_and_archives_its_work() {
         "precious"
     );
 }
+
+#[test]
+fn sigterm_during_a_role_stops_it_and_releases_the_lock() {
+    let scenario = newcomer();
+    let repo = repo(&scenario, "true");
+    script(&scenario, "execution", "hold");
+    plan_headless(&scenario, &repo);
+    let working = scenario.spawn(workflow_command(&scenario, &repo, "continue"));
+    wait_for_holding_role(&repo);
+    working.stop().exits(1).says("interrupted");
+    wait_for_no_role(&scenario);
+    assert!(!repo.path.join(".devcrew/lock").exists());
+}
