@@ -110,32 +110,20 @@ impl Confined {
         if !self.context.sandboxed {
             return invocation.run(cancellation);
         }
-        let program = invocation.program.display().to_string();
-        match crew_sandbox::run(
-            &policy(&confinement::host(&self.context)),
-            invocation,
-            cancellation,
-        ) {
-            Ok(confined) => {
-                for host in confined.refused_hosts {
-                    let line = crew_sandbox::allowing_line(&host);
-                    let task_id = self.task.as_ref().map(|(task_id, _)| task_id.as_str());
-                    tracing::warn!(
-                        module = "sandbox",
-                        event = "workflow_host_refused",
-                        taskId = task_id,
-                        host,
-                        "the sandbox refused {host}; to allow it, add {line}"
-                    );
-                }
-                Ok(confined.output)
-            }
-            Err(crew_sandbox::Error::Process(error)) => Err(error),
-            Err(error) => Err(crew_process::Error::Spawn {
-                program,
-                cause: std::io::Error::other(error),
-            }),
+        let policy = policy(&confinement::host(&self.context));
+        let confined = confinement::run_confined(&policy, invocation, cancellation)?;
+        for host in confined.refused_hosts {
+            let line = crew_sandbox::allowing_line(&host);
+            let task_id = self.task.as_ref().map(|(task_id, _)| task_id.as_str());
+            tracing::warn!(
+                module = "sandbox",
+                event = "workflow_host_refused",
+                taskId = task_id,
+                host,
+                "the sandbox refused {host}; to allow it, add {line}"
+            );
         }
+        Ok(confined.output)
     }
 
     fn profile(&self, backend: &str) -> Option<Profile> {

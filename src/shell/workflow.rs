@@ -24,6 +24,7 @@ use self::call::{Call, Caller, Outcome, interrupted, require_authority};
 use crate::output;
 use crate::shell::Shell;
 
+/// Take a request through requirements, design, review and testing, with your approval between them
 #[derive(Args)]
 pub(crate) struct WorkflowArguments {
     #[command(subcommand)]
