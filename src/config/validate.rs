@@ -8,6 +8,16 @@ use std::path::{Component, Path};
 use crate::jsonc::suggest;
 use crate::{Config, Document, Error, PRESETS, Profile};
 
+const SECTIONS: [&str; 8] = [
+    "workspace",
+    "agents",
+    "orchestrator",
+    "git",
+    "sandbox",
+    "prompts",
+    "logging",
+    "notifications",
+];
 const BRANCH_RULE: &str = "not usable in a git branch name; avoid spaces, `~^:?*[\\`, `..`, and a `/`, `.` or `-` at the start or a `/` or `.` at the end";
 const REPOSITORY_RULE: &str =
     "not a repository name; write `name` or `owner/name`, as it is cloned under the base directory";
@@ -30,7 +40,7 @@ pub(crate) fn sections(document: &Document) -> Result<(), Error> {
             .collect()
     };
     let refuse = |key: &[&str]| Err(document.invalid(key, "expected an object, found a list"));
-    if let Some(name) = members(root).iter().find(|name| *name != "sources") {
+    if let Some(name) = SECTIONS.iter().find(|name| root[name].is_array()) {
         return refuse(&[name]);
     }
     for (section, map) in [("workspace", "repositories"), ("agents", "profiles")] {

@@ -114,6 +114,15 @@ fn a_git_url_installs_a_crew_that_works_once_the_source_is_gone() {
     add_todo(&scenario);
     run(&scenario, &crew, &["start"]).success();
     complete_todo(&scenario);
+
+    // The copy is the only real crew of another version, so this is where one is tried as the watcher.
+    let mut command = scenario.command(&crew);
+    command.args(["start", "--watch"]);
+    let watcher = scenario.spawn(command);
+    wait_until("doctor to report the other version", || {
+        let doctor = scenario.crew(["doctor"]).success();
+        doctor.mentions("+copy") && doctor.mentions(format!("pid {}", watcher.pid()))
+    });
 }
 
 /// The copy has a version of its own, so that its build does not overwrite the one under test.

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crew_e2e::*;
+use tiny_http::Response;
 
 use super::{install_from, installed, package, run};
 
@@ -81,6 +83,39 @@ fn from_archives_it_takes_the_newest_of_this_major_version_unless_another_is_nam
     put_back_real_crew(&scenario);
     upgrade(&scenario, Some(&next_major)).success();
     assert_eq!(installed_version(&scenario), next_major);
+}
+
+#[test]
+fn from_an_archives_url_a_named_version_takes_the_place_of_this_one() {
+    let scenario = Scenario::unconfigured();
+    let (newer, _) = later_versions();
+    let archive = package(&scenario, &stand_in(&scenario, CURRENT));
+    package(&scenario, &stand_in(&scenario, &newer));
+    let server = Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap());
+    let (serving, releases) = (server.clone(), archive.parent().unwrap().to_owned());
+    std::thread::spawn(move || {
+        for request in serving.incoming_requests() {
+            let response = match fs::read(releases.join(&request.url()[1..])) {
+                Ok(file) => Response::from_data(file),
+                Err(_) => Response::from_data([]).with_status_code(404),
+            };
+            request.respond(response).unwrap();
+        }
+    });
+    let name = archive.file_name().unwrap().display();
+    install_from(
+        &scenario,
+        &format!("http://{}/{name}", server.server_addr()),
+    )
+    .success();
+    put_back_real_crew(&scenario);
+
+    upgrade(&scenario, Some("99.0.0"))
+        .exits(1)
+        .says("cannot get the archive");
+    upgrade(&scenario, Some(&newer)).success();
+    assert_eq!(installed_version(&scenario), newer);
+    server.unblock();
 }
 
 /// Commits a tiny cargo package that is named like crew and prints its version.
