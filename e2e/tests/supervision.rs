@@ -18,6 +18,16 @@ impl GatedHook {
         Self { entered, gate }
     }
 
+    /// Begins a `crew start` of `T-1`, and waits until that task is in its hook.
+    pub fn catch_start(scenario: &Scenario) -> (Self, Background) {
+        scenario.repo("web");
+        let hook = Self::install(scenario);
+        scenario.source().offer([task("T-1", &["web"])]);
+        let start = scenario.spawn(scenario.crew_command(["start"]));
+        hook.wait_until_entered();
+        (hook, start)
+    }
+
     /// Gives the hook's process id.
     pub fn wait_until_entered(&self) -> u32 {
         wait_for("the hook to begin", || {
@@ -151,11 +161,7 @@ fn a_claim_with_no_clear_answer_starts_nothing_and_is_tried_again() {
 #[test]
 fn a_slow_hook_is_unharmed_by_start_and_reconcile_and_status_answers_meanwhile() {
     let scenario = Scenario::new();
-    scenario.repo("web");
-    let hook = GatedHook::install(&scenario);
-    scenario.source().offer([task("T-1", &["web"])]);
-    let first = scenario.spawn(scenario.crew_command(["start"]));
-    hook.wait_until_entered();
+    let (hook, first) = GatedHook::catch_start(&scenario);
     let run = scenario.run("T-1");
 
     scenario.start_task("T-2", &[]);
@@ -172,11 +178,7 @@ fn a_slow_hook_is_unharmed_by_start_and_reconcile_and_status_answers_meanwhile()
 #[test]
 fn closing_the_terminal_of_start_does_not_interrupt_the_dispatch() {
     let scenario = Scenario::new();
-    scenario.repo("web");
-    let hook = GatedHook::install(&scenario);
-    scenario.source().offer([task("T-1", &["web"])]);
-    let start = scenario.spawn(scenario.crew_command(["start"]));
-    hook.wait_until_entered();
+    let (hook, start) = GatedHook::catch_start(&scenario);
 
     start.kill();
     hook.open();
@@ -217,7 +219,7 @@ fn a_jump_of_the_wall_clock_stalls_nothing_and_fails_nothing() {
     let hook = GatedHook::install(&scenario);
     let source = scenario.source();
     source.offer([task("hooked", &["web"]), task("working", &[])]);
-    let _watcher = scenario.watch();
+    let watcher = scenario.watch();
     hook.wait_until_entered();
     scenario.run("working").wait_for_state("running");
 
@@ -232,4 +234,6 @@ fn a_jump_of_the_wall_clock_stalls_nothing_and_fails_nothing() {
     assert_eq!(scenario.run("working").state(), "running");
     assert_eq!(source.calls_of("update").len(), 4, "only the claims");
     assert_eq!(scenario.logged("actor_failed"), [] as [Value; 0]);
+    // libfaketime removes its shared memory only on a normal exit.
+    watcher.stop().success();
 }

@@ -60,11 +60,7 @@ fn a_second_watcher_is_refused_with_the_first_ones_pid() {
 #[test]
 fn a_watcher_waits_for_a_temporary_host_and_takes_over() {
     let scenario = Scenario::new();
-    scenario.repo("web");
-    let hook = GatedHook::install(&scenario);
-    scenario.source().offer([task("T-1", &["web"])]);
-    let start = scenario.spawn(scenario.crew_command(["start"]));
-    hook.wait_until_entered();
+    let (hook, start) = GatedHook::catch_start(&scenario);
     scenario.source().add(task("T-2", &[]));
 
     let watcher = scenario.spawn(scenario.crew_command(["start", "--watch"]));
