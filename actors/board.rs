@@ -65,6 +65,10 @@ impl Board {
         }
     }
 
+    pub fn run(&self, slug: &Slug) -> Option<&Arc<RunRecord>> {
+        self.runs.get(self.holders.get(slug)?)
+    }
+
     pub fn holder(&self, slug: &Slug) -> Option<&TaskId> {
         self.holders.get(slug).or(self.leftovers.get(slug))
     }

@@ -2,6 +2,7 @@
 //! began with, so a reload never changes the rules halfway through a launch.
 
 use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -87,7 +88,7 @@ impl Context {
             Ok(context) => return Ok((context, None)),
             Err(error) => error,
         };
-        let saved = read_last_good(&Paths::from_environment(environment));
+        let saved = read_last_good(&Paths::from_environment(environment), file);
         let saved = saved.filter(|saved| saved.file == file);
         match saved.and_then(|saved| Self::parse(saved.text, file, environment, shipped).ok()) {
             Some(context) => Ok((context, Some(error))),
@@ -100,8 +101,32 @@ impl Context {
             file: self.config.file.clone(),
             text: self.text.clone(),
         };
-        if read_last_good(&self.paths).as_ref() != Some(&good) {
-            let _ = crew_durable::write_json(&last_good_file(&self.paths), &good);
+        if read_last_good(&self.paths, &good.file).as_ref() != Some(&good) {
+            let _ = crew_durable::write_json(&last_good_file(&self.paths, &good.file), &good);
+        }
+    }
+
+    /// Whether `file` is another config than this one. One that no longer exists has been moved here.
+    pub(crate) fn is_foreign(&self, file: Option<&Path>) -> bool {
+        let own = &self.config.file;
+        file.is_some_and(|file| {
+            file != own
+                && file
+                    .canonicalize()
+                    .is_ok_and(|file| own.canonicalize().ok() != Some(file))
+        })
+    }
+
+    /// The context of a run that `file` dispatched: its sources and its verification may differ from these.
+    pub(crate) fn for_config(
+        self: Arc<Self>,
+        file: Option<&Path>,
+    ) -> Result<Arc<Self>, crew_config::Error> {
+        match file.filter(|_| self.is_foreign(file)) {
+            Some(file) => Ok(Arc::new(
+                Self::load_or_last_good(file, &self.environment, self.shipped)?.0,
+            )),
+            None => Ok(self),
         }
     }
 
@@ -241,12 +266,16 @@ impl Context {
     }
 }
 
-fn last_good_file(paths: &Paths) -> PathBuf {
-    paths.cache_directory().join("last-good-config.json")
+fn last_good_file(paths: &Paths, file: &Path) -> PathBuf {
+    let mut hasher = DefaultHasher::new();
+    file.hash(&mut hasher);
+    paths
+        .cache_directory()
+        .join(format!("last-good-config-{:x}.json", hasher.finish()))
 }
 
-fn read_last_good(paths: &Paths) -> Option<LastGood> {
-    crew_durable::read_json(&last_good_file(paths)).ok()?
+fn read_last_good(paths: &Paths, file: &Path) -> Option<LastGood> {
+    crew_durable::read_json(&last_good_file(paths, file)).ok()?
 }
 
 fn stamps(config: &Config, paths: &Paths) -> Vec<Option<SystemTime>> {

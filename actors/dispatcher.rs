@@ -218,7 +218,7 @@ impl Actor for Dispatcher {
                     }
                     None => ledger.started(&task),
                 }
-                self.save(ledger);
+                let _ = ledger.save(&self.0.context());
                 let _ = reply.send(());
             }
             Message::Profile(profile, sign, reply) => {
@@ -227,8 +227,7 @@ impl Actor for Dispatcher {
             }
             Message::Remember(reply) => {
                 let (context, board) = (tree.context(), tree.board().clone());
-                ledger.observe(&context, &board);
-                let _ = reply.send(ledger.save(&context));
+                let _ = reply.send(ledger.remember(&context, &board));
             }
             Message::Overview(reply) => {
                 let _ = reply.send(ledger.overview(&tree.context(), &tree.board()));
@@ -250,16 +249,6 @@ impl Dispatcher {
         }
     }
 
-    fn save(&self, ledger: &mut Ledger) {
-        if let Err(error) = ledger.save(&self.0.context()) {
-            tracing::error!(
-                module = "dispatch",
-                event = "dispatch_state_unsaved",
-                "{error}"
-            );
-        }
-    }
-
     fn note_sign(&self, ledger: &mut Ledger, profile: &str, sign: Sign) {
         let fingerprint = facts::fingerprint(&self.0.context(), profile);
         match sign {
@@ -277,7 +266,7 @@ impl Dispatcher {
                 }
             }
         }
-        self.save(ledger);
+        let _ = ledger.save(&self.0.context());
     }
 }
 

@@ -88,7 +88,7 @@ fn take_over(context: &Context) -> anyhow::Result<FileLock> {
                 tracing::info!(
                     module = "shell",
                     event = "watch_waits",
-                    "waiting for another crew command to finish its work"
+                    "waiting for another crew command to finish its work, such as a hook or a workflow's role"
                 );
             }
             asked = Some(Instant::now());
@@ -206,6 +206,16 @@ async fn drain(tree: &Tree, signals: &mut Signals) {
     }
 }
 
+/// Whether crew was started under `nohup`, which a handler would undo.
+fn ignores_hangup() -> bool {
+    // SAFETY: an all-zero `sigaction` is valid, and with no new action the call only fills it in.
+    unsafe {
+        let mut current: nix::libc::sigaction = std::mem::zeroed();
+        nix::libc::sigaction(nix::libc::SIGHUP, std::ptr::null(), &mut current) == 0
+            && current.sa_sigaction == nix::libc::SIG_IGN
+    }
+}
+
 struct Signals([tokio::signal::unix::Signal; 3]);
 
 impl Signals {
@@ -213,7 +223,11 @@ impl Signals {
         Ok(Self([
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
+            signal(if ignores_hangup() {
+                SignalKind::terminate()
+            } else {
+                SignalKind::hangup()
+            })?,
         ]))
     }
 

@@ -59,6 +59,12 @@ impl Caller {
     }
 }
 
+enum Confines {
+    Always,
+    IfAble,
+    AsCallerSays,
+}
+
 #[derive(Clone)]
 pub(crate) struct Job {
     pub tree: Arc<Tree>,
@@ -72,7 +78,44 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub async fn act(self, action: Action) -> Answer {
+    /// Work on a run follows the config that dispatched it. A run that is confined stays so,
+    /// whoever happens to host the tree, except that its removal does not need a sandbox that is broken.
+    async fn adopt_context(&mut self, confines: Confines) -> Outcome<()> {
+        let Some(record) = self.tree.board().run(&self.slug).cloned() else {
+            return Ok(());
+        };
+        let context = self
+            .context
+            .clone()
+            .for_config(record.config_file.as_deref())?;
+
+        let must_confine = !context.sandboxed
+            && record.is_sandboxed()
+            && match confines {
+                Confines::Always => true,
+                Confines::AsCallerSays => record.workflow.is_some(),
+                Confines::IfAble => {
+                    let environment = context.environment.clone();
+                    blocking(move || crew_sandbox::availability(&environment).is_ok()).await
+                }
+            };
+        self.context = if must_confine {
+            context.confining()?
+        } else {
+            context
+        };
+        Ok(())
+    }
+
+    pub async fn act(mut self, action: Action) -> Answer {
+        let confines = match action {
+            Action::Resume { .. } => Confines::AsCallerSays,
+            Action::CleanUp { .. } => Confines::IfAble,
+            _ => Confines::Always,
+        };
+        if let Err(refusal) = self.adopt_context(confines).await {
+            return refusal;
+        }
         let outcome = match action {
             Action::Pause { reason } => self.pause(reason).await,
             Action::Resume {
@@ -91,7 +134,14 @@ impl Job {
         outcome.unwrap_or_else(|refusal| refusal)
     }
 
-    pub async fn tend(self, chore: Chore) -> Answer {
+    pub async fn tend(mut self, chore: Chore) -> Answer {
+        let confines = match chore {
+            Chore::CleanUpIfIdle { .. } => Confines::IfAble,
+            _ => Confines::Always,
+        };
+        if let Err(refusal) = self.adopt_context(confines).await {
+            return refusal;
+        }
         // A run that is busy is in good hands, and the next poll looks again.
         let _turn = match (&chore, self.desk.turn.try_lock()) {
             (_, Ok(turn)) => turn,
@@ -152,7 +202,9 @@ impl Job {
                 match effect {
                     Effect::ShowStatus => self.show_status(&record),
                     Effect::DeliverWritebacks => self.try_delivery().await,
-                    Effect::RollBack => next = Some(self.roll_back(&record).await),
+                    Effect::RollBack => {
+                        next = Some(Change::RolledBack(self.roll_back(&record).await))
+                    }
                     Effect::Settle => {
                         self.try_delivery().await;
                         next = Some(Change::CompletionSettled);

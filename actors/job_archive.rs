@@ -101,9 +101,12 @@ impl Job {
         let (archive, restored) = self
             .with_workspaces(move |context, workspaces| {
                 let mut archives = context.store.archives(&slug);
-                // A run that never had an agent has nothing that its predecessor's archive lacks.
+                // A stale record had no workspace left; an earlier archive may hold it.
+                let has_workspace = |record: &RunRecord| {
+                    record.removal.as_ref().is_none_or(|it| it.cause != "stale")
+                };
                 let archive = archives.find(|it| {
-                    it.record.reason.is_none() && crew_workspace::is_restorable(&it.directory)
+                    has_workspace(&it.record) && crew_workspace::is_restorable(&it.directory)
                 });
                 let archive = archive.ok_or_else(|| {
                     Answer::failure(format!("the archive holds no workspace of {slug}"))

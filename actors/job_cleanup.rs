@@ -1,5 +1,7 @@
 //! Whether a workspace may go: `cleanup` and the reap.
 
+use std::time::Duration;
+
 use crew_control::{Answer, Tone};
 use crew_durable::fault_point;
 use crew_protocol::Outcome as RunOutcome;
@@ -15,13 +17,21 @@ pub(crate) const STOPPED_BY_CLEANUP: &str = "stopped by `crew cleanup`";
 impl Job {
     pub async fn clean_up(&self, force: bool) -> Outcome {
         let before = self.read().await?;
-        let is_in_hook = before
-            .as_ref()
-            .is_some_and(|it| it.stage == Some(Stage::Preparing));
-        if force || is_in_hook {
-            self.stop_slow_work();
-        }
-        let _turn = self.desk.turn.lock().await;
+        let mut turn = std::pin::pin!(self.desk.turn.lock());
+        // A hook may take half an hour, and may not have begun yet.
+        let _turn = loop {
+            let is_in_hook = self
+                .tree
+                .board()
+                .run(&self.slug)
+                .is_some_and(|it| it.stage == Some(Stage::Preparing));
+            if force || is_in_hook {
+                self.stop_slow_work();
+            }
+            if let Ok(turn) = tokio::time::timeout(Duration::from_millis(50), &mut turn).await {
+                break turn;
+            }
+        };
         self.recover_run().await?;
         match (self.read().await?, before) {
             (Some(record), _) => self.clean_up_run(record, force).await,
@@ -58,7 +68,14 @@ impl Job {
         };
         let terminal = self.terminal(&record).await.map_err(|error| kept(&error))?;
         let presence = terminal.presence().await.map_err(|error| kept(&error))?;
-        if !force && let Some(dirty) = self.uncommitted(&self.workspace(&record).await?).await {
+        if !force
+            && let Some(dirty) = self
+                .uncommitted(
+                    &self.workspace(&record).await?,
+                    &record.verification_leftovers,
+                )
+                .await
+        {
             return Err(kept(&dirty).hint(format!(
                 "`crew cleanup {quoted} --force` archives them and removes it"
             )));
@@ -146,7 +163,7 @@ impl Job {
             false => None,
         };
         if let (false, Some(workspace)) = (force, &workspace)
-            && let Some(dirty) = self.uncommitted(workspace).await
+            && let Some(dirty) = self.uncommitted(workspace, &[]).await
         {
             return Err(
                 Answer::failure(format!("{path} was not removed, because {dirty}")).hint(hint),
@@ -187,7 +204,13 @@ impl Job {
             self.apply(Change::ReapSkipped(why.to_owned())).await?;
             return Ok(Answer::default());
         }
-        if let Some(dirty) = self.uncommitted(&self.workspace(&record).await?).await {
+        if let Some(dirty) = self
+            .uncommitted(
+                &self.workspace(&record).await?,
+                &record.verification_leftovers,
+            )
+            .await
+        {
             const WHY: &str = "the workspace is dirty";
             if record.reap_skipped.as_deref() == Some(WHY) {
                 return Ok(Answer::default());

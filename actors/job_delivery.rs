@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crew_durable::fault_point;
+use crew_protocol::Failure;
 use crew_run::{TaskId, Writeback, WritebackPort};
 
 use crate::board::Saved;
@@ -43,15 +44,16 @@ impl Job {
     }
 
     pub async fn deliver(self) {
+        let failed_before = self.desk.failed_deliveries.load(Ordering::Relaxed);
         let mut failures = self.desk.delivering.lock().await;
+        // The try that this waited for has just failed, so a hanging source gets no pile of calls.
+        if *failures > 0 && self.desk.failed_deliveries.load(Ordering::Relaxed) != failed_before {
+            return;
+        }
         while let Ok((saved, _)) = self.edit(Edit::Read).await
             && let Some((task, writeback)) = next_writeback(&saved)
         {
-            let port = SourcePort {
-                context: self.tree.context_of(saved.record.as_deref()),
-                tree: self.tree.clone(),
-            };
-            let failure = port.send(task, writeback.event.clone()).await.err();
+            let failure = self.send(task, writeback).await.err();
             fault_point("writeback.sent");
             let error = failure.as_ref().map(|failure| failure.message.clone());
             let (run_id, source) = (writeback.event.run_id(), task.source());
@@ -72,6 +74,7 @@ impl Job {
                 let asked = failure.and_then(|failure| failure.retry_after_milliseconds);
                 let usual = backoff(FIRST_RETRY, *failures, LONGEST_RETRY);
                 *failures += 1;
+                self.desk.failed_deliveries.fetch_add(1, Ordering::Relaxed);
                 self.retry_after(
                     asked.map_or(usual, |it| Duration::from_millis(it).max(FIRST_RETRY)),
                 );
@@ -79,6 +82,21 @@ impl Job {
             }
             *failures = 0;
         }
+    }
+
+    async fn send(&self, task: &TaskId, writeback: &Writeback) -> Result<(), Failure> {
+        let context = self
+            .tree
+            .context()
+            .for_config(writeback.config_file.as_deref());
+        let context = context.map_err(|error| Failure {
+            message: error.to_string(),
+            retry_after_milliseconds: None,
+        })?;
+        let tree = self.tree.clone();
+        SourcePort { tree, context }
+            .send(task, writeback.event.clone())
+            .await
     }
 
     /// Without a watcher, the next `crew start` is the retry.

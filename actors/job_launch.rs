@@ -12,10 +12,11 @@ use jiff::Timestamp;
 
 use crate::dispatcher;
 use crate::job::{Job, Outcome, Record, log_run, recorded};
+use crate::job_cleanup::STOPPED_BY_CLEANUP;
 use crate::job_delivery::next_writeback;
 use crate::job_session::{Opened, Turn};
 use crate::record_writer::Edit;
-use crate::source::SourcePort;
+use crate::source::{SourcePort, Throttle};
 
 pub(crate) struct Order {
     pub new: NewRun,
@@ -66,6 +67,14 @@ impl Job {
                 "its source has yet to hear how the last run ended: {why}"
             ))));
         }
+        // Found out now, there is no claim to release.
+        let throttle = Throttle::load(&self.context, new.task_id.source());
+        if let Some(failure) = throttle.as_ref().and_then(Throttle::failure) {
+            return Ok(Err(Skip::ineligible(format!(
+                "its source is throttled: {}",
+                failure.message
+            ))));
+        }
         if let Some(previous) = &saved.record {
             if let Some(why) = self.why_not_replace(previous, &new).await? {
                 return Ok(Err(Skip::ineligible(why)));
@@ -87,7 +96,13 @@ impl Job {
         let claimed = port.update(&record.task_id, claim).await;
         fault_point("claim.sent");
         match claimed {
-            Ok(UpdateResult::Ok) => Ok(Ok(self.apply(Change::ClaimAccepted).await?)),
+            Ok(UpdateResult::Ok) => {
+                let record = self.apply(Change::ClaimAccepted).await?;
+                match self.close_previous_session(&record).await? {
+                    None => Ok(Ok(record)),
+                    Some(why) => self.give_back(&record, why).await.map(Err),
+                }
+            }
             Ok(UpdateResult::Rejected { reason }) => {
                 self.edit(Edit::Abandon(None)).await?;
                 Ok(Err(Skip {
@@ -98,11 +113,30 @@ impl Job {
             // The claim may have landed all the same, so it is released.
             Err(failure) => {
                 let why = format!("the claim failed: {}", failure.message);
-                self.edit(Edit::Abandon(record.release(&why))).await?;
-                self.beside(self.clone().deliver());
-                Ok(Err(Skip::ineligible(why)))
+                self.give_back(&record, &why).await.map(Err)
             }
         }
+    }
+
+    async fn give_back(&self, record: &RunRecord, why: &str) -> Outcome<Skip> {
+        self.edit(Edit::Abandon(record.release(why))).await?;
+        self.beside(self.clone().deliver());
+        Ok(Skip::ineligible(why))
+    }
+
+    /// For a re-run. Somebody may have attached since the check before the claim; then it says so.
+    async fn close_previous_session(&self, record: &RunRecord) -> Outcome<Option<&'static str>> {
+        let Some(previous) = record.previous.clone().filter(|_| !record.follow_up) else {
+            return Ok(None);
+        };
+        let previous = Record::from(previous);
+        let terminal = self.terminal(&previous).await?;
+        let presence = terminal.presence().await?;
+        let in_use = presence.in_use(&self.context, &previous);
+        if in_use.is_none() && (presence.listed || presence.live) {
+            terminal.close().await?;
+        }
+        Ok(in_use)
     }
 
     async fn why_not_replace(&self, previous: &Record, new: &NewRun) -> Outcome<Option<String>> {
@@ -129,6 +163,15 @@ impl Job {
         let cancellation = self.slow_work();
         let provisioned = match self.provision(&record, self.journal(&record), round).await {
             Ok(provisioned) => provisioned,
+            Err(_) if cancellation.is_cancelled() && !self.tree.cancellation.is_cancelled() => {
+                let (worktrees, message) =
+                    (self.roll_back(&record).await, STOPPED_BY_CLEANUP.to_owned());
+                self.apply(Change::Withdrawn { worktrees, message }).await?;
+                return Ok(Answer::said(format!(
+                    "{} was {STOPPED_BY_CLEANUP} before its agent started",
+                    record.task_id
+                )));
+            }
             Err(_) if cancellation.is_cancelled() => {
                 self.collect_interrupted(&record).await?;
                 return Err(Answer::failure(
@@ -152,7 +195,11 @@ impl Job {
             .await?;
             let record = self.apply(Change::AgentStarted).await?;
             self.drive_workflow();
-            let started = format!("with {} in the gated workflow", record.agent_profile);
+            let started = format!(
+                "with {}{} in the gated workflow",
+                record.agent_profile,
+                loudly(&record)
+            );
             log_run!(
                 info,
                 record,
@@ -177,10 +224,6 @@ impl Job {
             })
             .await?;
         let hint = opening.terminal.access_hint(&self.context);
-        let sandboxed = record
-            .session
-            .as_ref()
-            .is_some_and(|session| session.sandboxed);
         match self.open_session(&record, opening).await {
             Ok(Opened::Started(notes)) => answer.merge(notes),
             Ok(Opened::Ended(end)) => {
@@ -193,7 +236,7 @@ impl Job {
         let started = format!(
             "with {}{} on branch {}; attach with: {hint}",
             record.agent_profile,
-            if sandboxed { "" } else { ", NOT sandboxed," },
+            loudly(&record),
             record.branch.as_deref().unwrap_or_default(),
         );
         log_run!(info, record, event = "run_started", "started {started}");
@@ -256,7 +299,8 @@ impl Job {
     }
 
     /// Undoes what this run's provisioning created, and nothing that an earlier run left.
-    pub async fn roll_back(&self, record: &Record) -> Change {
+    /// Returns the worktrees that are left.
+    pub async fn roll_back(&self, record: &Record) -> Vec<Opaque> {
         if let (Some(session), Ok(terminal)) = (&record.session, self.terminal(record).await) {
             let inherited = record.previous.as_ref().and_then(|it| it.session.as_ref());
             // Its agent has ended. A host that never started one leaves by itself, and any other
@@ -302,7 +346,15 @@ impl Job {
             let worktree = worktree.get::<crew_workspace::Worktree>();
             worktree.is_some_and(|worktree| !removed.contains(&worktree.path))
         };
-        Change::RolledBack(record.worktrees.iter().filter(is_left).cloned().collect())
+        record.worktrees.iter().filter(is_left).cloned().collect()
+    }
+}
+
+fn loudly(record: &RunRecord) -> &'static str {
+    if record.is_sandboxed() {
+        ""
+    } else {
+        ", NOT sandboxed,"
     }
 }
 

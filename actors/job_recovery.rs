@@ -105,7 +105,8 @@ impl Job {
 
     pub async fn collect_interrupted(&self, record: &Record) -> Outcome {
         if matches!(record.stage, Some(Stage::RollingBack { .. })) {
-            self.apply(self.roll_back(record).await).await?;
+            self.apply(Change::RolledBack(self.roll_back(record).await))
+                .await?;
             return Ok(Answer::default());
         }
         if record.stage.is_none() {

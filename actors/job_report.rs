@@ -12,12 +12,23 @@ use crate::confinement;
 use crate::dispatcher::Sign;
 use crate::handle::blocking;
 use crate::job::{Job, Outcome, Record, log_run, recorded};
+use crate::job_verification::Due;
 use crate::record_writer::EditError;
 
 const FILES_NAMED: usize = 30;
 
 impl Job {
     pub async fn report(&self, report: Report) -> Outcome {
+        let current = self
+            .tree
+            .board()
+            .run(&self.slug)
+            .map(|run| run.session.as_ref().map(|it| it.token.clone()));
+        if self.session.is_some() && current.is_some_and(|token| token != self.session) {
+            return Err(Answer::failure(
+                "this session no longer belongs to the task's run",
+            ));
+        }
         match report {
             Report::AddRepo { repo } => self.add_repo(repo).await,
             Report::AddArtifact {
@@ -191,10 +202,14 @@ impl Job {
             ));
         }
         let workspace = self.workspace(&record).await?;
-        // Files that verification itself leaves behind must not fail the request that began it.
-        if !allow_dirty && !self.began_verification() {
-            let dirty = self.uncommitted(&workspace).await;
-            if let Some(dirty) = dirty {
+        let due = match outcome == RunOutcome::Delivered && waiver.is_none() {
+            true => self.verification_due(workspace.clone()).await?,
+            false => Due::Nothing,
+        };
+        // While the commands run, their files cannot be told from the agent's.
+        if !allow_dirty && !matches!(due, Due::UnderWay(_)) {
+            let leftovers = &self.record().await?.verification_leftovers;
+            if let Some(dirty) = self.uncommitted(&workspace, leftovers).await {
                 return Err(
                     Answer::failure(format!("not completed, because {dirty}")).hint(
                         "commit or discard them and run `crew done` again, or add --allow-dirty",
@@ -202,12 +217,9 @@ impl Job {
                 );
             }
         }
-        if outcome == RunOutcome::Delivered
-            && waiver.is_none()
-            && let Some(pending) = self.require_verification(&record, workspace).await?
-        {
+        if let Some(verifying) = self.start_verification(due) {
             drop(turn);
-            return Ok(pending.wait().await);
+            return Ok(verifying.wait().await);
         }
         self.stop_slow_work();
         self.capture_session_id(&record).await;
@@ -234,7 +246,7 @@ impl Job {
     }
 
     /// Names the dirty files. A worktree that git cannot read counts as dirty.
-    pub async fn uncommitted(&self, workspace: &Workspace) -> Option<String> {
+    pub async fn uncommitted(&self, workspace: &Workspace, excused: &[String]) -> Option<String> {
         let worktrees = workspace.worktrees.clone();
         if worktrees.is_empty() {
             return None;
@@ -246,7 +258,14 @@ impl Job {
         for (worktree, answer) in workspace.worktrees.iter().zip(answers) {
             let repo = &worktree.repo;
             match answer {
-                Ok(files) => lines.extend(files.iter().map(|file| format!("  {repo}/{file}"))),
+                Ok(files) => {
+                    let files = files.iter().map(|file| format!("{repo}/{file}"));
+                    lines.extend(
+                        files
+                            .filter(|file| !excused.contains(file))
+                            .map(|file| format!("  {file}")),
+                    );
+                }
                 Err(crew_workspace::Error::Gone { .. }) => {}
                 Err(error) => lines.insert(0, format!("  {repo} cannot be checked: {error}")),
             }
@@ -275,6 +294,7 @@ fn explain(error: impl Into<EditError>) -> Answer {
 fn describe_completion(record: &RunRecord) -> Answer {
     let outcome = record.outcome.map(|it| it.to_string()).unwrap_or_default();
     let proof = match (&record.waiver, record.verification.as_slice()) {
+        _ if record.outcome != Some(RunOutcome::Delivered) => "",
         (Some(_), _) => ", with verification waived",
         (None, evidence @ [_, ..]) if evidence.iter().all(|it| it.passed()) => ", verified",
         _ => "",

@@ -69,7 +69,7 @@ impl Job {
         turn: Turn,
     ) -> Outcome<Opening> {
         let earlier = match &record.previous {
-            Some(previous) => Some(Record::new((**previous).clone())),
+            Some(previous) => record.follow_up.then(|| Record::from(previous.clone())),
             None => (record.state != State::Provisioning).then(|| record.clone()),
         };
         if let Some(earlier) = earlier {
@@ -288,13 +288,21 @@ impl Job {
     }
 
     /// The caller holds the turn, and knows that the record's session is the one that ended.
-    pub async fn session_ended(&self, record: &Record, end: SessionEnd) -> Outcome<Record> {
+    pub async fn session_ended(&self, record: &Record, mut end: SessionEnd) -> Outcome<Record> {
         let is_at_work = record.state == State::Running
             || (record.state == State::Provisioning && record.stage == Some(Stage::Launching));
         if !is_at_work || record.is_decided() {
             return Ok(record.clone());
         }
         let token = record.session.as_ref().map(|session| session.token.clone());
+        // A script that works and then hits a missing command exits 127 too, and must not be rolled back.
+        if let (true, Some(session)) = (end.never_executed(), &record.session) {
+            let workspace = record.workspace_directory.clone();
+            let launched_at =
+                std::time::UNIX_EPOCH + session.launched_at.as_duration().unsigned_abs();
+            end.wrote_files =
+                blocking(move || crew_workspace::was_written_since(&workspace, launched_at)).await;
+        }
         // Before the slot frees, or the next task would start ahead of a hold.
         if end.never_executed() {
             self.tell_dispatcher(record, Sign::Died(record.task_id.0.clone()))

@@ -16,12 +16,13 @@ use tokio::sync::watch;
 use crate::Context;
 use crate::confinement::{self, RefusedHosts};
 use crate::handle::blocking;
-use crate::job::{Job, Outcome, Record, log_run};
+use crate::job::{Job, Outcome, log_run};
 use crate::tree::lock;
 
 /// How long one `done` request waits before it says that verification is still running.
 const PATIENCE: Duration = Duration::from_secs(1);
 const OUTPUT_KEPT: usize = 16_000;
+const LEFTOVERS_KEPT: usize = 200;
 
 #[derive(Clone)]
 pub(crate) struct Verifying {
@@ -41,8 +42,14 @@ impl Verifying {
     }
 }
 
+pub(crate) enum Due {
+    Nothing,
+    UnderWay(Verifying),
+    Checks(Vec<Check>),
+}
+
 #[derive(Clone)]
-struct Check {
+pub(crate) struct Check {
     worktree: Worktree,
     commit: String,
     commands: Vec<String>,
@@ -58,23 +65,15 @@ impl Check {
 }
 
 impl Job {
-    pub fn began_verification(&self) -> bool {
-        lock(&self.desk.verifying)
-            .as_ref()
-            .is_some_and(|it| it.request == self.request)
-    }
-
-    /// `None` when every repo that has commands has passed them at its HEAD.
-    pub async fn require_verification(
-        &self,
-        record: &Record,
-        workspace: Workspace,
-    ) -> Outcome<Option<Verifying>> {
+    /// A refusal when a repo has failed its commands at its HEAD.
+    pub async fn verification_due(&self, workspace: Workspace) -> Outcome<Due> {
         let earlier = lock(&self.desk.verifying).clone();
         if let Some(mut earlier) = earlier {
             if earlier.is_running() {
                 earlier.request.clone_from(&self.request);
-                return Ok(Some(lock(&self.desk.verifying).insert(earlier).clone()));
+                return Ok(Due::UnderWay(
+                    lock(&self.desk.verifying).insert(earlier).clone(),
+                ));
             }
             let trouble = earlier.trouble.borrow().clone();
             if let Some(trouble) = trouble.filter(|_| earlier.request == self.request) {
@@ -86,12 +85,7 @@ impl Job {
         let checks = self
             .with_workspaces(move |_, it| checks(&it, workspace))
             .await?;
-        // Read again: the evidence may have arrived since the caller read the record.
-        let record = if checks.is_empty() {
-            record.clone()
-        } else {
-            self.record().await?
-        };
+        let record = self.record().await?;
         let evidence = |check: &Check| {
             record
                 .verification
@@ -120,9 +114,20 @@ impl Job {
             .filter(|check| evidence(check).is_none())
             .cloned()
             .collect();
-        if due.is_empty() {
-            return Ok(None);
-        }
+        Ok(if due.is_empty() {
+            Due::Nothing
+        } else {
+            Due::Checks(due)
+        })
+    }
+
+    /// `None` when there is nothing to wait for.
+    pub fn start_verification(&self, due: Due) -> Option<Verifying> {
+        let due = match due {
+            Due::Nothing => return None,
+            Due::UnderWay(verifying) => return Some(verifying),
+            Due::Checks(due) => due,
+        };
         let (report, trouble) = watch::channel(None);
         let job = self.clone();
         self.beside(async move {
@@ -131,11 +136,11 @@ impl Job {
             }
         });
         let request = self.request.clone();
-        Ok(Some(
+        Some(
             lock(&self.desk.verifying)
                 .insert(Verifying { request, trouble })
                 .clone(),
-        ))
+        )
     }
 
     async fn verify(&self, checks: Vec<Check>) -> Outcome<()> {
@@ -147,7 +152,7 @@ impl Job {
             let results = blocking(move || job.run_check(&checked, noting, &cancellation)).await;
             let hosts = std::mem::take(&mut *lock(&refused));
             self.note_refused(hosts).await?;
-            let results = results?;
+            let (results, leftovers) = results?;
             let evidence = Verification {
                 repo: check.worktree.repo,
                 commit: check.commit,
@@ -155,7 +160,13 @@ impl Job {
             };
             let (repo, passed) = (evidence.repo.clone(), evidence.passed());
             let output = (!passed).then(|| end_of(&verification::describe_failures(&results)));
-            let record = self.apply(Change::Verified { evidence, output }).await?;
+            let record = self
+                .apply(Change::Verified {
+                    evidence,
+                    output,
+                    leftovers,
+                })
+                .await?;
             let verdict = if passed { "passed" } else { "failed" };
             log_run!(
                 info,
@@ -172,27 +183,38 @@ impl Job {
         Ok(())
     }
 
-    /// A clean worktree is the commit, with its dependencies installed. A dirty one is not, so the
-    /// commit gets a checkout of its own.
+    /// A worktree that is clean before and after is the commit, with its dependencies installed.
+    /// Any other is not, so the commit gets a checkout of its own. Returns also the files that the
+    /// commands left in that checkout.
     fn run_check(
         &self,
         check: &Check,
         refused: RefusedHosts,
         cancellation: &Cancellation,
-    ) -> Outcome<Vec<CommandResult>> {
+    ) -> Outcome<(Vec<CommandResult>, Vec<String>)> {
         let context = &self.context;
         let workspaces = context
             .workspaces_noting(refused.clone())
             .with_cancellation(cancellation);
-        if workspaces
-            .dirty_files(&check.worktree)
-            .is_ok_and(|files| files.is_empty())
-        {
-            let results = run_commands(context, check, &check.worktree, refused, cancellation)?;
-            return match workspaces.observe(&check.worktree)?.head.as_ref() == Some(&check.commit) {
-                true => Ok(results),
-                false => Err(Answer::failure("HEAD moved while the commands ran")),
-            };
+        let is_the_commit = || {
+            workspaces
+                .dirty_files(&check.worktree)
+                .is_ok_and(|files| files.is_empty())
+                && workspaces
+                    .observe(&check.worktree)
+                    .is_ok_and(|it| it.head.as_ref() == Some(&check.commit))
+        };
+        if is_the_commit() {
+            let results = run_commands(
+                context,
+                check,
+                &check.worktree,
+                refused.clone(),
+                cancellation,
+            )?;
+            if is_the_commit() {
+                return Ok((results, Vec::new()));
+            }
         }
         let journal = self.session_files().directory.join("verification.json");
         workspaces.roll_back(&journal)?;
@@ -207,7 +229,14 @@ impl Job {
         let results = checkout.map_err(Answer::from).and_then(|checkout| {
             let worktree = checkout.workspace.worktrees.first();
             let worktree = worktree.ok_or_else(|| Answer::failure("the checkout is empty"))?;
-            run_commands(context, check, worktree, refused, cancellation)
+            let results = run_commands(context, check, worktree, refused, cancellation)?;
+            let left = workspaces.dirty_files(worktree).unwrap_or_default();
+            let left = left.iter().take(LEFTOVERS_KEPT);
+            Ok((
+                results,
+                left.map(|file| format!("{}/{file}", check.worktree.repo))
+                    .collect(),
+            ))
         });
         workspaces.roll_back(&journal)?;
         results

@@ -9,6 +9,7 @@ use crew_protocol::{Artifact, Outcome as RunOutcome, Verification};
 use crew_run::{Change, State};
 use crew_workflow::{Advanced, Delivery, Error, ExecutionMode, Need, TaskWorkflow};
 
+use crate::dispatcher::Sign;
 use crate::handle::blocking;
 use crate::job::{Job, Outcome, Record, log_run};
 use crate::job_verification::verified_commands;
@@ -86,6 +87,18 @@ impl Job {
         if cancellation.is_cancelled() || current.is_none_or(|it| it.run_id != record.run_id) {
             return Ok(());
         }
+        // Before the slot frees, or an expired login would claim the whole backlog.
+        let has_failed = self
+            .with_workflow(&record, |workflow| workflow.load())
+            .await
+            .ok()
+            .flatten()
+            .is_some_and(|run| run.roles.last().is_some_and(|role| role.used_fallback));
+        let sign = match advanced.is_err() || has_failed {
+            true => Sign::Died(record.run_id.0.clone()),
+            false => Sign::Works,
+        };
+        self.tell_dispatcher(&record, sign).await;
         let quoted = record.task_id.quoted();
         let change = match advanced {
             Ok(Advanced::Complete(delivery)) => {
@@ -138,6 +151,7 @@ impl Job {
                 self.apply(Change::Verified {
                     evidence,
                     output: None,
+                    leftovers: Vec::new(),
                 })
                 .await?;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crew_control::{HeldProfile, Overview, Queued, SourceView};
 use crew_dispatch::{Listing, Memory, Plan, Settled, Situation, Skip, Verdict, Verdicts};
 use crew_protocol::Task;
-use crew_run::{NewRun, Slug, TaskId};
+use crew_run::{NewRun, Slug, TaskId, WorkflowMark};
 use jiff::Timestamp;
 
 use crate::Context;
@@ -22,6 +22,7 @@ pub(crate) struct Ledger {
     verdicts_changed: bool,
     /// Guessing at a damaged memory could start a task twice.
     damage: Option<String>,
+    unsaved: Option<String>,
     sources: BTreeMap<String, Polled>,
     tickets: u64,
     pub starting: HashMap<TaskId, Slug>,
@@ -98,21 +99,40 @@ impl Ledger {
         }
     }
 
+    /// A failure is logged when it is news, and shown in status while it lasts.
     pub fn save(&mut self, context: &Context) -> Result<(), String> {
-        let mut save = || {
-            if self.memory != self.saved_memory && self.damage.is_none() {
-                crew_durable::write_json(&context.paths.task_memory_file(), &self.memory)?;
-                self.saved_memory = self.memory.clone();
-                crew_durable::fault_point("dispatch.memory_saved");
-            }
-            if self.verdicts_changed {
-                crew_durable::write_json(&context.paths.verdicts_file(), &self.verdicts)?;
-                self.verdicts_changed = false;
-            }
-            Ok(())
-        };
-        save()
-            .map_err(|error: crew_durable::Error| self.impediment.insert(error.to_string()).clone())
+        let error = self.write(context).err().map(|error| error.to_string());
+        if let Some(error) = error
+            .as_ref()
+            .filter(|error| self.unsaved.as_ref() != Some(error))
+        {
+            tracing::error!(
+                module = "dispatch",
+                event = "dispatch_state_unsaved",
+                "nothing can start: {error}"
+            );
+        }
+        self.unsaved.clone_from(&error);
+        error.map_or(Ok(()), Err)
+    }
+
+    fn write(&mut self, context: &Context) -> Result<(), crew_durable::Error> {
+        if self.memory != self.saved_memory && self.damage.is_none() {
+            crew_durable::write_json(&context.paths.task_memory_file(), &self.memory)?;
+            self.saved_memory = self.memory.clone();
+            crew_durable::fault_point("dispatch.memory_saved");
+        }
+        if self.verdicts_changed {
+            crew_durable::write_json(&context.paths.verdicts_file(), &self.verdicts)?;
+            self.verdicts_changed = false;
+        }
+        Ok(())
+    }
+
+    /// Saves what the records say, so that one of them can be removed.
+    pub fn remember(&mut self, context: &Context, board: &Board) -> Result<(), String> {
+        self.observe(context, board);
+        self.damage.clone().map_or_else(|| self.save(context), Err)
     }
 
     /// Takes note of every completed run.
@@ -165,8 +185,7 @@ impl Ledger {
         match result {
             Ok(listed) => {
                 let listing = Arc::new(ticket.listing(context, listed.tasks));
-                self.memory
-                    .listed(&listing, |task| board.runs.contains_key(task));
+                self.memory.listed(&listing, &board.runs);
                 if listing.is_timed {
                     self.standing.retain(|task, _| task.source() != source);
                 }
@@ -332,7 +351,11 @@ impl Ledger {
             agent_profile: plan.profile,
             repos: plan.repos,
             follow_up: false,
-            workflow: workflow.map(|mode| format!("{mode:?}").to_lowercase()),
+            workflow: workflow.map(|mode| WorkflowMark {
+                mode: format!("{mode:?}").to_lowercase(),
+                sandboxed: context.sandboxed,
+                ..WorkflowMark::default()
+            }),
             task_id,
             task,
             slug,
@@ -370,7 +393,7 @@ impl Ledger {
             sources: context.config.sources.iter().map(view).collect(),
             queue: self.queue.iter().filter(is_queued).cloned().collect(),
             held_profiles: self.held_profiles.clone(),
-            impediment: self.impediment.clone(),
+            impediment: self.unsaved.clone().or(self.impediment.clone()),
             ..Overview::default()
         }
     }

@@ -89,7 +89,9 @@ impl Writer<'_> {
             Edit::Abandon(release) => {
                 let mut record = self.record()?;
                 if let Some(release) = release {
-                    record.pending_writebacks.push(release);
+                    record
+                        .pending_writebacks
+                        .push(release, record.config_file.clone());
                 }
                 match record.previous {
                     Some(previous) => self.save(RunRecord {

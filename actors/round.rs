@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crew_control::{Answer, Exit, Queued, SessionFiles, Tone};
-use crew_dispatch::{Ending, Listing, Skip};
+use crew_dispatch::{Ending, Listing, Skip, SkipReason};
 use crew_run::NewRun;
 use ractor::ActorRef;
 use tokio::task::JoinSet;
@@ -24,6 +24,7 @@ use crate::{Context, reconciler};
 /// How long the quick sources wait for a slow one, so that their tasks can compete by priority.
 const GRACE: Duration = Duration::from_secs(3);
 const SKIPS_SHOWN: usize = 10;
+const SETBACKS_A_ROUND: usize = 3;
 
 #[derive(Clone)]
 pub(crate) struct Round {
@@ -244,7 +245,11 @@ impl Round {
                 Ending::Reap(task) => (task, Chore::Reap),
                 Ending::Flag { task, terminal } => (task, Chore::FlagTerminal(terminal)),
             };
-            let Some(record) = runs.get(&task) else {
+            // Another config's source of the same name is another backlog.
+            let Some(record) = runs
+                .get(&task)
+                .filter(|it| !self.context.is_foreign(it.config_file.as_deref()))
+            else {
                 continue;
             };
             let tended = self
@@ -265,19 +270,24 @@ impl Round {
             .map_err(Answer::failure)
     }
 
-    /// A slot that a rejected claim frees goes to the next task at once.
+    /// A slot that a rejected claim frees goes to the next task at once. A source that fails its
+    /// claims gets only a few of them.
     async fn launch_all(self, mut orders: Vec<NewRun>, facts: Arc<Facts>) -> Answer {
         let mut answer = Answer::default();
+        let mut setbacks = 0;
         while !orders.is_empty() {
             let mut is_slot_free = false;
             for attempt in all(orders.drain(..).map(|new| self.clone().launch(new))).await {
                 match attempt {
                     Attempt::Made(made) => answer.merge(made),
-                    Attempt::Skipped(_) => is_slot_free = true,
+                    Attempt::Skipped(skip) => {
+                        is_slot_free = true;
+                        setbacks += usize::from(skip.skip_reason != SkipReason::ClaimRejected);
+                    }
                 }
             }
             if is_slot_free {
-                match self.decide(&facts, true).await {
+                match self.decide(&facts, setbacks < SETBACKS_A_ROUND).await {
                     Ok(more) => orders = more,
                     Err(refusal) => answer.merge(refusal),
                 }
@@ -288,6 +298,14 @@ impl Round {
 
     pub async fn launch(self, new: NewRun) -> Attempt {
         let (task, run) = (new.task_id.clone(), self.tree.run(&new.slug));
+        let run_id = || {
+            self.tree
+                .board()
+                .runs
+                .get(&task)
+                .map(|run| run.run_id.clone())
+        };
+        let earlier = run_id();
         let order = Box::new(Order {
             new,
             round: self.fetches,
@@ -300,9 +318,7 @@ impl Round {
         let skip = match &attempt {
             Attempt::Skipped(skip) => Some(skip.clone()),
             // It failed before it could be recorded, so only a verdict can say why.
-            Attempt::Made(answer)
-                if !answer.is_success() && !self.tree.board().runs.contains_key(&task) =>
-            {
+            Attempt::Made(answer) if !answer.is_success() && run_id() == earlier => {
                 Some(Skip::ineligible(answer.text()))
             }
             Attempt::Made(_) => None,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crew_control::{Action, Answer, Data, Envelope, PROTOCOL, Request, Tone, VERSION, Watcher};
 use crew_process::Environment;
-use crew_run::{RunRecord, Slug, TaskId};
+use crew_run::{Slug, TaskId};
 
 use crate::handle::blocking;
 use crate::job::{Caller, Outcome};
@@ -46,7 +46,8 @@ fn notices(tree: &Tree, envelope: &Envelope) -> Answer {
         );
     }
     let context = tree.context();
-    if let Some(file) = other_config(&context, envelope) {
+    let file = envelope.config_file.as_deref();
+    if let Some(file) = file.filter(|_| context.is_foreign(file)) {
         let (theirs, ours) = (context.config.file.display(), file.display());
         answer = answer.and(
             Tone::Warning,
@@ -54,11 +55,6 @@ fn notices(tree: &Tree, envelope: &Envelope) -> Answer {
         );
     }
     answer
-}
-
-fn other_config<'a>(context: &Context, envelope: &'a Envelope) -> Option<&'a std::path::Path> {
-    let (file, own) = (envelope.config_file.as_deref()?, &context.config.file);
-    (file != own && file.canonicalize().ok() != own.canonicalize().ok()).then_some(file)
 }
 
 async fn route(tree: &Arc<Tree>, envelope: Envelope) -> Outcome {
@@ -85,16 +81,11 @@ async fn route(tree: &Arc<Tree>, envelope: Envelope) -> Outcome {
         }
         Request::CleanUpAll { force } => clean_up_all(tree, context, force).await,
         Request::Run { task, action } => {
-            let slug = find_run(tree, &context, &task, &action).await?;
-            // What a confined agent asks for runs its code, whoever happens to host the tree.
-            let is_confined = |run: &Arc<RunRecord>| {
-                run.slug == slug && run.session.as_ref().is_some_and(|it| it.sandboxed)
+            let slug = match envelope.session {
+                // A session host names its run by slug, which another task could have as its id.
+                Some(_) => Slug(task),
+                None => find_run(tree, &context, &task, &action).await?,
             };
-            let context =
-                match envelope.session.is_some() && tree.board().runs.values().any(is_confined) {
-                    true => context.confining()?,
-                    false => context,
-                };
             let caller = Caller {
                 context,
                 request: Some(envelope.id),
@@ -136,7 +127,7 @@ fn launching_context(tree: &Arc<Tree>, envelope: &Envelope) -> Outcome<Arc<Conte
     }
     let context = tree.context();
     if matches!(envelope.request, Request::Start { .. })
-        && other_config(&context, envelope).is_some()
+        && context.is_foreign(envelope.config_file.as_deref())
     {
         return Err(Answer::failure(
             "nothing was started, because the watcher would use its own config",
@@ -183,12 +174,9 @@ async fn find_run(
         {
             return Ok(run.slug.clone());
         }
-        // Session hosts and hints about orphans name a run by its slug.
+        // The dashboard and hints about orphans may name a run by its slug.
         let slug = Slug(name.to_owned());
-        if board
-            .holder(&slug)
-            .is_some_and(|task| board.runs.contains_key(task))
-        {
+        if board.run(&slug).is_some() {
             return Ok(slug);
         }
     }

@@ -52,6 +52,7 @@ pub(crate) struct Desk {
     pub turn: tokio::sync::Mutex<()>,
     /// Held while writebacks go out, which keeps them in order. It counts failures in a row.
     pub delivering: tokio::sync::Mutex<u32>,
+    pub failed_deliveries: AtomicU64,
     pub retry_token: AtomicU64,
     /// Held while the gated workflow runs its roles.
     pub driving: tokio::sync::Mutex<()>,

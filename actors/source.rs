@@ -129,8 +129,9 @@ impl Actor for SourceActor {
                 self.call(&myself, throttle, reply, move |stop| source.get(&id, stop));
             }
             Message::Update(source, id, event, reply) => {
-                self.call(&myself, throttle, reply, move |stop| {
-                    source.update(&id, &event, stop)
+                self.call(&myself, throttle, reply, move |_| {
+                    // A shutdown waits for these, because they release what it has cancelled.
+                    source.update(&id, &event, &Cancellation::new())
                 });
             }
             Message::Failed(failure, _noted) if failure.crashed => {

@@ -163,16 +163,6 @@ impl Tree {
         }
     }
 
-    /// The context for a run's writebacks: another config may use the same source name for
-    /// another backlog.
-    pub fn context_of(&self, record: Option<&RunRecord>) -> Arc<Context> {
-        let context = self.context();
-        let file = record.and_then(|record| record.config_file.as_ref());
-        file.filter(|file| **file != context.config.file)
-            .and_then(|file| Context::load(file, &context.environment, context.shipped).ok())
-            .map_or(context, Arc::new)
-    }
-
     /// Asks every presenter that has, or would get, a session.
     pub async fn sessions(self: &Arc<Self>, context: &Arc<Context>) -> Sessions {
         let (context, board) = (context.clone(), self.board().clone());

@@ -2,6 +2,7 @@
 
 mod agents;
 mod complete;
+mod configs;
 mod crash;
 mod demo;
 mod dispatch;
@@ -20,6 +21,7 @@ mod removal;
 mod rules;
 mod sandbox;
 mod session;
+mod setbacks;
 mod setup;
 mod supervision;
 mod surface;

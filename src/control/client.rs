@@ -21,6 +21,8 @@ pub const TEMPORARY_HOST_COMMAND: &str = "__tree";
 const REPLY_LIMIT: usize = 256 << 20;
 /// How long a tree may hold the lock without serving, as it does while it drains.
 const PATIENCE: Duration = Duration::from_secs(90);
+/// A watcher that was stopped with Ctrl-Z still takes connections, and never reads them.
+const ACCEPTING_TIME: Duration = Duration::from_secs(30);
 const DEATHS_TOLERATED: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +35,9 @@ pub enum Error {
     Interrupted,
     #[error("another crew process holds {} but does not answer; end it, or wait", .0.display())]
     Unserved(PathBuf),
-    #[error("the running crew did not answer within {0:?}; it may be suspended")]
+    #[error(
+        "the running crew did not answer within {0:?}; if `crew start --watch` is suspended, continue it or end it"
+    )]
     TimedOut(Duration),
     #[error(
         "cannot understand the running crew ({0}); restart `crew start --watch` with this version"
@@ -97,7 +101,7 @@ impl Client {
                 Err(_) => Some(self.start_temporary_host()?),
             };
             match stream
-                .map(|stream| exchange(stream, envelope, None))
+                .map(|stream| exchange(stream, envelope, Some(ACCEPTING_TIME), None))
                 .transpose()?
             {
                 Some(Exchange::Answered(answer)) => return Ok(answer),
@@ -197,17 +201,19 @@ pub fn ask_socket(
     let Ok(stream) = connect(socket) else {
         return Ok(None);
     };
-    Ok(match exchange(stream, envelope, Some(timeout))? {
-        Exchange::Answered(answer) => Some(answer),
-        Exchange::NotAccepted | Exchange::Died => None,
-    })
+    Ok(
+        match exchange(stream, envelope, Some(timeout), Some(timeout))? {
+            Exchange::Answered(answer) => Some(answer),
+            Exchange::NotAccepted | Exchange::Died => None,
+        },
+    )
 }
 
 /// Asks the session host that serves `socket`.
 pub fn ask_session(socket: &Path, envelope: &Envelope) -> Result<Answer, Error> {
     let path = socket.to_owned();
     let stream = connect(socket).map_err(|cause| Error::NoSession { path, cause })?;
-    match exchange(stream, envelope, None)? {
+    match exchange(stream, envelope, None, None)? {
         Exchange::Answered(answer) => Ok(answer),
         Exchange::NotAccepted | Exchange::Died => Err(Error::Interrupted),
     }
@@ -216,7 +222,8 @@ pub fn ask_session(socket: &Path, envelope: &Envelope) -> Result<Answer, Error> 
 fn exchange(
     mut stream: UnixStream,
     envelope: &Envelope,
-    timeout: Option<Duration>,
+    mut timeout: Option<Duration>,
+    once_accepted: Option<Duration>,
 ) -> Result<Exchange, Error> {
     let request = encode(envelope).map_err(Error::Garbled)?;
     if envelope.environment.is_none() && request.len() > IN_SESSION_LIMIT {
@@ -230,7 +237,10 @@ fn exchange(
     loop {
         match read_line(&mut reader, REPLY_LIMIT) {
             Ok(Some(Frame::Answer(answer))) => return Ok(Exchange::Answered(answer)),
-            Ok(Some(Frame::Accepted | Frame::Changed)) => silence = Exchange::Died,
+            Ok(Some(Frame::Accepted | Frame::Changed)) => {
+                (silence, timeout) = (Exchange::Died, once_accepted);
+                let _ = reader.get_ref().set_read_timeout(timeout);
+            }
             Ok(None) => return Ok(silence),
             Err(error) => {
                 return match (error.kind(), timeout) {

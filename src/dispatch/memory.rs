@@ -8,7 +8,7 @@ use crew_run::{RunId, RunRecord, TaskId};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Listing, Skip};
+use crate::{Listing, Runs, Skip};
 
 const FAILURES_THAT_HOLD: u32 = 3;
 const DEATHS_THAT_HOLD: usize = 3;
@@ -94,7 +94,7 @@ impl Memory {
     }
 
     /// Learns which tasks have left the list. Returns whether anything changed.
-    pub fn listed(&mut self, listing: &Listing, has_record: impl Fn(&TaskId) -> bool) -> bool {
+    pub fn listed(&mut self, listing: &Listing, runs: &Runs) -> bool {
         let open = listing.tasks.iter().filter(|task| !task.terminal);
         let open: HashSet<_> = open.map(|task| task.id.as_str()).collect();
         let mut changed = false;
@@ -102,7 +102,11 @@ impl Memory {
             let Some(acknowledged) = listing.settled.acknowledged(task, finished) else {
                 return true;
             };
-            if open.contains(task.local_id()) {
+            // While a later run holds the claim, the source hides the task for that reason alone.
+            let record = runs.get(task);
+            if open.contains(task.local_id())
+                || record.is_some_and(|it| it.run_id != finished.run_id)
+            {
                 return true;
             }
             // Until a tracker has heard, and its search has caught up, it hides the task as
@@ -114,7 +118,7 @@ impl Memory {
                 (finished.completions, finished.failures) = (0, 0);
             }
             // A record without an entry would be observed as a new completion.
-            let keep = !resets || has_record(task);
+            let keep = !resets || record.is_some();
             changed |= !keep;
             keep
         });

@@ -58,7 +58,7 @@ impl World {
             settled: self.memory.settled("s", |_| self.undelivered),
             is_timed: true,
         };
-        self.memory.listed(&listing, |_| false);
+        self.memory.listed(&listing, &self.runs);
         listing
     }
 
@@ -149,6 +149,18 @@ fn three_failures_hold_a_task_until_it_leaves_the_list() {
     assert_eq!(waits, [1, 2, 1000]);
     world.list(Vec::new());
     assert_eq!(world.poll(task(1)), "a");
+}
+
+#[test]
+fn absence_while_a_later_run_holds_the_claim_does_not_reset_the_failures() {
+    let mut world = World::new();
+    for _ in 0..3 {
+        world.runs.insert(TaskId::new("s", "1"), Arc::default());
+        world.list(Vec::new());
+        world.runs.clear();
+        world.finish(Outcome::Failed, false);
+    }
+    assert!(world.poll(task(1)).contains("held after 3 failures"));
 }
 
 #[test]

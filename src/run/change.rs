@@ -25,6 +25,11 @@ pub enum Change {
     },
     /// With the worktrees that are left: those of an earlier run.
     RolledBack(Vec<Opaque>),
+    /// A person ended it before its agent started. With the worktrees that the rollback left.
+    Withdrawn {
+        worktrees: Vec<Opaque>,
+        message: String,
+    },
     Paused {
         reason: Option<String>,
     },
@@ -49,6 +54,7 @@ pub enum Change {
     Verified {
         evidence: Verification,
         output: Option<String>,
+        leftovers: Vec<String>,
     },
     WorkflowWaits {
         question: String,
@@ -120,6 +126,13 @@ impl RunRecord {
                 return self.fail_set_up(reason, message, now);
             }
             Change::RolledBack(worktrees) => return self.end_rollback(worktrees, now),
+            Change::Withdrawn { worktrees, message } => {
+                if self.stage != Some(Stage::Preparing) {
+                    return Err(Refusal::WrongState(self.state));
+                }
+                (self.worktrees, self.stage, self.previous) = (worktrees, None, None);
+                return Ok(self.decide(Outcome::Stopped, Some(message), None, now));
+            }
             Change::Paused { reason } => {
                 self.require_agent_may_work()?;
                 if self.state == State::Provisioning {
@@ -173,8 +186,15 @@ impl RunRecord {
                     self.note("host_refused", Some(host), now);
                 }
             }
-            Change::Verified { evidence, output } => {
+            Change::Verified {
+                evidence,
+                output,
+                leftovers,
+            } => {
                 self.require_agent_may_work()?;
+                self.verification_leftovers
+                    .retain(|file| !leftovers.contains(file));
+                self.verification_leftovers.extend(leftovers);
                 let event = match evidence.passed() {
                     true => "verification_passed",
                     false => "verification_failed",
@@ -388,7 +408,8 @@ impl RunRecord {
 
     fn tell(&mut self, event: Event) {
         if !self.read_only_source {
-            self.pending_writebacks.push(event);
+            self.pending_writebacks
+                .push(event, self.config_file.clone());
         }
     }
 

@@ -108,6 +108,9 @@ pub struct RunRecord {
     /// What the last failed verification command printed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verification_output: Option<String>,
+    /// Files, as `repo/path`, that the commands leave behind even in a checkout of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub verification_leftovers: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiver: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -181,6 +184,9 @@ pub struct SessionEnd {
     /// Measured by the session host, so a clock change cannot alter it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lived_milliseconds: Option<u64>,
+    /// A file in the workspace was written while it lived.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub wrote_files: bool,
 }
 
 impl SessionEnd {
@@ -192,6 +198,7 @@ impl SessionEnd {
     /// Whether the shell at once said that it cannot execute the agent.
     pub fn never_executed(&self) -> bool {
         matches!(self.exit_status, Some(126 | 127))
+            && !self.wrote_files
             && self.lived_milliseconds.is_some_and(|lived| lived < 3_000)
     }
 }
@@ -212,6 +219,9 @@ pub struct Completion {
 pub struct WorkflowMark {
     /// `plan` or `apply`.
     pub mode: String,
+    /// Its roles stay confined, whoever carries it on.
+    #[serde(default)]
+    pub sandboxed: bool,
     /// What a person is asked, while the run is paused for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
@@ -254,7 +264,7 @@ pub struct NewRun {
     pub config_file: Option<PathBuf>,
     pub read_only_source: bool,
     pub follow_up: bool,
-    pub workflow: Option<String>,
+    pub workflow: Option<WorkflowMark>,
 }
 
 impl RunRecord {
@@ -278,10 +288,7 @@ impl RunRecord {
             stage: Some(Stage::Claiming),
             read_only_source: new.read_only_source,
             follow_up: new.follow_up,
-            workflow: new.workflow.map(|mode| WorkflowMark {
-                mode,
-                ..WorkflowMark::default()
-            }),
+            workflow: new.workflow,
             ..Self::default()
         };
         record.note("state_provisioning", None, now);
@@ -329,6 +336,16 @@ impl RunRecord {
 
     pub fn holds_slot(&self) -> bool {
         matches!(self.state, State::Provisioning | State::Running)
+    }
+
+    pub fn is_sandboxed(&self) -> bool {
+        self.session
+            .as_ref()
+            .is_some_and(|session| session.sandboxed)
+            || self
+                .workflow
+                .as_ref()
+                .is_some_and(|workflow| workflow.sandboxed)
     }
 
     pub fn is_complete(&self) -> bool {

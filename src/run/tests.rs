@@ -49,8 +49,8 @@ fn done(outcome: Outcome) -> Change {
 fn exited(token: &str, status: i32) -> Change {
     let end = SessionEnd {
         exit_status: Some(status),
-        last_screen: None,
         lived_milliseconds: Some(5),
+        ..SessionEnd::default()
     };
     let token = Some(token.into());
     Change::SessionEnded { token, end }
@@ -152,6 +152,10 @@ fn any_change() -> impl Strategy<Value = Change> {
         Change::AgentStarted,
         set_up_failed,
         Change::RolledBack(Vec::new()),
+        Change::Withdrawn {
+            worktrees: Vec::new(),
+            message: "cleanup".into(),
+        },
         Change::Paused { reason: None },
         resumed(),
         exited("first", 0),

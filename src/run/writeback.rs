@@ -1,5 +1,7 @@
 //! Events that the source has not acknowledged, in the order in which it must hear them.
 
+use std::path::PathBuf;
+
 use crew_protocol::{Event, Failure};
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +12,9 @@ use crate::TaskId;
 pub struct Writeback {
     pub id: String,
     pub event: Event,
+    /// Another config may use the same source name for another backlog.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_file: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
 }
@@ -28,10 +33,11 @@ impl Undelivered {
         &self.0
     }
 
-    pub fn push(&mut self, event: Event) {
+    pub fn push(&mut self, event: Event, config_file: Option<PathBuf>) {
         self.0.push(Writeback {
             id: format!("{:016x}", fastrand::u64(..)),
             event,
+            config_file,
             last_error: None,
         });
     }

@@ -74,8 +74,8 @@ pub fn run(state_directory: &Path, slug: &str, token: &str) -> anyhow::Result<()
         Ok(None) => return Ok(()),
         Ok(Some(status)) => SessionEnd {
             exit_status: status.code().or(status.signal().map(|signal| 128 + signal)),
-            last_screen: None,
             lived_milliseconds: Some(began.elapsed().as_millis() as u64),
+            ..SessionEnd::default()
         },
         Err(error) => {
             eprintln!("crew: {error:#}");
@@ -83,6 +83,7 @@ pub fn run(state_directory: &Path, slug: &str, token: &str) -> anyhow::Result<()
                 exit_status: Some(126),
                 last_screen: Some(format!("{error:#}").replace('\n', " ")),
                 lived_milliseconds: Some(0),
+                wrote_files: false,
             }
         }
     };

@@ -52,7 +52,7 @@ pub use marker::{MARKER_PATH, Marker};
 pub use origin::Round;
 pub use port::{Access, CommandRunner, Purpose, Unconfined};
 pub use provision::{Provisioned, Request};
-pub use recovery::workspace_directories;
+pub use recovery::{was_written_since, workspace_directories};
 pub use repositories::{LookupError, Repositories, Repository};
 pub use rollback::{RolledBack, keep};
 pub use settings::{RepositorySettings, Settings};

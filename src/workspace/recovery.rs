@@ -1,6 +1,7 @@
 //! Describing a workspace when its record says little, or there is none.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use crate::origin::Freshness;
 use crate::{Error, Workspace, Workspaces, Worktree, files, registration};
@@ -14,6 +15,16 @@ pub fn workspace_directories(root: &Path) -> Vec<PathBuf> {
     (names.filter(|name| !name.as_encoded_bytes().starts_with(b".")))
         .map(|name| root.join(name))
         .collect()
+}
+
+/// Whether any file below `directory` has been written since `time`. No link is followed.
+pub fn was_written_since(directory: &Path, time: SystemTime) -> bool {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut entries = entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)));
+    entries.any(|(path, metadata)| match metadata.is_dir() {
+        true => was_written_since(&path, time),
+        false => metadata.modified().is_ok_and(|modified| modified > time),
+    })
 }
 
 impl Workspaces {

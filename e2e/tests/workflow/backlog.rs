@@ -197,3 +197,25 @@ fn a_role_that_fails_twice_pauses_the_task_with_the_cause_until_it_is_resumed() 
     scenario.crew(["resume", "greet"]).success();
     wait_until_paused(&run, "implementation-review gate");
 }
+
+#[test]
+fn roles_that_keep_failing_hold_their_profile() {
+    let lines: String = (1..=5)
+        .map(|number| format!("Greet id:t{number} repo:web\n"))
+        .collect();
+    let scenario = backlog("plan", &lines);
+    scenario.install("role", "#!/bin/sh\necho login expired >&2; exit 1\n");
+    scenario.repo("web");
+    scenario.slots(1);
+
+    let _watcher = scenario.watch();
+
+    wait_until("the hold", || {
+        scenario
+            .run("todo-txt:t4")
+            .verdict()
+            .to_string()
+            .contains("is held")
+    });
+    assert_eq!(scenario.runs().len(), 3);
+}
