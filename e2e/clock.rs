@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 pub struct Clock {
     file: PathBuf,
+    /// libfaketime's files in `/dev/shm`.
+    shared: Vec<PathBuf>,
 }
 
 impl Scenario {
@@ -21,14 +23,25 @@ impl Scenario {
         .into_iter()
         .find(|library| library.exists())
         .expect("libfaketime is missing: apt-get install libfaketime");
-        let clock = Clock {
+        let mut clock = Clock {
             file: self.root().join("clock"),
+            shared: Vec::new(),
         };
         clock.set_offset_minutes(0);
         self.set("LD_PRELOAD", text(library));
         self.set("FAKETIME_TIMESTAMP_FILE", text(&clock.file));
         self.set("FAKETIME_NO_CACHE", "1");
         self.set("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        // A process that finds no shared memory makes its own, and leaves it behind when killed.
+        // So one is left behind on purpose, for all to use.
+        let names = self
+            .shell(self.root(), "echo $FAKETIME_SHARED; kill -s KILL $$")
+            .stdout;
+        if let Some((semaphore, memory)) = names.trim().split_once(' ') {
+            let semaphore = format!("/dev/shm/sem.{}", semaphore.trim_start_matches('/'));
+            clock.shared = vec![semaphore.into(), format!("/dev/shm{memory}").into()];
+            self.set("FAKETIME_SHARED", names.trim());
+        }
         clock
     }
 }
@@ -37,5 +50,13 @@ impl Clock {
     /// Sets the distance from the true time, also for running processes.
     pub fn set_offset_minutes(&self, minutes: i64) {
         write(&self.file, format!("{minutes:+}m\n"));
+    }
+}
+
+impl Drop for Clock {
+    fn drop(&mut self) {
+        for file in &self.shared {
+            let _ = std::fs::remove_file(file);
+        }
     }
 }

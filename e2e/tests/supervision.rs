@@ -219,7 +219,7 @@ fn a_jump_of_the_wall_clock_stalls_nothing_and_fails_nothing() {
     let hook = GatedHook::install(&scenario);
     let source = scenario.source();
     source.offer([task("hooked", &["web"]), task("working", &[])]);
-    let watcher = scenario.watch();
+    let _watcher = scenario.watch();
     hook.wait_until_entered();
     scenario.run("working").wait_for_state("running");
 
@@ -234,6 +234,6 @@ fn a_jump_of_the_wall_clock_stalls_nothing_and_fails_nothing() {
     assert_eq!(scenario.run("working").state(), "running");
     assert_eq!(source.calls_of("update").len(), 4, "only the claims");
     assert_eq!(scenario.logged("actor_failed"), [] as [Value; 0]);
-    // libfaketime removes its shared memory only on a normal exit.
-    watcher.stop().success();
+    // Before the clock goes, or a process that starts meanwhile leaves shared memory behind.
+    scenario.kill_everything();
 }
