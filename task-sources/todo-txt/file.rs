@@ -14,6 +14,8 @@ use crate::bundle::{Error, Result};
 const LOCK_WAIT: Duration = Duration::from_secs(20);
 /// A pager may keep the file open all night, so other programs get only this long to finish.
 const LEASE_WAIT: Duration = Duration::from_secs(1);
+/// Editors save by renaming the file away or emptying it, so only after this long is it really gone.
+const ABSENCE_WAIT: Duration = Duration::from_secs(60);
 
 pub struct TodoFile {
     pub path: PathBuf,
@@ -34,12 +36,15 @@ impl TodoFile {
     /// Saves the contents that `change` returns, if any.
     pub fn edit<T>(&self, change: impl Fn(&[u8]) -> (T, Option<Vec<u8>>)) -> Result<T> {
         let Some(file) = self.lock(true)? else {
-            return Ok(change(&[]).0);
+            return self.confirm_absence("is missing").map(|()| change(&[]).0);
         };
         let read = || contents(&file).map_err(|cause| self.cannot("read", cause));
         for _ in 0..10 {
             let found = read()?;
             let old = self.settled(found.clone())?;
+            if old.is_empty() {
+                self.confirm_absence("is empty")?;
+            }
             let (answer, new) = change(&old);
             let new = new.unwrap_or_else(|| old.clone());
             if new == found {
@@ -63,6 +68,23 @@ impl TodoFile {
             }
         }
         Err(self.busy("was saved by another program while crew changed it"))
+    }
+
+    fn absence_file(&self) -> PathBuf {
+        self.scratch.join("absent-since")
+    }
+
+    /// Fails until the file has been gone for a while, counted from the first such failure.
+    fn confirm_absence(&self, what: &str) -> Result<()> {
+        match fs::metadata(self.absence_file()).and_then(|marker| marker.modified()) {
+            Ok(since) if since.elapsed().is_ok_and(|time| time > ABSENCE_WAIT) => return Ok(()),
+            Ok(_) => {}
+            Err(_) => self.keep("absent-since", &[])?,
+        }
+        Err(Error::new(format!(
+            "{} {what}, perhaps because an editor is saving it; if it stays so for a minute, its tasks count as deleted",
+            self.path.display()
+        )))
     }
 
     fn lock(&self, write: bool) -> Result<Option<File>> {
@@ -106,6 +128,9 @@ impl TodoFile {
                 "{} is UTF-16; save it as UTF-8",
                 self.path.display()
             )));
+        }
+        if !found.is_empty() {
+            let _ = fs::remove_file(self.absence_file());
         }
         let copy = |name| fs::read(self.scratch.join(name));
         if let Ok(new) = copy("pending.txt")

@@ -143,3 +143,20 @@ fn resuming_a_delivered_line_claims_it_again() {
         read(&path) == "Go id:go status:in-review\n"
     });
 }
+
+#[test]
+fn a_delivery_reaches_a_list_that_was_renamed_away_for_a_moment() {
+    let scenario = Scenario::sandboxed();
+    let path = default_list(&scenario, "Go id:go\n");
+    scenario.crew(["start"]).success();
+    let run = scenario.run("todo-txt:go");
+    let backup = path.with_extension("txt~");
+    std::fs::rename(&path, &backup).unwrap();
+    run.agent().crew(["done"]).success();
+    run.wait_for_state("complete");
+    write(&path, read(&backup));
+    wait_until("the delivery", || {
+        scenario.crew(["start"]).success();
+        read(&path) == "Go id:go status:in-review\n"
+    });
+}

@@ -7,7 +7,7 @@ use crew_e2e::*;
 use jiff::{Span, Timestamp, tz::TimeZone};
 
 use super::todo;
-use crate::trackers::bundle::{claimed, completed, followed_up, interrupted};
+use crate::trackers::bundle::{assert_says, claimed, completed, followed_up, interrupted};
 
 #[test]
 fn each_event_changes_its_own_tags_and_no_other_byte() {
@@ -103,6 +103,37 @@ fn a_vanished_or_ambiguous_line_cannot_be_claimed_but_can_be_completed() {
     bundle.rejects("done", claimed("r_1"), "marked done");
     bundle.accepts("gone", completed("r_1", "delivered"));
     assert_eq!(read(path), "A id:twin\nB id:twin\nx C id:done\n");
+}
+
+#[test]
+fn a_file_that_is_being_saved_is_waited_for_unless_it_stays_away() {
+    let scenario = Scenario::new();
+    let (bundle, path) = todo(&scenario, "Go id:go\n");
+    let delivery_waits = |words| {
+        let request = json!({"id": "go", "event": completed("r_1", "delivered")});
+        assert_says(&bundle.call("update", request)["error"]["message"], words);
+    };
+    let let_minutes_pass = || {
+        let marker = std::fs::File::open(bundle.scratch.join("absent-since")).unwrap();
+        let earlier = std::time::SystemTime::now() - std::time::Duration::from_secs(120);
+        marker.set_modified(earlier).unwrap();
+    };
+    bundle.accepts("go", claimed("r_1"));
+    let backup = path.with_extension("txt~");
+    std::fs::rename(&path, &backup).unwrap();
+    delivery_waits("is missing");
+    write(&path, "");
+    delivery_waits("is empty");
+    let_minutes_pass();
+    write(&path, read(&backup));
+    bundle.accepts("go", completed("r_1", "delivered"));
+    assert_eq!(read(&path), "Go id:go status:in-review\n");
+
+    std::fs::remove_file(&path).unwrap();
+    delivery_waits("is missing");
+    let_minutes_pass();
+    bundle.accepts("go", completed("r_1", "delivered"));
+    assert!(!path.exists());
 }
 
 #[test]
