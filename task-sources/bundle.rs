@@ -17,6 +17,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     message: String,
     retry_after_milliseconds: Option<u64>,
+    /// The tracker understood and said no, so asking again changes nothing until a person acts.
+    pub is_permanent: bool,
 }
 
 impl Error {
@@ -24,6 +26,7 @@ impl Error {
         Self {
             message: message.into(),
             retry_after_milliseconds: None,
+            is_permanent: false,
         }
     }
 

@@ -5,13 +5,17 @@ mod api;
 mod wiki;
 
 use crew_protocol::Task;
+use regex_lite::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 
-use crate::bundle::{Result, setting};
+use crate::bundle::{Error, Result, setting, variable};
 use crate::priority;
 use crate::tracker::note::Note;
 use crate::tracker::{self, Comment, Stage, Ticket, Tracker, after_prefix, names, repositories};
 use api::{Api, Issue, Link, Status};
+
+const NEVER_CLOSES: &str =
+    "crew never closes an issue; name the status for delivered ones in JIRA_STATE_IN_REVIEW";
 
 pub struct Jira {
     api: Api,
@@ -19,15 +23,25 @@ pub struct Jira {
     ready: Vec<String>,
     in_progress: Vec<String>,
     in_review: Vec<String>,
+    ready_pattern: Option<Regex>,
+    review_pattern: Option<Regex>,
+    default_agent: Option<String>,
 }
 
 impl Jira {
     fn stage(&self, status: &Status) -> Stage {
+        let matches = |pattern: &Option<Regex>| {
+            (pattern.as_ref()).is_some_and(|pattern| pattern.is_match(&status.name))
+        };
         match status.status_category.key.as_str() {
             "done" => Stage::Closed,
             // Before the category, since some workflows file their review under To Do.
             _ if tracker::is_among(&status.name, &self.in_review) => Stage::InReview,
             "new" => Stage::Ready,
+            // Before the patterns, or a loose one would make a claimed issue ready again.
+            _ if tracker::is_among(&status.name, &self.in_progress) => Stage::InProgress,
+            _ if matches(&self.review_pattern) => Stage::InReview,
+            _ if matches(&self.ready_pattern) => Stage::Ready,
             "indeterminate" => Stage::InProgress,
             _ => Stage::Backlog,
         }
@@ -63,7 +77,8 @@ impl Jira {
                 agent: labelled("agent:")
                     .next()
                     .map(str::to_owned)
-                    .or_else(|| repositories::agent(&description)),
+                    .or_else(|| repositories::agent(&description))
+                    .or_else(|| self.default_agent.clone()),
                 repos,
                 description: Some(description).filter(|text| !text.is_empty()),
                 ..Task::default()
@@ -82,6 +97,10 @@ impl Tracker for Jira {
     type Route = String;
     const NAME: &'static str = "Jira";
     const REQUEUE: &'static str = "move it back to To Do";
+    const RETIRED: &'static [(&'static str, &'static str)] = &[
+        ("JIRA_STATE_DONE", NEVER_CLOSES),
+        ("JIRA_DONE_TRANSITION_ID", NEVER_CLOSES),
+    ];
 
     fn connect() -> Result<Self> {
         Ok(Self {
@@ -93,6 +112,9 @@ impl Tracker for Jira {
             ready: names("JIRA_STATE_TODO"),
             in_progress: names("JIRA_STATE_IN_PROGRESS"),
             in_review: names("JIRA_STATE_IN_REVIEW"),
+            ready_pattern: status_pattern("JIRA_TODO_PATTERN")?,
+            review_pattern: status_pattern("JIRA_REVIEW_PATTERN")?,
+            default_agent: variable("JIRA_DEFAULT_AGENT"),
         })
     }
 
@@ -181,6 +203,16 @@ impl Tracker for Jira {
             .call("POST", &path, Some(&body), "move an issue")
             .map(drop)
     }
+}
+
+fn status_pattern(name: &str) -> Result<Option<Regex>> {
+    let compiled =
+        variable(name).map(|text| RegexBuilder::new(&text).case_insensitive(true).build());
+    compiled.transpose().map_err(|cause| {
+        Error::new(format!(
+            "{name} is not a regular expression ({cause}); write one such as ^(selected|ready)$"
+        ))
+    })
 }
 
 fn markdown(rich_text: &Value) -> String {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::bundle::Result;
+use crate::bundle::{Error, Result};
 use crate::tracker::http::{Client, Reply, Token};
 
 // Page sizes multiply into a query's complexity, which Linear caps at 10,000. Nested lists are kept
@@ -14,7 +14,7 @@ macro_rules! with_issue_fields {
     ($operation:literal) => {
         concat!(
             $operation,
-            " fragment fields on Issue { id identifier title description url priority state { name type }
+            " fragment fields on Issue { id identifier title description url priority archivedAt state { name type }
               children(first: 1) { nodes { id } }
               labels(first: 10) { pageInfo { hasNextPage endCursor } nodes { name } }
               inverseRelations(first: 5) { pageInfo { hasNextPage endCursor }
@@ -72,6 +72,7 @@ pub struct Issue {
     pub description: Option<String>,
     pub url: String,
     pub priority: f64,
+    pub archived_at: Option<Timestamp>,
     pub state: State,
     pub children: Children,
     pub labels: Page<Label>,
@@ -138,11 +139,6 @@ impl Api {
 
     pub fn issue(&self, id: &str) -> Result<Option<Issue>> {
         let reply = self.send(ISSUE, json!({"id": id}))?;
-        let is_absent = |error: &Value| {
-            error["message"]
-                .as_str()
-                .is_some_and(|message| message.starts_with("Entity not found"))
-        };
         if errors(&reply).any(is_absent) {
             return Ok(None);
         }
@@ -182,7 +178,13 @@ impl Api {
         {
             return Ok(());
         }
-        Err(self.0.refused(&reply, action, &explanation(&reply)))
+        Err(self.failed(&reply, action))
+    }
+
+    fn failed(&self, reply: &Reply, action: &str) -> Error {
+        let is_permanent = reply.status < 500 && errors(reply).any(is_permanent);
+        self.0
+            .failed(reply, action, &explanation(reply), is_permanent)
     }
 
     fn send(&self, query: &str, variables: Value) -> Result<Reply> {
@@ -205,7 +207,7 @@ impl Api {
         pointer: &str,
     ) -> Result<T> {
         if !reply.is_success() || errors(&reply).next().is_some() {
-            return Err(self.0.refused(&reply, action, &explanation(&reply)));
+            return Err(self.failed(&reply, action));
         }
         let data = reply.body.pointer_mut(&format!("/data{pointer}"));
         self.0.parse(data.map(Value::take).unwrap_or_default())
@@ -214,6 +216,24 @@ impl Api {
 
 fn errors(reply: &Reply) -> impl Iterator<Item = &Value> {
     reply.body["errors"].as_array().into_iter().flatten()
+}
+
+fn is_absent(error: &Value) -> bool {
+    (error["message"].as_str()).is_some_and(|message| message.starts_with("Entity not found"))
+}
+
+/// An error that is not known to last is retried, since that loses nothing.
+fn is_permanent(error: &Value) -> bool {
+    const CODES: [&str; 4] = [
+        "FORBIDDEN",
+        "FEATURE_NOT_ACCESSIBLE",
+        "INPUT_ERROR",
+        "INVALID_INPUT",
+    ];
+    is_absent(error)
+        || CODES
+            .iter()
+            .any(|code| error["extensions"]["code"] == *code)
 }
 
 fn explanation(reply: &Reply) -> String {

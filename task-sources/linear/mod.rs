@@ -47,6 +47,13 @@ impl Linear {
             .find_map(|label| tracker::after_prefix(&label.name, &self.label_prefix));
         let description = issue.description.as_deref().unwrap_or_default();
         let rank = (1..=4).position(|level| f64::from(level) == issue.priority);
+        // An archived or deleted issue keeps its state, but is nobody's work any more.
+        let (stage, state) = match self.stage(&issue.state) {
+            stage if stage == Stage::Closed || issue.archived_at.is_none() => {
+                (stage, issue.state.name)
+            }
+            _ => (Stage::Backlog, "archived".to_owned()),
+        };
         Ok(Ticket {
             task: Task {
                 id: issue.identifier,
@@ -60,8 +67,8 @@ impl Linear {
                 url: Some(issue.url),
                 ..Task::default()
             },
-            stage: self.stage(&issue.state),
-            state: issue.state.name,
+            stage,
+            state,
             is_parent: !issue.children.nodes.is_empty(),
             details: Details {
                 uuid: issue.id,
@@ -77,6 +84,16 @@ impl Tracker for Linear {
     type Route = String;
     const NAME: &'static str = "Linear";
     const REQUEUE: &'static str = "move it back to Todo";
+    const RETIRED: &'static [(&'static str, &'static str)] = &[
+        (
+            "LINEAR_GROUNDCREW_LABEL",
+            "an issue opts in with a label such as agent-any, whose start LINEAR_GROUNDCREW_LABEL_PREFIX sets",
+        ),
+        (
+            "LINEAR_COMPLETED_STATE_ID",
+            "crew never closes an issue; name the state for delivered ones in LINEAR_STATUS_IN_REVIEW",
+        ),
+    ];
 
     fn connect() -> Result<Self> {
         Ok(Self {

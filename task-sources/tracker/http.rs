@@ -139,7 +139,7 @@ impl Client {
         url
     }
 
-    /// Any status but 401 and 429 is the caller's to judge.
+    /// Any status but a redirect, 401 and 429 is the caller's to judge.
     pub fn send(&self, method: &str, url: &Url, body: Option<&Value>) -> Result<Reply> {
         let paused_until = fs::read_to_string(&self.pause_file).ok();
         let pause = paused_until
@@ -163,6 +163,12 @@ impl Client {
             ))
         })?;
         match reply.status {
+            300..=399 => Err(self.error(format!(
+                "{} redirects to {}; put its real address in {}, and check for a login page in front of it",
+                self.base,
+                (reply.header("location").and_then(|to| to.split('?').next())).unwrap_or("nowhere"),
+                self.address_variable
+            ))),
             401 => Err(self.unauthorized()),
             429 => Err(self.throttled(&reply, None)),
             503 if reply.number("retry-after").is_some() => Err(self.throttled(&reply, None)),
@@ -184,7 +190,12 @@ impl Client {
         let response = match body {
             Some(body) => {
                 let request = request.header("Content-Type", "application/json");
-                self.agent.run(request.body(body.to_string())?)?
+                // A redirected POST arrives as a bare GET, which succeeds: a write would be lost,
+                // and a search would find everything.
+                let request = self
+                    .agent
+                    .configure_request(request.body(body.to_string())?);
+                self.agent.run(request.max_redirects(0).build())?
             }
             None => self.agent.run(request.body(())?)?,
         };
@@ -216,18 +227,40 @@ impl Client {
 
     /// An unsuccessful reply, with the tracker's own explanation.
     pub fn refused(&self, reply: &Reply, action: &str, explanation: &str) -> Error {
+        // A proxy or a firewall also says 403, but not in JSON, and may stop saying so.
+        let is_permanent = [400, 403, 404, 405, 410, 422, 423, 451].contains(&reply.status)
+            && reply.body.is_object();
+        self.failed(reply, action, explanation, is_permanent)
+    }
+
+    /// As `refused`, for a tracker whose status does not tell whether a failure will last.
+    pub fn failed(
+        &self,
+        reply: &Reply,
+        action: &str,
+        explanation: &str,
+        is_permanent: bool,
+    ) -> Error {
         let cure = match reply.status {
-            403 => format!("Give the token in {} permission for this", self.token.name),
+            403 => format!(
+                "Check that the token in {} has permission for this",
+                self.token.name
+            ),
             500.. => "crew will try again".to_owned(),
-            _ => "Check this source's \"environment\" in crew.config.jsonc".to_owned(),
+            _ => format!(
+                "Check what {} requires, and this source's \"environment\" in crew.config.jsonc",
+                self.tracker
+            ),
         };
         let colon = if explanation.is_empty() { "" } else { ": " };
-        self.error(format!(
+        let mut error = self.error(format!(
             "{} could not {action} (HTTP {}){colon}{}. {cure}",
             self.tracker,
             reply.status,
             explanation.trim_end_matches('.')
-        ))
+        ));
+        error.is_permanent = is_permanent;
+        error
     }
 
     /// Starts a pause: as long as `Retry-After` says, else until `reset` (epoch milliseconds).

@@ -4,6 +4,7 @@
 pub mod http;
 mod ledger;
 pub mod note;
+mod refusal;
 pub mod repositories;
 mod writeback;
 
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 
 use crate::bundle::{Bundle, Error, Listing, Result, blocked_by, variable};
 use note::Note;
+use refusal::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -47,6 +49,8 @@ pub trait Tracker: Sized {
     const NAME: &'static str;
     /// Completes "To run it again, …".
     const REQUEUE: &'static str;
+    /// Variables of earlier versions that have no effect, each with what to do instead.
+    const RETIRED: &'static [(&'static str, &'static str)] = &[];
 
     fn connect() -> Result<Self>;
     /// Every opted-in ticket that is not closed. Started ones are included, since that spares a
@@ -70,6 +74,15 @@ impl<T: Tracker> Bundle for T {
 
     fn list(&self, lingering: &[String]) -> Result<Listing> {
         let mut listing = Listing::default();
+        for (name, instead) in T::RETIRED
+            .iter()
+            .filter(|(name, _)| variable(name).is_some())
+        {
+            listing.warnings.push(format!(
+                "{name} has no effect: {instead}. Remove it from this source's \"environment\""
+            ));
+        }
+        listing.warnings.extend(Refusal::warnings());
         let mut seen = HashSet::new();
         for ticket in self.open_tickets()? {
             // A ticket edited between two pages can appear on both.
@@ -79,13 +92,18 @@ impl<T: Tracker> Bundle for T {
             }
         }
         for id in lingering.iter().filter(|id| !seen.contains(*id)) {
-            let closed = self
-                .ticket(id)?
-                .filter(|ticket| ticket.stage == Stage::Closed);
-            if let Some(mut ticket) = closed {
-                // A moved ticket has a new key, but crew holds it under the old one.
-                ticket.task.id.clone_from(id);
-                listing.tasks.push(offer(self, ticket)?);
+            match self.ticket(id) {
+                Ok(Some(mut ticket)) if ticket.stage == Stage::Closed => {
+                    // A moved ticket has a new key, but crew holds it under the old one.
+                    ticket.task.id.clone_from(id);
+                    listing.tasks.push(offer(self, ticket)?);
+                }
+                Ok(_) => {}
+                // One old ticket that is now out of reach must not stop the whole queue.
+                Err(error) if error.is_permanent => listing.warnings.push(format!(
+                    "crew cannot tell whether {id} is closed, so its workspace stays: {error}"
+                )),
+                Err(error) => return Err(error),
             }
         }
         Ok(listing)

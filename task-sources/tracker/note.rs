@@ -2,7 +2,7 @@
 
 use crew_protocol::{Artifact, Event, Outcome, Reason, Verification};
 
-/// Trackers refuse long comments (Jira at 32,767 characters), and a refused one is retried for ever.
+/// Trackers refuse long comments (Jira at 32,767 characters), and a refused one is lost.
 const TEXT_LIMIT: usize = 3000;
 const LIST_LIMIT: usize = 4000;
 const LIST_ITEMS: usize = 30;
@@ -83,7 +83,7 @@ impl Note {
         self
     }
 
-    fn say(mut self, text: &str) -> Self {
+    pub fn say(mut self, text: &str) -> Self {
         let mut shown: String = text.chars().take(TEXT_LIMIT).collect();
         if shown.len() < text.len() {
             shown.push('…');

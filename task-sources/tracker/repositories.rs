@@ -32,14 +32,21 @@ fn values(description: &str, keys: &[&str]) -> Vec<String> {
     static LINK: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[([^\]]*)\]\([^)]*\)"));
     static ASIDE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\([^)]*\)|<!--.*?-->"));
     let mut values = Vec::new();
-    let mut is_code = false;
+    let (mut fence, mut is_comment) = (None, false);
     for line in description.lines().map(str::trim) {
         // Pasted logs and configuration files have `repository:` lines of their own.
-        is_code ^= line.starts_with("~~~")
-            || (line.starts_with("```") && !line.trim_start_matches('`').contains('`'));
+        if let Some(opening) = fence {
+            fence = fence.filter(|_| !(line.starts_with(opening) && fence_of(line) == Some(line)));
+            continue;
+        }
+        // So do the instructions that an issue template hides.
+        if is_comment || line.starts_with("<!--") {
+            is_comment = !line.contains("-->");
+            continue;
+        }
+        fence = fence_of(line);
         let line = line.replace('\\', "").replace('\u{a0}', " ");
         if let Some((_, [key, list])) = FIELD.captures(&line).map(|found| found.extract())
-            && !is_code
             && keys.contains(&key.to_lowercase().as_str())
         {
             let list = LINK.replace_all(list, "$1");
@@ -53,6 +60,14 @@ fn values(description: &str, keys: &[&str]) -> Vec<String> {
         }
     }
     values
+}
+
+/// The backticks or tildes with which this line would open a code block.
+fn fence_of(line: &str) -> Option<&str> {
+    let mark = line.chars().next().filter(|mark| "`~".contains(*mark))?;
+    let (fence, rest) = line.split_at(line.len() - line.trim_start_matches(mark).len());
+    // Carets make it a compiler's or a traceback's underline.
+    (fence.len() >= 3 && !rest.contains(['`', '^'])).then_some(fence)
 }
 
 fn name(word: &str) -> Option<String> {
@@ -121,6 +136,10 @@ mod tests {
             ("Repos:\nFix the login", &[]),
             ("The repository: is slow", &[]),
             ("```yaml\nrepository: nginx\n```\nRepo: api", &["api"]),
+            ("```\n  f(x)\n  ~~~~^^^\n```\nRepo: api", &["api"]),
+            ("  f(x)\n  ~~~~^^^\nRepo: api", &["api"]),
+            ("````\n```\nrepo: nginx\n```\n````\nRepo: api", &["api"]),
+            ("<!-- Such as\nRepo: example\n-->\nRepo: api", &["api"]),
         ] {
             assert_eq!(designated(description), expected, "{description}");
         }

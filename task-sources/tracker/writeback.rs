@@ -1,4 +1,7 @@
 //! Turns crew's events into comments and moves. Any of them may be cut short and sent again.
+//!
+//! Crew repeats a failed event before any later one, so what a tracker refuses for good is
+//! explained and acknowledged, never failed.
 
 use std::thread;
 use std::time::Duration;
@@ -9,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::ledger::{COMPLETED, Claim, Ledger, claim_kind, mark};
 use super::note::Note;
+use super::refusal::{Refusal, Refused};
 use super::{Stage, Ticket, Tracker, absent};
 use crate::bundle::{Error, Result, rejected};
 
@@ -39,7 +43,11 @@ pub fn apply<T: Tracker>(tracker: &T, id: &str, event: &Event) -> Result<UpdateR
         Event::Claimed { follow_up, .. } => return writeback.claim(*follow_up),
         Event::Progress { note, .. } => {
             let hash = format!("{:x}", Sha256::digest(note));
-            writeback.say_once(&format!("progress:{}", &hash[..8]), Note::progress(note))?;
+            let said =
+                writeback.say_once(&format!("progress:{}", &hash[..8]), Note::progress(note));
+            if let Some(why) = why_refused(said)? {
+                eprintln!("{id} does not show a progress note: {why}");
+            }
         }
         Event::Completed {
             outcome, reason, ..
@@ -72,7 +80,10 @@ impl<T: Tracker> Writeback<'_, T> {
                 .ledger
                 .winner()
                 .map_or(1, |claim| claim.turn.saturating_add(1));
-            self.say_once(&claim_kind(turn, self.ticket.stage), Note::claim(follow_up))?;
+            let said = self.say_once(&claim_kind(turn, self.ticket.stage), Note::claim(follow_up));
+            if let Some(why) = why_refused(said)? {
+                return Ok(rejected(why));
+            }
             self.await_own_claim()?;
         } else if self.ledger.has(self.run_id, COMPLETED)
             || (self.holding().is_some() && self.ticket.stage == Stage::InProgress)
@@ -91,7 +102,16 @@ impl<T: Tracker> Writeback<'_, T> {
         if ticket.stage != claim.origin {
             return Ok(self.withdraw(format!("it has just been moved to {}", ticket.state)));
         }
-        self.move_to(&ticket, Stage::InProgress)?;
+        match why_refused(self.move_to(&ticket, Stage::InProgress))? {
+            // Left ready, it would be taken for abandoned and run a second time.
+            Some(why) if ticket.stage == Stage::Ready => {
+                Refusal::keep(id, Refused::Start, &why);
+                return Ok(self.withdraw(why));
+            }
+            Some(why) => eprintln!("{id} stays {}: {why}", ticket.state),
+            None => {}
+        }
+        Refusal::forget(id);
         if seconds_between(self.started, Timestamp::now()) > ABANDONED_AFTER_SECONDS / 2 {
             return Err(Error::new(
                 "the claim took so long that another crew may have taken over; crew will try again",
@@ -115,7 +135,12 @@ impl<T: Tracker> Writeback<'_, T> {
                 T::NAME
             )));
         }
+        let id = &self.ticket.task.id;
+        if let Some(why) = Refusal::of_start(id).filter(|_| !is_started) {
+            return Ok(Some(why));
+        }
         if let Some(holder) = self.ledger.holder()
+            && !Refusal::has_ended(id, &holder.run_id)
             && (is_started
                 || seconds_between(holder.created, self.started) < ABANDONED_AFTER_SECONDS)
         {
@@ -166,7 +191,7 @@ impl<T: Tracker> Writeback<'_, T> {
     }
 
     /// The comment comes last, because it is the record that the move has been made.
-    fn complete(&self, outcome: Outcome, is_unworked: bool, note: Note) -> Result<()> {
+    fn complete(&self, outcome: Outcome, is_unworked: bool, mut note: Note) -> Result<()> {
         let holding = self.holding();
         let destination = match holding {
             // This run's claim never landed or lost, so the ticket is somebody else's.
@@ -178,14 +203,24 @@ impl<T: Tracker> Writeback<'_, T> {
             }
             _ => None,
         };
+        let Ticket { task, state, .. } = &self.ticket;
         // Anywhere but in progress is where a person put it, closed above all.
         if let Some(destination) = destination
             && self.ticket.stage == Stage::InProgress
             && !self.ledger.has(self.run_id, COMPLETED)
+            && let Some(why) = why_refused(self.move_to(&self.ticket, destination))?
         {
-            self.move_to(&self.ticket, destination)?;
+            eprintln!("{} stays {state}: {why}", task.id);
+            note = note.say(&format!("This stays {state} until you move it. {why}"));
         }
-        self.say_once(COMPLETED, note)
+        if let Some(why) = why_refused(self.say_once(COMPLETED, note))? {
+            let why = format!(
+                "{} does not show that its run ended as {outcome}: {why}",
+                task.id
+            );
+            Refusal::keep(&task.id, Refused::Completion(self.run_id.to_owned()), &why);
+        }
+        Ok(())
     }
 
     fn holding(&self) -> Option<&Claim> {
@@ -214,6 +249,14 @@ impl<T: Tracker> Writeback<'_, T> {
         }
         self.tracker
             .add_comment(&self.ticket, &note.marked(mark(self.run_id, kind)))
+    }
+}
+
+/// The reason, if the tracker refused the write for good. Any other failure stays one.
+fn why_refused(written: Result<()>) -> Result<Option<String>> {
+    match written {
+        Err(error) if error.is_permanent => Ok(Some(error.to_string())),
+        written => written.map(|()| None),
     }
 }
 

@@ -167,3 +167,14 @@ fn a_certificate_counts_only_if_the_system_trusts_it() {
     // The server's page is no API, but reading it takes a finished handshake.
     trusting("own.pem").list_fails(&["not what GitHub's API sends"]);
 }
+
+#[test]
+fn a_redirected_search_is_not_repeated_without_its_query() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::JiraDataCenter, 1));
+    let moved = format!("{}/moved/rest/api/2/search", tracker.address);
+    tracker.fail(1, Response::new(301, "").header("Location", &moved));
+    tracker
+        .bundle(&scenario)
+        .list_fails(&[&moved, "JIRA_BASE_URL"]);
+    assert_eq!(tracker.backlog().requests, 1);
+}

@@ -98,6 +98,8 @@ fn under_issue(backlog: &mut Backlog, issue: Issue, request: &Request, path: &[&
             };
             return page(request, issue.comments.iter().map(describe).collect());
         }
+        ("POST", ["comments"]) if issue.refuses_comments => return error(403, COMMENT_REFUSAL),
+        (_, ["labels", ..]) if issue.refuses_moves => return error(403, MOVE_REFUSAL),
         ("POST", ["comments"]) => backlog.comment(issue.number, request.body["body"].clone()),
         ("POST", ["labels"]) => {
             backlog.issue(issue.number).state = stage(request.body["labels"][0].as_str().unwrap())

@@ -134,6 +134,11 @@ fn under_issue(
                 json!({"comments": Value::from_iter(comments), "total": issue.comments.len()}),
             )
         }
+        ("POST", ["comment"]) if issue.refuses_comments => error(400, COMMENT_REFUSAL),
+        ("POST", ["transitions"]) if issue.refuses_moves => Response::new(
+            400,
+            json!({"errorMessages": [], "errors": {"fixVersions": MOVE_REFUSAL}}),
+        ),
         ("POST", ["comment"]) => {
             let body = &request.body["body"];
             let is_valid = if is_cloud {
@@ -247,4 +252,28 @@ fn a_workflow_with_no_way_to_start_rejects_the_claim_without_a_comment() {
         .bundle(&scenario)
         .rejects("ENG-1", super::bundle::claimed("r_1"), "permission");
     assert_eq!((tracker.state(1), tracker.comments(1).len()), (TODO, 0));
+}
+
+#[test]
+fn the_status_patterns_and_the_default_agent_are_honoured() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::JiraCloud, 4));
+    for (number, state) in [(2, "Groomed"), (3, "Groomed, in QA"), (4, IN_PROGRESS)] {
+        tracker.backlog().issue(number).state = state;
+    }
+    tracker.backlog().issue(2).labels = vec!["groundcrew".into()];
+    assert_eq!(tracker.bundle(&scenario).ready(), ["ENG-1"]);
+    let bundle = (tracker.bundle(&scenario))
+        .with("JIRA_TODO_PATTERN", "^groomed|progress")
+        .with("JIRA_REVIEW_PATTERN", "qa|review")
+        .with("JIRA_STATE_IN_REVIEW", "")
+        .with("JIRA_DEFAULT_AGENT", "codex");
+    let agents: Value = (bundle.tasks().iter())
+        .map(|task| json!([task["id"], task["agent"]]))
+        .collect();
+    assert_eq!(agents, json!([["ENG-1", "scripted"], ["ENG-2", "codex"]]));
+    bundle.accepts("ENG-2", super::bundle::claimed("r_1"));
+    bundle.accepts("ENG-2", super::bundle::completed("r_1", "delivered"));
+    assert_eq!(tracker.state(2), IN_REVIEW);
+    (bundle.with("JIRA_TODO_PATTERN", "("))
+        .list_fails(&["JIRA_TODO_PATTERN", "regular expression"]);
 }

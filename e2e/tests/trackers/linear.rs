@@ -43,6 +43,19 @@ pub fn respond(backlog: &mut Backlog, request: &Request) -> Response {
     if complexity(&document, &operation.selection_set) > 10_000.0 {
         return error(400, "INPUT_ERROR", "Query too complex");
     }
+    let id = request.body["variables"]["id"].as_str().unwrap_or_default();
+    match id
+        .strip_prefix("uuid-")
+        .and_then(|number| backlog.find(number))
+    {
+        Some(issue) if issue.refuses_moves && query.contains("issueUpdate") => {
+            return error(200, "FORBIDDEN", MOVE_REFUSAL);
+        }
+        Some(issue) if issue.refuses_comments && query.contains("commentCreate") => {
+            return error(400, "INPUT_ERROR", COMMENT_REFUSAL);
+        }
+        _ => {}
+    }
     let variables = serde_json::from_value(request.body["variables"].clone()).unwrap();
     let root = Root(operation.object_type(), RefCell::new(backlog));
     match Execution::new(&SCHEMA, &document)
@@ -202,6 +215,7 @@ fn describe(backlog: &Backlog, issue: &Issue) -> Value {
         "description": issue.description,
         "url": format!("https://linear.example/issue/ENG-{number}"),
         "priority": issue.rank.map_or(0.0, |rank| rank as f64 + 1.0),
+        "archivedAt": issue.is_archived.then_some("2020-01-01T00:00:00.000Z"),
         "state": state(issue.state),
         "children": vec![json!({"id": "child"}); issue.is_parent.into()],
         "labels": Value::from_iter(issue.labels.iter().map(|name| json!({"name": name}))),
@@ -231,4 +245,18 @@ fn the_agent_label_is_found_behind_many_others_and_the_backlog_is_left_alone() {
     assert_eq!(bundle.ready(), ["ENG-1"]);
     assert_eq!(bundle.tasks()[0]["agent"], "scripted");
     bundle.rejects("ENG-2", super::bundle::claimed("r_1"), "Backlog");
+}
+
+#[test]
+fn an_archived_issue_is_neither_claimed_nor_moved() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::Linear, 2));
+    let bundle = tracker.bundle(&scenario);
+    bundle.accepts("ENG-1", super::bundle::claimed("r_1"));
+    (1..=2).for_each(|number| tracker.backlog().issue(number).is_archived = true);
+    bundle.accepts("ENG-1", super::bundle::completed("r_1", "delivered"));
+    bundle.rejects("ENG-2", super::bundle::claimed("r_2"), "archived");
+    assert_eq!(
+        (tracker.state(1), tracker.comments(1).len()),
+        (IN_PROGRESS, 2)
+    );
 }

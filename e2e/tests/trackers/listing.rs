@@ -104,3 +104,36 @@ fn only_the_closed_tickets_that_crew_holds_are_read(kind: Kind) {
     );
     assert!(tracker.backlog().requests <= 4);
 }
+
+#[test]
+fn a_variable_that_has_no_effect_says_what_to_use() {
+    let scenario = Scenario::new();
+    for (kind, name, instead) in [
+        (Kind::JiraCloud, "JIRA_STATE_DONE", "JIRA_STATE_IN_REVIEW"),
+        (
+            Kind::JiraCloud,
+            "JIRA_DONE_TRANSITION_ID",
+            "JIRA_STATE_IN_REVIEW",
+        ),
+        (
+            Kind::Linear,
+            "LINEAR_GROUNDCREW_LABEL",
+            "LINEAR_GROUNDCREW_LABEL_PREFIX",
+        ),
+        (
+            Kind::Linear,
+            "LINEAR_COMPLETED_STATE_ID",
+            "LINEAR_STATUS_IN_REVIEW",
+        ),
+    ] {
+        let tracker = Tracker::start(kind, 1);
+        let list = |value| (tracker.bundle(&scenario).with(name, value)).data("list", json!({}));
+        let (unset, set) = (list(""), list("31"));
+        assert_eq!(
+            (&unset["warnings"], &unset["tasks"]),
+            (&Value::Null, &set["tasks"])
+        );
+        assert_says(&set["warnings"][0], &format!("{name} has no effect"));
+        assert_says(&set["warnings"][0], instead);
+    }
+}

@@ -26,6 +26,7 @@ mod github;
 mod jira;
 mod linear;
 mod listing;
+mod refusals;
 mod rich_text;
 mod server;
 mod through_crew;

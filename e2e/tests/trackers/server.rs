@@ -16,6 +16,8 @@ pub const TODO: &str = "Todo";
 pub const IN_PROGRESS: &str = "In Progress";
 pub const IN_REVIEW: &str = "In Review";
 pub const DONE: &str = "Done";
+pub const MOVE_REFUSAL: &str = "Fix version is required";
+pub const COMMENT_REFUSAL: &str = "The issue is locked";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -48,6 +50,11 @@ pub struct Issue {
     pub is_somebody_elses: bool,
     pub is_pull_request: bool,
     pub is_deleted: bool,
+    pub is_archived: bool,
+    /// As when a transition demands a field, or the account may not edit the issue.
+    pub refuses_moves: bool,
+    /// As when it is locked.
+    pub refuses_comments: bool,
 }
 
 impl Issue {
