@@ -62,6 +62,8 @@ fn two_crews_race_for_fifty_tasks_and_none_runs_twice(kind: Kind) {
     let _watchers = crews.each_ref().map(|scenario| {
         scenario.script_agents("crew done; exit 0");
         scenario.poll_every(2000);
+        // More claims then wait out their settling time together.
+        scenario.slots(8);
         scenario.watch()
     });
     for number in 1..=50 {
