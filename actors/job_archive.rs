@@ -203,13 +203,15 @@ pub(crate) fn is_due_to_expire(directory: &Path, retention_days: u64) -> bool {
 
 /// The conversation and the workflow's documents: where each lives, and where it is archived.
 fn belongings(context: &Context, slug: &Slug, archive: &Path) -> [(PathBuf, PathBuf); 2] {
-    let workflows = context.paths.state_directory.join("workflows");
     [
         (
             context.paths.agent_home(slug.as_str()),
             archive.join("agent-home"),
         ),
-        (workflows.join(slug.as_str()), archive.join("workflows")),
+        (
+            context.paths.workflows_directory(slug.as_str()),
+            archive.join("workflows"),
+        ),
     ]
 }
 

@@ -70,9 +70,7 @@ impl Context {
             .map_err(|error| error.to_string())?;
         let directory = self
             .paths
-            .state_directory
-            .join("workflows")
-            .join(record.slug.as_str())
+            .workflows_directory(record.slug.as_str())
             .join(record.run_id.to_string());
         let task = Some((record.task_id.to_string(), self.profile_of(record)?.clone()));
         let tools = Confined {

@@ -65,14 +65,6 @@ impl Paths {
         self.state_directory.join("task-memory.json")
     }
 
-    pub fn writebacks_directory(&self) -> PathBuf {
-        self.state_directory.join("writebacks")
-    }
-
-    pub fn writeback_file(&self, slug: &str) -> PathBuf {
-        self.writebacks_directory().join(format!("{slug}.json"))
-    }
-
     pub fn source_state_file(&self, source: &str) -> PathBuf {
         self.state_directory.join(format!("sources/{source}.json"))
     }
@@ -94,12 +86,9 @@ impl Paths {
         self.state_directory.join("sandboxes").join(slug)
     }
 
-    pub fn archive_directory(&self) -> PathBuf {
-        self.state_directory.join("archive")
-    }
-
-    pub fn run_archive(&self, slug: &str, run_id: &str) -> PathBuf {
-        self.archive_directory().join(slug).join(run_id)
+    /// Holds the state and documents of the task's gated workflows, one directory for each run.
+    pub fn workflows_directory(&self, slug: &str) -> PathBuf {
+        self.state_directory.join("workflows").join(slug)
     }
 
     pub fn cache_directory(&self) -> PathBuf {

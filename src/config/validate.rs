@@ -153,11 +153,17 @@ impl Rules<'_> {
         self.environment(&key("environment"), &profile.environment)?;
         match &profile.preset {
             Some(preset) => self.one_of(&key("preset"), "preset", preset, &PRESETS),
-            None => self.require(
-                profile.command.is_some() || PRESETS.contains(&profile.name.as_str()),
-                own_key,
-                &format!("needs a `command`, or a `preset`: {}", PRESETS.join(", ")),
-            ),
+            None => {
+                let (field, command) = match profile.workflow {
+                    Some(_) => ("`headless` command for its workflow", &profile.headless),
+                    None => ("`command`", &profile.command),
+                };
+                self.require(
+                    command.is_some() || PRESETS.contains(&profile.name.as_str()),
+                    own_key,
+                    &format!("needs a {field}, or a `preset`: {}", PRESETS.join(", ")),
+                )
+            }
         }
     }
 

@@ -139,10 +139,6 @@ impl Profile {
         self.resume.is_some() || self.command.is_none()
     }
 
-    pub fn can_run_headless(&self) -> bool {
-        self.headless.is_some() || self.preset.is_some()
-    }
-
     /// `text` as the CLI must be given it. The presets' CLIs take a leading `/`, `!` or `@`, or a
     /// lone word such as `update`, for a command.
     pub fn submission(&self, text: &str) -> String {

@@ -6,7 +6,7 @@ use super::*;
 fn backlog(mode: &str, lines: &str) -> Scenario {
     let scenario = Scenario::sandboxed();
     scenario.install("role", include_str!("role.sh"));
-    let careful = json!({"command": "role", "headless": "role", "workflow": mode});
+    let careful = json!({"headless": "role", "workflow": mode});
     scenario.configure(json!({"sources": null, "agents": {"default": "careful", "profiles": {"careful": careful}}}));
     write(scenario.config_directory().join("todo.txt"), lines);
     scenario

@@ -109,6 +109,10 @@ fn given_values_are_kept_exactly() {
 fn a_refusal_names_the_file_the_line_the_key_and_the_fix() {
     for (members, expected) in [
         (
+            r#""agents": { "profiles": { "a": { "command": "a", "workflow": "plan" } } }"#,
+            "agents.profiles.a: needs a `headless` command for its workflow",
+        ),
+        (
             r#""source": []"#,
             "source: unknown key `source`; did you mean `sources`?",
         ),
