@@ -21,6 +21,8 @@ pub fn launch(size: Size) {
         scenario.configure(
             json!({"agents": {"profiles": {"scripted": {"command": AGENT, "resume": AGENT}}}}),
         );
+        // Each pause frees a slot and so starts a poll, whose own sandbox is no part of the launch.
+        scenario.configure(json!({"sources": [{"kind": "fixture", "sandbox": false}]}));
         // Without it the tmux server would stop and start with each round.
         scenario.tmux().open("other", "sleep 600");
         scenario.source().add(task("T-1", &["web"]));
