@@ -14,6 +14,8 @@ cd web && echo "$GROUNDCREW_TASK_ID" >work.txt && git add work.txt && git commit
 until crew done 2>>"$HOME/refusals"; do sleep 1; done
 "#;
 
+const TASKS_PER_FAULT: usize = 15;
+
 fn main() {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u64>().ok());
     let count = numbers.next().unwrap_or(500) as usize;
@@ -64,7 +66,8 @@ fn main() {
             watcher = watch();
             kills += 1;
         }
-        if random.u8(..12) == 0 {
+        // Paced by progress: faults that came faster than the source's backoff would never let up.
+        if faults * TASKS_PER_FAULT <= delivered.len() {
             let call = random.choice([Call::List, Call::Claimed, Call::Completed]);
             let fault = random.choice([
                 Fault::Fail("down"),
