@@ -1,7 +1,7 @@
 //! Turns the config and a run's record into sandbox policies, for sessions and for the workspace module's commands.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crew_config::{Config, Paths};
@@ -114,7 +114,7 @@ pub(crate) fn for_session(
     launch
         .environment
         .insert(SESSION_SOCKET_VARIABLE.into(), SESSION_SOCKET.into());
-    let policy = policy.with_caches(&host, &caches(paths, record.slug.as_str()));
+    let policy = with_task_files(policy, &host, paths, record.slug.as_str());
     Ok(Opaque::new(&(policy, baseline)))
 }
 
@@ -216,7 +216,7 @@ impl ConfinedRunner {
             .filter(|workspace| workspace.starts_with(self.config.worktree_directory()))
             .and_then(|workspace| slug(workspace))
         {
-            Some(slug) => policy.with_caches(host, &caches(&self.paths, slug)),
+            Some(slug) => with_task_files(policy, host, &self.paths, slug),
             None => policy.with_temporary_caches(host),
         }
     }
@@ -259,7 +259,10 @@ fn slug(workspace_directory: &Path) -> Option<&str> {
     workspace_directory.file_name()?.to_str()
 }
 
-/// One task's hooks and agent share these; between tasks they would carry code from one sandbox into another.
-fn caches(paths: &Paths, slug: &str) -> PathBuf {
-    paths.sandbox_directory(slug).join("cache")
+/// One task's hooks and agent share caches and git settings. Between tasks, those would carry
+/// code from one sandbox into another.
+fn with_task_files(mut policy: Policy, host: &Host, paths: &Paths, slug: &str) -> Policy {
+    let directory = paths.sandbox_directory(slug);
+    policy.git_settings_directory = Some(directory.join("git-settings"));
+    policy.with_caches(host, &directory.join("cache"))
 }

@@ -18,7 +18,7 @@ use crate::confined::Launch;
 use crate::crossings::Crossings;
 use crate::gateway::point_at_proxy;
 use crate::git_keeper::{GitKeeper, Repin};
-use crate::git_view::{GitView, read_only_mounts};
+use crate::git_view::{GitView, Settings, read_only_mounts};
 use crate::layout::Layout;
 use crate::namespace::Namespaces;
 use crate::proxy::Proxy;
@@ -57,6 +57,7 @@ struct Git {
     grants: Vec<GitGrant>,
     keeper: Option<GitKeeper>,
     repin: Repin,
+    settings: Settings,
     lasting: Option<PathBuf>,
     temporary: Option<TempDir>,
 }
@@ -87,6 +88,10 @@ impl Enclosure {
             layout: Layout::new(policy)?,
             grants: Vec::new(),
             keeper: None,
+            settings: Settings {
+                redacts: policy.redacts_git_config,
+                directory: policy.git_settings_directory.clone(),
+            },
             repin: repin(Arc::clone(&running), is_session),
             lasting,
             temporary: None,
@@ -239,7 +244,7 @@ impl Git {
         }
         let view = grant
             .writable
-            .then(|| GitView::create(grant.clone(), &self.view_directory(&grant)?))
+            .then(|| GitView::create(grant.clone(), &self.view_directory(&grant)?, &self.settings))
             .transpose()?;
         let mut mounts = self.layout.anchors(&grant.worktree);
         mounts.extend(

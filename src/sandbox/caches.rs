@@ -25,6 +25,7 @@ const CACHES: &[(&str, &str)] = &[
     ("PIP_CACHE_DIR", ".cache/pip"),
     ("UV_CACHE_DIR", ".cache/uv"),
     ("GRADLE_USER_HOME", ".gradle"),
+    ("MAVEN_USER_HOME", ".m2"),
     ("NUGET_PACKAGES", ".nuget/packages"),
 ];
 
@@ -72,6 +73,17 @@ pub(crate) fn point_at(policy: &mut Policy, host: &Host, root: &str) {
         policy
             .variables
             .insert((*variable).to_owned(), place.to_string_lossy().into_owned());
+    }
+    // Only Maven's wrapper reads that variable; Maven itself takes an option.
+    if let Some(home) = policy
+        .variables
+        .get("MAVEN_USER_HOME")
+        .filter(|home| home.starts_with(root))
+    {
+        policy.variables.insert(
+            "MAVEN_OPTS".to_owned(),
+            format!("-Dmaven.repo.local={home}/repository"),
+        );
     }
     for (variable, under_home) in INSTALLATIONS {
         if let Some(place) = host

@@ -1,5 +1,6 @@
 //! The two ways to run something confined: to completion with its output captured, or on a terminal.
 
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, mpsc};
@@ -42,12 +43,16 @@ impl<'a> Launch<'a> {
     ) -> Self {
         let environment = &mut invocation.environment;
         environment.retain(|name, _| !HOST_SERVICES.iter().any(|service| name == service));
-        environment.extend(
-            policy
-                .variables
-                .iter()
-                .map(|(name, value)| (name.into(), value.into())),
-        );
+        for (name, value) in &policy.variables {
+            let mut value = OsString::from(value);
+            if let Some(options) = environment
+                .get(OsStr::new(name))
+                .filter(|_| name.ends_with("_OPTS"))
+            {
+                value.extend([OsStr::new(" "), options]);
+            }
+            environment.insert(name.into(), value);
+        }
         environment.extend(
             policy
                 .ports

@@ -1,8 +1,8 @@
 //! Keeps a sandbox's git views and their clones in step while it runs.
 //!
-//! Inwards goes `packed-refs`. Outwards go the remote-tracking branches that a fetch or push inside has moved and the stash,
-//! and only as plain commit ids: in a shared directory, a link or a symbolic ref would turn the user's next fetch against
-//! their own branches.
+//! Inwards goes `packed-refs`. Outwards go the stash and the remote-tracking branches under the task's prefix, and
+//! only as plain ids of complete commits: in a shared directory, a link or a symbolic ref would turn the user's next
+//! fetch against their own branches.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,7 +10,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crew_process::{Cancellation, Invocation, current_environment};
 use nix::NixPath;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::git_view::{GitView, LooseRefs, STASH_REFS, directories, loose_refs};
+use crate::git_view::{GitView, LooseRefs, STASH_REFS, directories};
 use crate::{GitGrant, Mount};
 
 /// Used only when the user has run out of inotify instances or watches.
@@ -61,7 +61,9 @@ impl GitKeeper {
     }
 
     pub fn add(&self, view: GitView) {
-        let published = loose_refs(&view.private, "remotes");
+        let mut published = view.outward_refs();
+        // The last sandbox may have died before it published its stash.
+        published.retain(|name, _| !name.starts_with(STASH_REFS));
         self.kept
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -96,6 +98,13 @@ fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream,
             .unwrap_or_else(PoisonError::into_inner)
             .iter_mut()
         {
+            if let Err(error) = view.keep_settings() {
+                tracing::warn!(
+                    module = "sandbox",
+                    event = "git_settings_not_kept",
+                    "{error}"
+                );
+            }
             let GitGrant {
                 common_directory,
                 administrative_directory,
@@ -104,9 +113,9 @@ fn keep(kept: &Mutex<Vec<Kept>>, changes: Option<&File>, mut woken: &UnixStream,
             let private = ["refs", "logs"]
                 .into_iter()
                 .flat_map(|name| directories(&view.private.join(name)));
-            for directory in
-                private.chain([common_directory.clone(), administrative_directory.clone()])
-            {
+            for directory in private.chain(
+                [&view.private, common_directory, administrative_directory].map(Clone::clone),
+            ) {
                 is_watching &= changes.is_some_and(|changes| watch(changes, &directory));
             }
             // The host has renamed a new file over the pinned one, which takes the mount away.
@@ -179,49 +188,61 @@ fn watch(changes: &File, directory: &Path) -> bool {
 }
 
 fn publish(common_directory: &Path, before: &LooseRefs, now: &LooseRefs) {
-    let command = |verb: &str, name: &Path, contents: &[u8]| {
-        let commit = str::from_utf8(contents).ok()?.trim();
-        let is_commit =
-            [40, 64].contains(&commit.len()) && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_commit.then_some(format!("{verb} refs/{}\0{commit}\0", name.to_str()?))
+    let git = |arguments: &[&str]| {
+        let git = Invocation::new("git", &current_environment())
+            .arguments(["-c", "core.hooksPath=/dev/null", "--git-dir=."])
+            .arguments(arguments);
+        let git = git
+            .variable("GIT_NO_LAZY_FETCH", "1")
+            .directory(common_directory)
+            .timeout(Duration::from_secs(10));
+        let succeeded = git
+            .run(&Cancellation::new())
+            .is_ok_and(|output| output.status.success());
+        if !succeeded {
+            tracing::debug!(
+                module = "sandbox",
+                event = "sandbox_ref_not_published",
+                "{git:?} failed in {}",
+                common_directory.display()
+            );
+        }
+        succeeded
     };
     let moved = now
         .iter()
         .filter(|(name, contents)| before.get(*name) != Some(contents));
-    let moved =
-        moved.filter_map(|(name, contents)| Some(command("update", name, contents)? + "\0"));
+    for (name, commit) in moved.filter_map(plain) {
+        if git(&[
+            "rev-list",
+            "--quiet",
+            "--objects",
+            &format!("{commit}^{{commit}}"),
+            "--not",
+            "--all",
+        ]) {
+            git(&[
+                "update-ref",
+                "--no-deref",
+                "-m",
+                "crew: changed in a sandbox",
+                &name,
+                commit,
+            ]);
+        }
+    }
     let dropped = before
         .iter()
         .filter(|(name, _)| name.starts_with(STASH_REFS) && !now.contains_key(*name));
-    let updates: String = moved
-        .chain(dropped.filter_map(|(name, contents)| command("delete", name, contents)))
-        .collect();
-    if updates.is_empty() {
-        return;
+    for (name, commit) in dropped.filter_map(plain) {
+        git(&["update-ref", "--no-deref", "-d", &name, commit]);
     }
-    let update = Invocation::new("git", &current_environment())
-        .arguments([
-            "-c",
-            "core.hooksPath=/dev/null",
-            "--git-dir=.",
-            "update-ref",
-            "--no-deref",
-            "-m",
-            "crew: changed in a sandbox",
-            "-z",
-            "--stdin",
-        ])
-        .directory(common_directory)
-        .input(updates.into_bytes())
-        .timeout(Duration::from_secs(10));
-    let failure = match update.run(&Cancellation::new()) {
-        Ok(output) if output.status.success() => return,
-        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
-        Err(error) => error.to_string(),
-    };
-    tracing::debug!(
-        module = "sandbox",
-        event = "remote_branches_not_published",
-        "the next fetch will catch up: {failure}"
-    );
+}
+
+/// The full name and the id of a ref that holds nothing else.
+fn plain<'a>((name, contents): (&PathBuf, &'a Vec<u8>)) -> Option<(String, &'a str)> {
+    let commit = str::from_utf8(contents).ok()?.trim();
+    let is_id =
+        [40, 64].contains(&commit.len()) && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id.then_some((format!("refs/{}", name.to_str()?), commit))
 }

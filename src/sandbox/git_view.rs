@@ -13,25 +13,8 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
 use crate::policy::branch_directory;
-use crate::{Error, GitGrant, Mount};
+use crate::{Error, GitGrant, Mount, git_settings, identity};
 
-/// Appended to the private copy of the config.
-const PRIVATE_SETTINGS: &str = "
-# Only some refs are visible here, so pruning objects would delete ones that the user needs.
-[gc]
-auto = 0
-[maintenance]
-auto = false
-[extensions]
-preciousObjects = true
-# Packed refs cannot be deleted here, and signing keys are out of reach.
-[fetch]
-prune = false
-[commit]
-gpgSign = false
-[tag]
-gpgSign = false
-";
 /// Carried from one session to the next.
 const STASH: [&str; 2] = ["refs/stash", "logs/refs/stash"];
 pub(crate) const STASH_REFS: &str = "crew/stash";
@@ -45,6 +28,16 @@ pub(crate) struct GitView {
     /// Mounted as the common directory. The sandbox controls it, so the host never writes there after the launch.
     pub private: PathBuf,
     mirror: PathBuf,
+    /// The private config, before the task's own additions.
+    config: String,
+    additions: String,
+    additions_file: Option<PathBuf>,
+}
+
+/// The policy's part in a view's config.
+pub(crate) struct Settings {
+    pub redacts: bool,
+    pub directory: Option<PathBuf>,
 }
 
 /// The mounts of a grant that writes nothing.
@@ -57,19 +50,57 @@ pub(crate) fn read_only_mounts(grant: &GitGrant) -> Vec<Mount> {
 
 impl GitView {
     /// `grant` has real paths. `directory` is this view's own, and is rebuilt.
-    pub fn create(grant: GitGrant, directory: &Path) -> Result<Self, Error> {
+    pub fn create(grant: GitGrant, directory: &Path, settings: &Settings) -> Result<Self, Error> {
         let build = || {
             fs::create_dir_all(directory)?;
             let directory = directory.canonicalize()?;
+            let shown = |text: Vec<u8>| {
+                let text = String::from_utf8_lossy(&text);
+                if settings.redacts {
+                    identity::redact(&text)
+                } else {
+                    text.into_owned()
+                }
+            };
+            let additions_file = settings
+                .directory
+                .as_ref()
+                .zip(directory.file_name())
+                .map(|(kept, name)| kept.join(name));
+            let additions = additions_file
+                .as_ref()
+                .and_then(|file| fs::read(file).ok())
+                .unwrap_or_default();
+            let config =
+                git_settings::overridden(&shown(fs::read(grant.common_directory.join("config"))?));
             let view = Self {
                 grant: grant.clone(),
                 private: directory.join("view"),
                 mirror: directory.join("packed-refs"),
+                additions: git_settings::additions(&config, &shown(additions)),
+                additions_file,
+                config,
             };
             view.fill()?;
             Ok(view)
         };
         build().map_err(Error::at(&grant.common_directory))
+    }
+
+    /// Saves what `git config` has set inside, for the task's later sandboxes.
+    pub fn keep_settings(&mut self) -> Result<(), crew_durable::Error> {
+        let (Some(file), Some(current)) = (
+            &self.additions_file,
+            read_untrusted(&self.private.join("config")),
+        ) else {
+            return Ok(());
+        };
+        let additions = git_settings::additions(&self.config, &String::from_utf8_lossy(&current));
+        if additions == self.additions {
+            return Ok(());
+        }
+        self.additions = additions;
+        crew_durable::write(file, self.additions.as_bytes())
     }
 
     fn fill(&self) -> io::Result<()> {
@@ -89,11 +120,7 @@ impl GitView {
         // Read-only, so that a direct write is refused; `git config` replaces the file, and only this copy.
         put(
             "config".as_ref(),
-            &[
-                &fs::read(common.join("config"))?,
-                PRIVATE_SETTINGS.as_bytes(),
-            ]
-            .concat(),
+            format!("{}{}", self.config, self.additions).as_bytes(),
             0o444,
         )?;
         let copies = ["HEAD", "shallow"].map(|name| (name, fs::read(common.join(name)).ok()));
@@ -111,7 +138,7 @@ impl GitView {
         self.refresh_mirror()
     }
 
-    /// The refs that the clone should have because of this view: the remote-tracking branches, and one for each
+    /// The refs that the clone should have because of this view: what was pushed under the branch prefix, and one for each
     /// stash entry, so that stashed work outlives the sandbox's files and the user's own stash stays as it is.
     pub fn outward_refs(&self) -> LooseRefs {
         let log = read_untrusted(&self.private.join("logs/refs/stash")).unwrap_or_default();
@@ -126,8 +153,17 @@ impl GitView {
             .lines()
             .filter_map(|entry| entry.split(' ').nth(1))
             .map(|commit| (prefix.join(commit), commit.into()));
-        loose_refs(&self.private, "remotes")
-            .into_iter()
+        let pushed_prefix = self
+            .grant
+            .branch
+            .as_deref()
+            .and_then(|branch| Some(branch.rsplit_once('/')?.0));
+        let remotes = git_settings::remotes(&self.config);
+        let places = remotes
+            .iter()
+            .filter_map(|remote| Some(format!("remotes/{remote}/{}", pushed_prefix?)));
+        places
+            .flat_map(|place| loose_refs(&self.private, &place))
             .chain(stashed)
             .collect()
     }
@@ -138,6 +174,12 @@ impl GitView {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read?,
         };
+        // The user's stash is not the task's, and git could not replace a packed one here.
+        let lines = packed.split_inclusive(|byte| *byte == b'\n');
+        let packed = lines
+            .filter(|line| !line.ends_with(b" refs/stash\n"))
+            .collect::<Vec<_>>()
+            .concat();
         if fs::read(&self.mirror).is_ok_and(|mirrored| mirrored == packed) {
             return Ok(());
         }
@@ -166,6 +208,9 @@ impl GitView {
             Mount::writable(&self.private, common),
             Mount::read_only(&self.mirror, common.join("packed-refs")),
         ];
+        // With its lock taken, git refuses to move the shallow boundary. The objects are shared and the boundary is
+        // not, so `git fetch --depth` would leave commits in the clone whose parents are missing.
+        mounts.push(Mount::read_only(&self.mirror, common.join("shallow.lock")));
         let mut share = |name: &Path, writable: bool| {
             let target = common.join(name);
             if !target.is_symlink() {
@@ -257,7 +302,7 @@ fn alternates(grant: &GitGrant) -> impl Iterator<Item = PathBuf> + use<> {
     stores.collect::<Vec<_>>().into_iter()
 }
 
-pub(crate) fn loose_refs(git_directory: &Path, kind: &str) -> LooseRefs {
+fn loose_refs(git_directory: &Path, kind: &str) -> LooseRefs {
     let root = git_directory.join("refs");
     let files = directories(&root.join(kind))
         .into_iter()

@@ -42,6 +42,8 @@ mod crossings;
 #[cfg(target_os = "linux")]
 mod git_keeper;
 #[cfg(target_os = "linux")]
+mod git_settings;
+#[cfg(target_os = "linux")]
 mod git_view;
 #[cfg(target_os = "linux")]
 mod layout;

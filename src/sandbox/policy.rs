@@ -22,6 +22,10 @@ pub struct Policy {
     /// Out of reach even when a parent is granted. A grant below one still holds.
     pub hidden: Vec<PathBuf>,
     pub git: Vec<GitGrant>,
+    /// Shows each writable clone's config without its credentials.
+    pub redacts_git_config: bool,
+    /// Where a task's `git config` changes are kept for its later sandboxes. Without it they end with this one.
+    pub git_settings_directory: Option<PathBuf>,
     /// Used only on macOS, where nothing can be granted to a sandbox that is already running.
     pub future_clones: Option<FutureClones>,
     /// `host`, `*.domain`, `host:port` or `*`. Empty means no network.
@@ -36,7 +40,7 @@ pub struct Policy {
     pub known_hosts: Option<PathBuf>,
     /// Settings files shown read-only with their credentials taken out.
     pub redacted: Vec<PathBuf>,
-    /// Set on top of the command's environment.
+    /// Set on top of the command's environment. Options (`*_OPTS`) go before those that it already has.
     pub variables: BTreeMap<String, String>,
     /// Exists inside, read-only and empty but for the grants.
     pub home: Option<PathBuf>,
@@ -124,6 +128,7 @@ impl Policy {
     pub fn tools(host: &Host) -> Self {
         let mut policy = Self::base(host);
         identity::grant_settings(&mut policy, host);
+        policy.redacts_git_config = true;
         policy
     }
 

@@ -113,6 +113,15 @@ impl Enclosure {
 
 /// Points a path, or each path of a list, at the source of the mount that it lies in.
 fn relocate(value: &std::ffi::OsStr, mounts: &[Mount]) -> std::ffi::OsString {
+    if let Some((option, path)) = value
+        .to_str()
+        .filter(|text| text.starts_with("-D"))
+        .and_then(|text| text.split_once('='))
+    {
+        return [format!("{option}=").into(), relocate(path.as_ref(), mounts)]
+            .into_iter()
+            .collect();
+    }
     let paths = std::env::split_paths(value).map(|path| {
         let within = mounts
             .iter()
@@ -138,6 +147,10 @@ mod tests {
         ];
         for (value, expected) in [
             ("/var/cache/groundcrew/.npm", "/state/cache/.npm"),
+            (
+                "-Drepo=/var/cache/groundcrew/.m2 -Xmx1g",
+                "-Drepo=/state/cache/.m2 -Xmx1g",
+            ),
             ("/run/bin:/usr/bin", "/state/bin:/usr/bin"),
             ("https://a.example//run/bin/", "https://a.example//run/bin/"),
         ] {

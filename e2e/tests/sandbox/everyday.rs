@@ -193,3 +193,19 @@ fn a_live_session_outlasts_an_upgrade() {
     run.agent().crew(["done"]).success();
     assert_eq!(api.tip(&run.branch()), Some(commit));
 }
+
+#[test]
+fn git_settings_from_a_hook_reach_the_agent_and_not_the_clone() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    scenario
+        .configure(json!({"workspace": {"prepareWorktree": "git config core.hooksPath .husky/_"}}));
+
+    let run = scenario.start_task("T-1", &["web"]);
+
+    run.agent()
+        .step("git -C web config core.hooksPath")
+        .success()
+        .says(".husky/_");
+    assert!(!read(web.path.join(".git/config")).contains("husky"));
+}

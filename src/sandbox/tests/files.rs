@@ -167,3 +167,16 @@ fn the_exit_status_passes_through_and_a_missing_program_is_an_error() {
     let error = crew_sandbox::run(&fixture.agent(), missing, &Cancellation::new()).unwrap_err();
     assert!(error.to_string().contains("no-such-program"), "{error}");
 }
+
+#[test]
+fn maven_is_pointed_at_the_caches_and_keeps_the_users_options() {
+    let mut fixture = Fixture::new();
+    fixture
+        .environment
+        .insert("MAVEN_OPTS".into(), "-Xmx1g".into());
+    let policy = fixture.agent().with_temporary_caches(&fixture.host());
+    assert_eq!(
+        fixture.inside(&policy, "echo $MAVEN_OPTS"),
+        "-Dmaven.repo.local=/tmp/caches/.m2/repository -Xmx1g"
+    );
+}

@@ -24,7 +24,7 @@ fn provision(fixture: &Fixture, clone_options: &str) -> Policy {
 fn everyday_git_is_quiet(clone_options: &str) {
     let fixture = Fixture::new();
     let policy = provision(&fixture, clone_options);
-    fixture.outside("git -C remote commit -q --allow-empty -m upstream; git -C remote tag v1; git -C clone update-ref refs/remotes/origin/gone HEAD; git config --global fetch.prune true; git -C clone pack-refs --all");
+    fixture.outside("git -C remote commit -q --allow-empty -m upstream; git -C remote tag v1; git -C clone update-ref refs/remotes/origin/gone HEAD; git config --global fetch.prune true; git -C clone config remote.origin.prune true; git -C clone pack-refs --all");
     let printed = fixture.inside(
         &policy,
         "cd workspace/web; echo 1 > a; git add a; git commit -qm one; git commit -q --amend -m amended
@@ -37,8 +37,8 @@ fn everyday_git_is_quiet(clone_options: &str) {
         "two\namended\nupstream"
     );
     assert_eq!(
-        fixture.outside("git -C clone log -1 --format=%s origin/main"),
-        "upstream"
+        fixture.outside("git -C clone log -1 --format=%s origin/crew/task"),
+        "two"
     );
     assert_eq!(
         fixture.outside("git -C remote log -1 --format=%s crew/task"),
@@ -154,4 +154,77 @@ fn a_worktree_that_became_a_link_is_refused() {
         fixture.confine(&policy, ":"),
         Err(Error::PlantedLink(_))
     ));
+}
+
+#[test]
+fn the_shallow_boundary_cannot_be_moved() {
+    for clone_options in ["", "--depth 1"] {
+        let fixture = Fixture::new();
+        let policy = provision(&fixture, clone_options);
+        fixture.outside("for n in 3 4 5; do git -C remote commit -q --allow-empty -m $n; done");
+        fixture.refused(
+            &policy,
+            &[
+                "git -C workspace/web fetch --depth=1",
+                "rm -f clone/.git/shallow.lock",
+            ],
+        );
+        fixture.inside(&policy, "git -C workspace/web pull -q --rebase origin main");
+        fixture.outside("cd clone; git log --all; git fsck; git gc -q; git pull -q");
+    }
+}
+
+#[test]
+fn only_complete_commits_under_the_prefix_of_a_known_remote_reach_the_clone() {
+    let fixture = Fixture::new();
+    let policy = provision(&fixture, "");
+    fixture.inside(
+        &policy,
+        r#"cd workspace/web; git commit -q --allow-empty -m one; git remote add other ~/remote; git fetch -q other
+        for name in origin/main other/crew/task origin/crew/task; do git update-ref refs/remotes/$name HEAD; done
+        broken=$(git cat-file commit HEAD | sed "s/^parent .*/parent $(git hash-object /dev/null)/" | git hash-object -w -t commit --stdin)
+        echo $broken > ~/clone/.git/refs/remotes/origin/crew/broken"#,
+    );
+    assert_eq!(
+        fixture.outside(
+            "git -C clone for-each-ref --format='%(refname:lstrip=2) %(subject)' refs/remotes"
+        ),
+        "origin/HEAD 2\norigin/crew/task one\norigin/main 2"
+    );
+}
+
+#[test]
+fn the_users_packed_stash_is_neither_seen_nor_in_the_way() {
+    let fixture = Fixture::new();
+    let policy = provision(&fixture, "");
+    fixture.outside("cd clone; echo > mine; git stash push -qum mine; git pack-refs --all");
+    let printed = fixture.inside(&policy, "cd workspace/web; git for-each-ref refs/stash; echo > a; git stash -qu; git stash pop >/dev/null; git stash list");
+    assert_eq!(printed, "");
+    assert!(fixture.outside("git -C clone stash list").ends_with("mine"));
+}
+
+#[test]
+fn a_hooks_settings_reach_the_agent_and_the_clones_credentials_do_not_reach_the_hook() {
+    let fixture = Fixture::new();
+    let mut agent = provision(&fixture, "");
+    agent.git_settings_directory = Some(fixture.home.join("state/settings"));
+    let mut hook = Policy::hook(&fixture.host(), agent.git[0].clone());
+    hook.git_settings_directory
+        .clone_from(&agent.git_settings_directory);
+    fixture.outside("cd clone; git config http.extraHeader hunter2; git remote add forge https://me:hunter2@forge.example/web");
+    let before = fixture.outside("cat clone/.git/config");
+
+    let seen = fixture.inside(
+        &hook,
+        "cd workspace/web; git config core.hooksPath .husky/_; git config --list",
+    );
+    fixture.inside(&agent, "git -C workspace/web push -qu origin HEAD");
+
+    assert!(
+        seen.contains("https://forge.example/web") && !seen.contains("hunter2"),
+        "{seen}"
+    );
+    let later = "cd workspace/web; for key in core.hooksPath branch.crew/task.remote http.extraHeader; do git config $key; done";
+    assert_eq!(fixture.inside(&agent, later), ".husky/_\norigin\nhunter2");
+    assert_eq!(fixture.outside("cat clone/.git/config"), before);
 }
