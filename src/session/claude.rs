@@ -5,11 +5,13 @@ use std::io;
 use std::path::Path;
 
 use crew_process::Environment;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::claude_files::{bring_instructions, grant_scripts};
 use crate::guarded::Directory;
 use crate::home::Home;
-use crate::observation::{Observation, Usage, signalled, written_at};
+use crate::observation::{Activity, Observation, Usage, signalled, written_at};
 use crate::preset::{Preparation, Preset, Provider, home_directory, result_text, user_json};
 use crate::terminal_text::quoted;
 use crate::variables::text;
@@ -31,7 +33,7 @@ pub(crate) static PRESET: Preset = Preset {
     chooses_session_id: false,
     home_variable: "CLAUDE_CONFIG_DIR",
     default_home: ".claude",
-    copied: &["settings.json", "CLAUDE.md", "keybindings.json"],
+    copied: &["settings.json", "keybindings.json"],
     linked: &[
         "agents",
         "commands",
@@ -51,6 +53,8 @@ pub(crate) static PRESET: Preset = Preset {
 };
 
 const HOOK: &str = "claude-hook.sh";
+/// Where each Claude process keeps its own status.
+const STATUSES: &str = "sessions";
 const USAGE: &str = "usage.json";
 
 fn provider(environment: &Environment, user_home: &Path, _model: Option<&str>) -> Provider {
@@ -71,9 +75,15 @@ fn provider(environment: &Environment, user_home: &Path, _model: Option<&str>) -
 
 fn prepare(launch: &mut Preparation) -> io::Result<()> {
     let home = launch.home;
+    bring_instructions(launch)?;
+    grant_scripts(launch);
     // It would take the place of `.claude.json`.
     home.cli.remove(".config.json");
     home.cli.write(".claude.json", state(launch).to_string())?;
+    // A killed process leaves its status behind.
+    if let Ok(statuses) = home.cli.child(STATUSES) {
+        statuses.walk(0, &mut |directory, name| directory.remove(name));
+    }
     home.crew.write(HOOK, include_str!("claude-hook.sh"))?;
     home.crew
         .write("settings.json", settings(launch).to_string())?;
@@ -176,6 +186,36 @@ fn conversations(cli_home: &Directory) -> Vec<String> {
     ids
 }
 
+/// No hook fires when a person dismisses a dialog, not even `idle_prompt` later on.
+fn activity(home: &Home) -> Activity {
+    let signal = signalled(home);
+    let dismissed = match &signal {
+        Activity::Waiting { since, .. } if signal.has_dialog() => {
+            idle_since(&home.cli).filter(|idle| idle > since)
+        }
+        _ => None,
+    };
+    dismissed.map_or(signal, |since| Activity::from_signal("interrupted", since))
+}
+
+/// Since when every Claude process of the run has been at its prompt, with no dialog over it.
+fn idle_since(cli_home: &Directory) -> Option<Timestamp> {
+    let statuses = cli_home.child(STATUSES).ok()?;
+    let mut latest = None;
+    for name in statuses
+        .names()
+        .iter()
+        .filter(|name| name.ends_with(".json"))
+    {
+        let process: Value = serde_json::from_str(&statuses.read(name)?).ok()?;
+        if process["status"] != "idle" {
+            return None;
+        }
+        latest = latest.max(process["statusUpdatedAt"].as_i64());
+    }
+    Timestamp::from_millisecond(latest?).ok()
+}
+
 fn observe(home: &Home) -> Observation {
     let usage = || {
         let report: Value = serde_json::from_str(&home.crew.read(USAGE)?).ok()?;
@@ -189,7 +229,7 @@ fn observe(home: &Home) -> Observation {
         Usage::fullest(windows, written_at(&home.crew, USAGE)?)
     };
     Observation {
-        activity: signalled(home),
+        activity: activity(home),
         usage: usage(),
     }
 }

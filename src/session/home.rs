@@ -36,6 +36,13 @@ impl Home {
         })
     }
 
+    /// Not the agent home itself, where crew keeps what the agent must not change.
+    pub(crate) fn writable(&self) -> Vec<PathBuf> {
+        let mut directories = vec![self.cli.path().to_owned(), self.crew.path().to_owned()];
+        directories.dedup();
+        directories
+    }
+
     /// Brings in the user's settings, skills and instructions, and returns what must be readable.
     pub(crate) fn furnish(&self, preset: &Preset, user_home: &Path) -> io::Result<Vec<PathBuf>> {
         for name in preset.copied {

@@ -56,7 +56,7 @@ pub struct Launch {
     pub session_id: Option<String>,
     /// Files and directories that the sandbox must show, each at its own path.
     pub readable: Vec<PathBuf>,
-    /// Directories that it must let the agent write, each at its own path: the agent home.
+    /// Directories that it must let the agent write, each at its own path: those in the agent home.
     pub writable: Vec<PathBuf>,
     /// The provider's entries for the network allowlist.
     pub hosts: Vec<String>,
@@ -225,7 +225,7 @@ impl Launch {
             environment: parts.environment.clone(),
             session_id: None,
             readable: installed.map_or_else(Vec::new, |program| installation(program, bundled)),
-            writable: vec![parts.agent_home.into()],
+            writable: parts.home.writable(),
             hosts: profile.provider_hosts.clone(),
             sandboxed: parts.sandboxed,
             login: None,

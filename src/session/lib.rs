@@ -15,6 +15,7 @@
 //! Nothing here confines anything: a [`Launch`] lists what the sandbox must grant.
 
 mod claude;
+mod claude_files;
 mod client;
 mod cmux;
 mod codex;

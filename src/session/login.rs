@@ -1,8 +1,9 @@
 //! Keeps a run's login and the user's the same login.
 //!
 //! Refresh tokens rotate, so a copy that fell behind would log the other side out. The file cannot
-//! simply be mounted: a rename drops the mount, and pi runs commands that it finds there. So the
-//! newer side wins, and from the run's side only new values for existing tokens are taken.
+//! simply be mounted: a rename drops the mount, and pi runs commands that it finds there. So crew
+//! remembers the tokens that both sides last had, takes from the run only those that it has changed
+//! since, and otherwise gives it the user's.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,12 +12,16 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use crate::guarded::Directory;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+/// A run's file that has not parsed for this long is broken, not half written.
+const LONGEST_WRITE: Duration = Duration::from_secs(5);
 
 /// What a refresh changes, in the login files of claude, codex and pi.
 const REFRESHED: &[&str] = &[
@@ -39,6 +44,14 @@ pub(crate) struct Login {
     pub agent_home: PathBuf,
     pub cli: String,
     pub file: String,
+}
+
+/// Digests of the login as last shared. It is saved at the top of the agent home, which the sandbox
+/// does not grant.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Shared {
+    file: String,
+    tokens: Value,
 }
 
 /// While this lives, a token refreshed on either side reaches the other within a second.
@@ -95,63 +108,122 @@ impl Login {
     }
 
     fn synchronize(&self) -> io::Result<()> {
-        let run = self.run_directory()?;
+        let (root, run) = (Directory::open(&self.agent_home)?, self.run_directory()?);
         let Ok(user_file) = self.user_home.join(&self.file).canonicalize() else {
             return Ok(());
         };
+        let user_bytes = std::fs::read(&user_file)?;
         let user_modified = user_file.metadata()?.modified()?;
         // A file that does not parse is being written; the next round sees all of it.
-        let Ok(user) = serde_json::from_slice::<Value>(&std::fs::read(&user_file)?) else {
+        let Ok(user) = serde_json::from_slice::<Value>(&user_bytes) else {
             return Ok(());
         };
+        let run_text = run.read(&self.file);
         let run_modified = run.modified(&self.file);
-        let run_login = run
-            .read(&self.file)
-            .and_then(|text| serde_json::from_str::<Value>(&text).ok());
-        if run_login.as_ref() == Some(&user) {
+        let run_login = parsed::<Value>(run_text.as_deref());
+        let age = run_modified.and_then(|date| date.elapsed().ok());
+        if run_login.is_none() && age.is_some_and(|age| age < LONGEST_WRITE) {
             return Ok(());
         }
-        if run_modified <= Some(user_modified) {
-            run.write(&self.file, user.to_string())?;
+        let run_login = run_login.unwrap_or_default();
+        let record = format!("{}-login.json", self.cli);
+        let last: Shared = parsed(root.read(&record).as_deref()).unwrap_or_default();
+
+        let mut login = user.clone();
+        let run_is_newer = run_modified > Some(user_modified);
+        take_tokens(&mut login, &run_login, &last.tokens, run_is_newer);
+        if login != user {
+            let mut replacement = tempfile::NamedTempFile::new_in(user_file.with_file_name(""))?;
+            replacement.write_all(login.to_string().as_bytes())?;
+            File::sync_all(replacement.as_file())?;
+            if std::fs::read(&user_file)? != user_bytes {
+                return Ok(());
+            }
+            replacement.persist(&user_file)?;
+        }
+
+        let shared = Shared {
+            file: digest(&login),
+            tokens: token_digests(&login),
+        };
+        // What else a run keeps in its copy stays until the user's side has news.
+        let has_news = digest(&user) != last.file;
+        let is_behind = !run_login.is_object() || has_news || !holds_tokens(&run_login, &login);
+        if is_behind && run_login != login {
+            if run.read(&self.file) != run_text {
+                return Ok(());
+            }
+            run.write(&self.file, login.to_string())?;
             // Dated like its original, so that a refresh on the user's side is always the newer.
-            let copy = run.file(&self.file);
-            return copy.map_or(Ok(()), |copy| copy.set_modified(user_modified));
+            if let Some(copy) = run.file(&self.file) {
+                copy.set_modified(user_modified)?;
+            }
         }
-        let mut refreshed = user.clone();
-        take_tokens(&mut refreshed, &run_login.unwrap_or_default());
-        if refreshed == user {
-            return Ok(());
+        if shared != last {
+            root.write(&record, serde_json::to_vec(&shared)?)?;
         }
-        let mut replacement = tempfile::NamedTempFile::new_in(user_file.with_file_name(""))?;
-        replacement.write_all(refreshed.to_string().as_bytes())?;
-        File::sync_all(replacement.as_file())?;
-        replacement.persist(user_file)?;
         Ok(())
     }
 }
 
-fn take_tokens(user: &mut Value, run: &Value) {
+fn parsed<T: DeserializeOwned>(text: Option<&str>) -> Option<T> {
+    serde_json::from_str(text?).ok()
+}
+
+fn digest(value: &Value) -> String {
+    format!("{:x}", Sha256::digest(value.to_string()))
+}
+
+/// The shape of `login`, with a digest in place of each token and no other value.
+fn token_digests(login: &Value) -> Value {
+    let fields = login.as_object().into_iter().flatten();
+    let digests = fields.filter_map(|(name, value)| match value {
+        Value::Object(_) => Some((name, token_digests(value))),
+        _ => REFRESHED
+            .contains(&name.as_str())
+            .then(|| (name, digest(value).into())),
+    });
+    digests.collect()
+}
+
+fn holds_tokens(run: &Value, login: &Value) -> bool {
+    let mut fields = login.as_object().into_iter().flatten();
+    fields.all(|(name, value)| match value {
+        Value::Object(_) => holds_tokens(&run[name], value),
+        _ => !REFRESHED.contains(&name.as_str()) || run[name] == *value,
+    })
+}
+
+fn is_token(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.starts_with(|first: char| first.is_ascii_alphanumeric()),
+        other => other.is_number(),
+    }
+}
+
+/// Whether one account's tokens are what a failed refresh leaves, or anything else but tokens.
+fn is_blank(account: &Value) -> bool {
+    let values = || REFRESHED.iter().map(|name| &account[name]);
+    values().any(|value| !value.is_null() && !is_token(value)) || !values().any(Value::is_string)
+}
+
+/// Takes the tokens that the run has changed since `last`. Dates decide only where both sides did.
+fn take_tokens(user: &mut Value, run: &Value, last: &Value, run_is_newer: bool) {
+    let run_prevails = run_is_newer || is_blank(user);
     let Some(fields) = user.as_object_mut() else {
         return;
     };
-    // A CLI blanks its tokens when a refresh fails, and that must not log the user out.
-    let is_token = |value: &Value| match value {
-        Value::String(text) => text.starts_with(|first: char| first.is_ascii_alphanumeric()),
-        other => other.is_number(),
-    };
-    let names = || {
-        REFRESHED
-            .iter()
-            .filter(|name| run.get(name).is_some_and(|value| !value.is_null()))
-    };
-    if names().all(|name| is_token(&run[name])) {
-        for name in names() {
-            if let Some(value) = fields.get_mut(*name) {
-                *value = run[name].clone();
-            }
-        }
-    }
     for (name, value) in fields {
-        take_tokens(value, &run[name]);
+        let changed = |value: &Value| last[name] != digest(value);
+        if value.is_object() {
+            take_tokens(value, &run[name], &last[name], run_is_newer);
+        } else if REFRESHED.contains(&name.as_str())
+            && !is_blank(run)
+            && is_token(&run[name])
+            && changed(&run[name])
+            && (run_prevails || !changed(value))
+        {
+            *value = run[name].clone();
+        }
     }
 }

@@ -86,13 +86,22 @@ const PROVIDERS: &[(&str, &[&str], &[&str])] = &[
     ("xai", &["api.x.ai"], &["XAI_API_KEY"]),
 ];
 
-/// pi's events, and the signal that each stands for.
-const SIGNALS: [(&str, &str); 4] = [
-    ("agent_start", "working"),
-    ("tool_execution_end", "working"),
-    ("ui_prompt_start", "question"),
-    ("agent_settled", "finished"),
-];
+/// It follows a definition of `file`. A dialog's closing brings back the signal that it covered.
+const EXTENSION: &str = r#"
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+export default (pi) => {
+  let signal = existsSync(file) ? readFileSync(file, "utf8") : "";
+  let asking = false;
+  const on = (event, change) => pi.on(event, () => {
+    change();
+    writeFileSync(file, asking ? "question" : signal);
+  });
+  on("agent_start", () => { signal = "working"; });
+  on("agent_settled", () => { signal = "finished"; });
+  on("ui_prompt_start", () => { asking = true; });
+  on("ui_prompt_end", () => { asking = false; });
+};
+"#;
 
 fn provider(_environment: &Environment, user_home: &Path, model: Option<&str>) -> Provider {
     let settings = user_json(&user_home.join("settings.json"));
@@ -122,13 +131,7 @@ fn provider(_environment: &Environment, user_home: &Path, model: Option<&str>) -
 fn prepare(launch: &mut Preparation) -> io::Result<()> {
     let home = launch.home;
     let file = json!(home.crew.path().join(SIGNAL_FILE).to_string_lossy());
-    let handlers = SIGNALS.map(|(event, signal)| {
-        format!("pi.on(\"{event}\", () => {{ writeFileSync({file}, \"{signal}\"); }});\n")
-    });
-    let extension = format!(
-        "import {{ writeFileSync }} from \"node:fs\";\nexport default (pi) => {{\n{}}};\n",
-        handlers.concat()
-    );
+    let extension = format!("const file = {file};{EXTENSION}");
     home.crew.write("signals.js", extension)?;
     launch.pass("-e", home.crew.path().join("signals.js"));
     // A repo's own settings could otherwise move the conversation out of the agent home.

@@ -3,6 +3,8 @@
 mod launch;
 mod presenters;
 #[cfg(target_os = "linux")]
+mod real_dialogs;
+#[cfg(target_os = "linux")]
 mod real_headless;
 mod signals;
 

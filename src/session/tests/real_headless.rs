@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::Machine;
 
-fn machine(model: &ModelServer) -> Machine {
+pub fn machine(model: &ModelServer) -> Machine {
     let mut machine = Machine::new();
     let path = agent_directories()
         .into_iter()
@@ -93,5 +93,17 @@ fn codex_needs_only_a_key() {
             "That is all."
         );
         assert!(model.requests()[0].credential.ends_with(MADE_UP_KEY));
+    });
+}
+
+#[test]
+fn claude_reads_what_its_instructions_import() {
+    with_only_loopback(|| {
+        let model = ModelServer::obedient();
+        let machine = machine(&model);
+        machine.write(".claude/CLAUDE.md", "@STYLE.md\n");
+        machine.write(".claude/STYLE.md", "THE-USERS-STYLE\n");
+        ask(&machine, "claude", "Say so", true).unwrap();
+        assert!(model.requests()[0].holds("THE-USERS-STYLE"));
     });
 }

@@ -8,7 +8,7 @@ use crew_session::{Activity, Observation, observe};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{Machine, start};
+use crate::{Machine, resume, start};
 
 fn json_in(machine: &Machine, name: &str) -> Value {
     serde_json::from_str(&machine.read(name)).unwrap_or_default()
@@ -43,6 +43,110 @@ fn a_token_refreshed_on_either_side_reaches_the_other() {
     write_later(&machine, run, &login("third"), 2);
     drop(sharing);
     assert_eq!(json_in(&machine, user), login("third"));
+}
+
+const USER_LOGIN: &str = ".claude/.credentials.json";
+const RUN_LOGIN: &str = "run/claude/.credentials.json";
+
+fn login(token: &str) -> Value {
+    let expiry = token.len();
+    json!({ "claudeAiOauth": { "refreshToken": token, "expiresAt": expiry } })
+}
+
+/// From `r3` on both sides, makes the writes in order and expects `token` on both, whether the
+/// session is still live or is resumed.
+fn assert_login_settles(writes: &[(&str, Value)], token: &str) {
+    for resumed in [false, true] {
+        let machine = Machine::new();
+        let profile = machine.preset("claude");
+        machine.write(USER_LOGIN, login("r3"));
+        let launch = machine.launch(&profile, start("Go on")).unwrap();
+        for (seconds, (name, content)) in (1..).zip(writes) {
+            write_later(&machine, name, content, seconds);
+        }
+        match resumed {
+            true => drop(machine.launch(&profile, resume(None)).unwrap()),
+            false => drop(launch.share_login()),
+        }
+        for name in [USER_LOGIN, RUN_LOGIN] {
+            assert_eq!(json_in(&machine, name), login(token), "{name} {writes:?}");
+        }
+        let record = machine.read("run/claude-login.json");
+        assert!(!record.is_empty() && !record.contains(token), "{record}");
+    }
+}
+
+#[test]
+fn a_login_rewritten_with_its_old_token_undoes_no_refresh() {
+    let mut rewritten = login("r3");
+    rewritten["mcpOAuth"] = json!({});
+    assert_login_settles(&[(USER_LOGIN, login("r4")), (RUN_LOGIN, rewritten)], "r4");
+    assert_login_settles(&[(RUN_LOGIN, login("r4")), (USER_LOGIN, login("r3"))], "r4");
+}
+
+#[test]
+fn of_two_refreshed_logins_the_later_stays() {
+    assert_login_settles(&[(USER_LOGIN, login("r4")), (RUN_LOGIN, login("r5"))], "r5");
+    assert_login_settles(&[(RUN_LOGIN, login("r4")), (USER_LOGIN, login("r5"))], "r5");
+}
+
+#[test]
+fn a_blanked_login_gets_the_valid_one_back() {
+    let nulled = json!({ "claudeAiOauth": { "refreshToken": null, "expiresAt": 0 } });
+    for blank in [login(""), nulled, json!({})] {
+        assert_login_settles(&[(RUN_LOGIN, blank.clone())], "r3");
+        assert_login_settles(&[(USER_LOGIN, login("r4")), (RUN_LOGIN, blank)], "r4");
+    }
+    assert_login_settles(&[(RUN_LOGIN, login("r44")), (USER_LOGIN, login(""))], "r44");
+}
+
+#[test]
+fn a_half_written_login_is_left_to_its_writer() {
+    let machine = Machine::new();
+    machine.write(USER_LOGIN, login("r3"));
+    let launch = machine
+        .launch(&machine.preset("claude"), start("Go on"))
+        .unwrap();
+    let file = machine.write(RUN_LOGIN, "{");
+    drop(launch.share_login());
+    assert_eq!(machine.read(RUN_LOGIN), "{");
+    let file = std::fs::File::open(file).unwrap();
+    file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    drop(launch.share_login());
+    assert_eq!(json_in(&machine, RUN_LOGIN), login("r3"));
+}
+
+#[test]
+fn claude_gets_its_scripts_and_imports_and_nothing_else() {
+    let machine = Machine::new();
+    machine.install("key", "");
+    let settings = json!({
+        "apiKeyHelper": "~/bin/key ~/.secret ~/.claude/../.secret ~/.claude ~/.claude/.credentials.json",
+        "statusLine": { "command": "sh \"$HOME/.claude/status line.sh\"; true" },
+    });
+    machine.write(".claude/settings.json", settings);
+    for name in [
+        ".secret",
+        USER_LOGIN,
+        "dotfiles/status.sh",
+        "run/claude/OLD.md",
+    ] {
+        machine.write(name, "{}");
+    }
+    let script = ".claude/status line.sh";
+    symlink(machine.path("dotfiles/status.sh"), machine.path(script)).unwrap();
+    machine.write(".claude/STYLE.md", "Be brief");
+    let mut launch = machine
+        .launch(&machine.preset("claude"), start("Go on"))
+        .unwrap();
+
+    assert_eq!(machine.read("run/claude/STYLE.md"), "Be brief");
+    assert!(!machine.path("run/claude/OLD.md").exists());
+    launch
+        .readable
+        .retain(|path| !path.ends_with("bin/claude") && !path.ends_with("bin/crew"));
+    let granted = [".claude/STYLE.md", "bin/key", "dotfiles/status.sh", script];
+    assert_eq!(launch.readable, granted.map(|name| machine.path(name)));
 }
 
 #[test]
@@ -95,7 +199,10 @@ fn the_users_settings_are_visible_and_never_written() {
     assert_eq!(machine.read("run/claude/CLAUDE.md"), "Be brief");
     assert_eq!(machine.read("run/claude/skills/one/SKILL.md"), "A skill");
     assert!(launch.readable.contains(&machine.path(".claude/skills")));
-    assert_eq!(launch.writable, [machine.path("run")]);
+    assert_eq!(
+        launch.writable,
+        ["run/claude", "run/crew"].map(|name| machine.path(name))
+    );
     let own = json_in(&machine, "run/claude/.claude.json");
     assert_eq!(
         (&own["theme"], &own["projects"]["/private"]),
@@ -105,6 +212,27 @@ fn the_users_settings_are_visible_and_never_written() {
         own["customApiKeyResponses"],
         json!({ "rejected": ["made-up"] })
     );
+}
+
+#[test]
+fn a_dialog_is_open_until_claude_is_idle_after_it() {
+    let machine = Machine::new();
+    let profile = machine.preset("claude");
+    machine.launch(&profile, start("Go on")).unwrap();
+    let now = Timestamp::now().as_millisecond();
+    for signal in ["question", "permission"] {
+        machine.write("run/crew/activity", signal);
+        for (status, offset, open) in [
+            ("waiting", 60_000, true),
+            ("idle", -60_000, true),
+            ("idle", 60_000, false),
+        ] {
+            let process = json!({ "status": status, "statusUpdatedAt": now + offset });
+            machine.write("run/claude/sessions/2.json", &process);
+            let activity = observe(&profile, &machine.path("run")).activity;
+            assert_eq!(activity.has_dialog(), open, "{signal} {process}");
+        }
+    }
 }
 
 #[test]
