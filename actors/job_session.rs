@@ -227,7 +227,7 @@ impl Job {
             return Err(Answer::failure(
                 "the message was not sent, because the agent is showing a dialog",
             )
-            .hint(format!("answer it with `crew resume {quoted} --attach`")));
+            .hint(format!("answer it with `crew resume {quoted} --attach`, or `crew pause {quoted}` and send the message again")));
         }
         terminal.send_text(&profile.submission(message)).await.map_err(|error| {
             Answer::failure(format!("the message was not sent: {error}")).hint(format!(
