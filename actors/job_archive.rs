@@ -26,7 +26,7 @@ impl Job {
             archive: Store::archive_name(record.run_id.as_str(), now),
             at: now,
             cause: cause.to_owned(),
-            notes: Vec::new(),
+            notes: self.workflow_notes(record).await,
         };
         let record = self.apply(Change::RemovalBegan(removal.clone())).await?;
         let mut removal = record.removal.clone().unwrap_or(removal);
@@ -45,7 +45,7 @@ impl Job {
         {
             self.apply(Change::RemovalAbandoned).await?;
         }
-        removal.notes = notes?;
+        removal.notes.extend(notes?);
         let archived = RunRecord {
             removal: Some(removal.clone()),
             pending_writebacks: Default::default(),

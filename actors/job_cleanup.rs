@@ -47,7 +47,9 @@ impl Job {
         };
         let in_use = match record.holds_slot() {
             true => Some("its agent is working"),
-            false if record.workflow.is_some() => None,
+            false if record.workflow.is_some() => {
+                (!record.is_complete()).then_some("its workflow waits for a person")
+            }
             false => self
                 .terminal(&record)
                 .await?
@@ -107,9 +109,11 @@ impl Job {
         let answer = notes
             .into_iter()
             .fold(said, |answer, note| answer.and(Tone::Said, note));
-        Ok(answer.hint(format!(
-            "`crew resume {quoted} --restore` brings it all back"
-        )))
+        let restores = match record.workflow {
+            Some(_) => "brings back its workspace and documents, but does not reopen the workflow",
+            None => "brings it all back",
+        };
+        Ok(answer.hint(format!("`crew resume {quoted} --restore` {restores}")))
     }
 
     pub async fn stop(&self, message: &str) -> Outcome<Record> {

@@ -10,6 +10,7 @@ use crate::handle::blocking;
 use crate::job::{Job, Outcome, Record, log_run, recorded};
 use crate::job_launch::{Attempt, Order};
 use crate::job_session::{Opened, Turn};
+use crate::job_workflow::run_again_hint;
 
 impl Job {
     pub async fn pause(&self, reason: Option<String>) -> Outcome {
@@ -57,23 +58,18 @@ impl Job {
             ));
         }
         if record.workflow.is_some() {
+            // An ended workflow has nothing to reopen, so restoring it was the whole request.
+            if restore && record.is_complete() && message.is_none() {
+                return Ok(answer
+                    .hint(run_again_hint(&quoted))
+                    .with(Data::Resumed(self.slug.clone())));
+            }
             answer.merge(self.resume_workflow(&record, message.is_some()).await?);
             return Ok(answer.with(Data::Resumed(self.slug.clone())));
         }
         if record.state != State::Running {
             self.tell_dispatcher(&record, Sign::Works).await;
-            let limit = self.context.config.orchestrator.maximum_in_progress;
-            if self
-                .tree
-                .records()
-                .iter()
-                .filter(|run| run.holds_slot())
-                .count()
-                >= limit
-            {
-                let notice = format!("this goes over the slot limit: maximumInProgress is {limit}");
-                answer = answer.and(Tone::Warning, notice);
-            }
+            answer.merge(self.slot_notice());
         }
         let turn = match fresh {
             true => Turn::Fresh(message.clone()),
@@ -99,6 +95,17 @@ impl Job {
         };
         answer.merge(resumed.unwrap_or_else(|refusal| refusal));
         Ok(answer.with(Data::Resumed(self.slug.clone())))
+    }
+
+    /// For a run that is about to take a slot: a warning if none is free, and otherwise nothing.
+    pub fn slot_notice(&self) -> Answer {
+        let limit = self.context.config.orchestrator.maximum_in_progress;
+        let records = self.tree.records();
+        if records.iter().filter(|run| run.holds_slot()).count() < limit {
+            return Answer::default();
+        }
+        let notice = format!("this goes over the slot limit: maximumInProgress is {limit}");
+        Answer::default().and(Tone::Warning, notice)
     }
 
     async fn reopen(&self, record: &Record, turn: Turn) -> Outcome {

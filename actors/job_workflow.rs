@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use crew_control::{Answer, WorkflowAnswer};
+use crew_control::{Answer, Tone, WorkflowAnswer};
 use crew_protocol::{Artifact, Outcome as RunOutcome, Verification};
 use crew_run::{Change, State};
 use crew_workflow::{Advanced, Delivery, Error, ExecutionMode, Need, TaskWorkflow};
@@ -198,19 +198,21 @@ impl Job {
             WorkflowAnswer::Waive { reason } => workflow.waive(&reason),
         })
         .await?;
+        let mut said = self.slot_notice();
         let driving = self.continue_workflow().await?;
         drop(turn);
         let _ = tokio::time::timeout(PATIENCE, driving).await;
         let record = self.record().await?;
         let waiting = record.workflow.as_ref().and_then(|it| it.waiting.as_ref());
-        Ok(Answer::said(match (record.state, waiting) {
+        said.merge(Answer::said(match (record.state, waiting) {
             (State::Complete, _) => format!("{task} is delivered"),
             (_, Some(question)) => format!("{task}: {question}"),
             (State::Paused, None) => {
                 format!("{task}: {}", record.reason.as_deref().unwrap_or_default())
             }
             _ => format!("{task} goes on by itself to its next gate"),
-        }))
+        }));
+        Ok(said)
     }
 
     async fn continue_workflow(&self) -> Outcome<tokio::sync::oneshot::Receiver<()>> {
@@ -232,21 +234,22 @@ impl Job {
             return Err(Answer::failure(format!(
                 "{task} went through the gated workflow, so it has no conversation to reopen"
             ))
-            .hint(format!(
-                "`crew start {quoted} --force` runs it again in the same workspace"
-            )));
+            .hint(run_again_hint(&quoted)));
         }
         if has_message {
             return Err(Answer::failure(
                 "a role takes no messages; give feedback at its gate with `crew workflow reject`",
             ));
         }
+        let mut answer = Answer::default();
         if record.state == State::Paused {
+            answer = self.slot_notice();
             self.continue_workflow().await?;
         }
-        Ok(Answer::said(format!(
-            "{task} goes on by itself to its next gate"
-        )))
+        Ok(answer.and(
+            Tone::Said,
+            format!("{task} goes on by itself to its next gate"),
+        ))
     }
 
     /// Goes on wherever a crash left the workflow ready. The caller holds the turn.
@@ -271,6 +274,18 @@ impl Job {
         Ok(())
     }
 
+    /// Where the work of a workflow that ended undelivered is, since the task's branch lacks it.
+    pub async fn workflow_notes(&self, record: &Record) -> Vec<String> {
+        if record.workflow.is_none() || record.outcome == Some(RunOutcome::Delivered) {
+            return Vec::new();
+        }
+        // A clone that has gone must not stop the removal.
+        let refs = self.with_workflow(record, |it| it.archived_refs()).await;
+        let repo = record.repos.join(", ");
+        let note = |name| format!("{repo}: the workflow's implementation is saved as {name}");
+        refs.unwrap_or_default().into_iter().map(note).collect()
+    }
+
     pub async fn abort_workflow(&self, record: &Record, reason: &'static str) -> Outcome<()> {
         if record.workflow.is_some() && !record.worktrees.is_empty() {
             self.with_workflow(record, move |workflow| workflow.abort(reason))
@@ -278,4 +293,10 @@ impl Job {
         }
         Ok(())
     }
+}
+
+pub(crate) fn run_again_hint(task: &str) -> String {
+    format!(
+        "To run it again in the same workspace, reopen the task at its source, then `crew start {task} --force`"
+    )
 }

@@ -49,8 +49,11 @@ pub fn needs(record: &RunRecord, activity: &Activity, config: &Config) -> Vec<Ne
     if let Some(workflow) = &record.workflow
         && let Some(question) = workflow.waiting.clone()
     {
-        let (kind, hint) = match workflow.gate {
-            Some(_) => ("gate-pending", format!("crew workflow approve {task}")),
+        let (kind, hint) = match &workflow.gate {
+            Some(gate) => (
+                "gate-pending",
+                format!("crew workflow approve {task} --gate {gate}"),
+            ),
             None => ("question", format!("crew workflow answer {task} TEXT")),
         };
         add(kind, pause.clone(), question, hint);

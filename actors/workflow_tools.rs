@@ -56,6 +56,24 @@ pub fn in_repository(
 }
 
 impl Context {
+    fn workflow_directory(&self, record: &RunRecord) -> PathBuf {
+        let workflows = self.paths.workflows_directory(record.slug.as_str());
+        workflows.join(record.run_id.as_str())
+    }
+
+    /// What an unfinished workflow has implemented. `worktree` gets it only at the last approval.
+    pub fn workflow_patch(
+        &self,
+        record: &RunRecord,
+        worktree: &Worktree,
+    ) -> Result<Option<Vec<u8>>, String> {
+        if record.workflow.is_none() || record.is_complete() {
+            return Ok(None);
+        }
+        TaskWorkflow::saved_patch(&self.workflow_directory(record), worktree)
+            .map_err(|error| error.to_string())
+    }
+
     /// The gated workflow of a backlog task, whether or not it has started.
     pub fn task_workflow(self: &Arc<Self>, record: &RunRecord) -> Result<TaskWorkflow, String> {
         let workspace = self
@@ -68,10 +86,7 @@ impl Context {
             .workspaces()
             .repository_settings(&worktree)
             .map_err(|error| error.to_string())?;
-        let directory = self
-            .paths
-            .workflows_directory(record.slug.as_str())
-            .join(record.run_id.to_string());
+        let directory = self.workflow_directory(record);
         let task = Some((record.task_id.to_string(), self.profile_of(record)?.clone()));
         let tools = Confined {
             context: self.clone(),

@@ -175,7 +175,7 @@ impl RunRecord {
                 self.require_agent_may_work()?;
                 let notes = self.events.iter().filter(|event| event.event == "progress");
                 require_below(notes.count(), NOTE_LIMIT, "progress notes")?;
-                self.tell_progress(note, now);
+                self.tell_progress("progress", note, now);
                 return Ok(vec![Effect::DeliverWritebacks, Effect::ShowStatus]);
             }
             Change::MessageSent => self.note("message_sent", None, now),
@@ -216,7 +216,8 @@ impl RunRecord {
                     return Err(Refusal::WrongState(self.state));
                 };
                 (workflow.waiting, workflow.gate) = (Some(question.clone()), gate);
-                self.tell_progress(question, now);
+                // These are crew's words, so they are not recorded as the agent's progress.
+                self.tell_progress("workflow_waits", question, now);
                 self.enter(
                     State::Paused,
                     Some("the workflow waits for a person".into()),
@@ -400,8 +401,8 @@ impl RunRecord {
         Ok(())
     }
 
-    fn tell_progress(&mut self, note: String, now: Timestamp) {
-        self.note("progress", Some(note.clone()), now);
+    fn tell_progress(&mut self, event: &str, note: String, now: Timestamp) {
+        self.note(event, Some(note.clone()), now);
         let run_id = self.run_id.0.clone();
         self.tell(Event::Progress { run_id, note });
     }

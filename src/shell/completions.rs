@@ -37,7 +37,7 @@ pub(crate) fn run(arguments: CompletionsArguments, shell: &Shell) -> anyhow::Res
 }
 
 /// Only from disk: Tab must answer at once, and must not spend a tracker's quota.
-fn task_ids(paths: &Paths) -> BTreeSet<String> {
+pub(crate) fn task_ids(paths: &Paths) -> BTreeSet<String> {
     let runs = Store::new(&paths.state_directory)
         .load_all()
         .unwrap_or_default()
@@ -56,12 +56,11 @@ fn task_ids(paths: &Paths) -> BTreeSet<String> {
 
 pub(crate) fn script(dialect: Dialect) -> String {
     let mut command = without_hidden(&crate::command());
-    let takes_task = |command: &&Command| command.get_positionals().any(is_task);
-    let commands: Vec<String> = command
-        .get_subcommands()
-        .filter(takes_task)
-        .map(|command| command.get_name().to_owned())
-        .collect();
+    let commands = taking_a_task(&command);
+    let steps = command
+        .find_subcommand("workflow")
+        .map(taking_a_task)
+        .unwrap_or_default();
     let mut generate = |shell| {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut command, "crew", &mut script);
@@ -69,7 +68,8 @@ pub(crate) fn script(dialect: Dialect) -> String {
     };
     match dialect {
         Dialect::Bash => {
-            generate(clap_complete::Shell::Bash) + &BASH.replace("COMMANDS", &commands.join("|"))
+            let pattern = format!(r"{}|workflow\ +({})", commands.join("|"), steps.join("|"));
+            generate(clap_complete::Shell::Bash) + &BASH.replace("COMMANDS", &pattern)
         }
         Dialect::Zsh => generate(clap_complete::Shell::Zsh)
             .replace(":_users", ":_crew_task_ids")
@@ -78,12 +78,26 @@ pub(crate) fn script(dialect: Dialect) -> String {
             let ids = "(crew completions --task-ids 2>/dev/null)";
             let options =
                 generate(clap_complete::Shell::Fish).replace("(__fish_complete_users)", ids);
-            format!(
-                "{options}complete -c crew -n '__fish_crew_using_subcommand {}' -f -a '{ids}'\n",
-                commands.join(" ")
-            )
+            let offer = |after: String| {
+                format!(
+                    "complete -c crew -n '__fish_crew_using_subcommand {after}' -f -a '{ids}'\n"
+                )
+            };
+            let step = format!(
+                "workflow; and __fish_seen_subcommand_from {}",
+                steps.join(" ")
+            );
+            options + &offer(commands.join(" ")) + &offer(step)
         }
     }
+}
+
+fn taking_a_task(parent: &Command) -> Vec<String> {
+    parent
+        .get_subcommands()
+        .filter(|command| command.get_positionals().any(is_task))
+        .map(|command| command.get_name().to_owned())
+        .collect()
 }
 
 fn is_task(argument: &Arg) -> bool {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::{Arg, Command};
+use clap::{Arg, Command, Id};
 use crew_control::Exit;
 
 use crate::completions::{Dialect, script};
@@ -69,11 +69,12 @@ fn reference() -> String {
     let mut root = crate::command().disable_help_subcommand(true);
     root.build();
     let mut blocks = vec![INTRODUCTION.to_owned()];
-    describe(&mut root, "crew", &mut blocks);
+    describe(&mut root, "crew", &[], &mut blocks);
     blocks.join("\n\n")
 }
 
-fn describe(command: &mut Command, name: &str, blocks: &mut Vec<String>) {
+/// `inherited` are the global arguments that a command above has described.
+fn describe(command: &mut Command, name: &str, inherited: &[Id], blocks: &mut Vec<String>) {
     let level = if name.split(' ').count() > 2 {
         "###"
     } else {
@@ -95,7 +96,7 @@ fn describe(command: &mut Command, name: &str, blocks: &mut Vec<String>) {
     let is_own = |argument: &&Arg| {
         !argument.is_hide_set()
             && argument.get_id() != "help"
-            && (name == "crew" || !argument.is_global_set())
+            && !inherited.contains(argument.get_id())
     };
     let rows: Vec<String> = command.get_arguments().filter(is_own).map(row).collect();
     if !rows.is_empty() {
@@ -104,12 +105,14 @@ fn describe(command: &mut Command, name: &str, blocks: &mut Vec<String>) {
             rows.join("\n")
         ));
     }
+    let globals = command.get_arguments().filter(|it| it.is_global_set());
+    let globals: Vec<Id> = globals.map(|it| it.get_id().clone()).collect();
     for subcommand in command
         .get_subcommands_mut()
         .filter(|command| !command.is_hide_set())
     {
         let name = format!("{name} {}", subcommand.get_name());
-        describe(subcommand, &name, blocks);
+        describe(subcommand, &name, &globals, blocks);
     }
 }
 
@@ -142,6 +145,18 @@ fn row(argument: &Arg) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_global_flag_is_described_once_under_the_command_that_has_it() {
+        let reference = super::reference();
+        for text in [
+            "`--verbose`",
+            "`--cwd <DIRECTORY>`",
+            "## `crew workflow`\n\nTake a request",
+        ] {
+            assert_eq!(reference.matches(text).count(), 1, "{text}");
+        }
+    }
+
     #[test]
     fn the_command_reference_is_current() {
         assert!(

@@ -10,11 +10,12 @@ mod server;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, anyhow, bail};
 use clap::{Args, Subcommand};
 use crew_actors::workflow::Change;
 use crew_control::{Action, Answer, Exit, Request, Tone, WorkflowAnswer};
 use crew_logging::{Console, Log};
+use crew_run::TaskId;
 use crew_workflow::{
     Artifact, Backend, Command, ExecutionMode, ExecutionPolicy, Gate, Host, Mode, Need, Run, RunId,
     Start, Status, Store,
@@ -135,6 +136,45 @@ enum Step {
 }
 
 pub(crate) fn run(arguments: WorkflowArguments, shell: &Shell) -> anyhow::Result<Exit> {
+    let json = arguments.json;
+    perform(arguments, shell).inspect_err(|error| {
+        if json {
+            output::print(format!(
+                "{:#}",
+                serde_json::json!({"error": format!("{error:#}")})
+            ));
+        }
+    })
+}
+
+/// A lone argument is the text. If it names a task, the text was forgotten, and the repository's
+/// run was not meant.
+fn refuse_task_without_text(arguments: &WorkflowArguments, shell: &Shell) -> anyhow::Result<()> {
+    let (step, text, wanted) = match &arguments.step {
+        _ if arguments.run.is_some() => return Ok(()),
+        Step::Answer { task: None, answer } => ("answer", answer, "ANSWER"),
+        Step::Reject {
+            task: None,
+            feedback,
+            ..
+        } => ("reject", feedback, "FEEDBACK"),
+        Step::Waive { task: None, reason } => ("waive", reason, "REASON"),
+        _ => return Ok(()),
+    };
+    let known = crate::completions::task_ids(&shell.paths);
+    let known: Vec<_> = known.into_iter().map(TaskId).collect();
+    if let Some(task) = TaskId::matching(text, &known).first() {
+        bail!(
+            "{text} names a task, so the text is missing: `crew workflow {step} {} {wanted}`. \
+             If it is the text for a repository's run, name that run with --run",
+            task.quoted()
+        );
+    }
+    Ok(())
+}
+
+fn perform(arguments: WorkflowArguments, shell: &Shell) -> anyhow::Result<Exit> {
+    refuse_task_without_text(&arguments, shell)?;
     if let Some((task, word)) = arguments.step.for_task() {
         if arguments.cwd.is_some() || arguments.run.is_some() || arguments.json {
             bail!(
@@ -167,7 +207,7 @@ pub(crate) fn run(arguments: WorkflowArguments, shell: &Shell) -> anyhow::Result
         let caller = Arc::new(Caller::start(shell.environment.clone(), shell.shipped).await?);
         let answered = tokio::select! {
             biased;
-            signal = interrupted() => signal.map(|()| output::show(&Answer::failure("interrupted; the run is as it was last saved"))).map_err(Into::into),
+            signal = interrupted() => Err(signal.map_or_else(Into::into, |()| anyhow!("interrupted; the run is as it was last saved"))),
             answered = carry_out(arguments, &caller, shell) => answered,
         };
         caller.stop().await;
@@ -344,7 +384,7 @@ fn next_step(run: &Run, target: &str) -> Option<String> {
         )),
         (Status::AwaitingApproval, _) if run.promotion.is_some() => Some(format!(
             "The promotion was interrupted. Finish it with `{}`",
-            command("approve")
+            command("approve --gate testing")
         )),
         _ => Need::of(run).map(|need| need.explain(target)),
     }

@@ -7,7 +7,8 @@ use crate::text::{Page, Tone};
 use crate::{Error, Inspector};
 
 impl Inspector {
-    /// A patch, exactly as git gives it: committed, uncommitted and untracked.
+    /// A patch, exactly as git gives it: committed, uncommitted and untracked. For an unfinished
+    /// workflow, the one that its gates are about.
     pub fn diff(&self, name: &str) -> Result<Vec<u8>, Error> {
         let record = self.record(name)?;
         let Some(record) = record.filter(|record| record.workspace_directory.is_dir()) else {
@@ -16,7 +17,11 @@ impl Inspector {
         };
         let mut patch = Vec::new();
         for worktree in self.context.workspace_of(&record)?.worktrees {
-            patch.extend(self.workspaces.diff(&worktree)?);
+            let implemented = self.context.workflow_patch(&record, &worktree);
+            patch.extend(match implemented.map_err(Error::Workflow)? {
+                Some(implemented) => implemented,
+                None => self.workspaces.diff(&worktree)?,
+            });
         }
         Ok(patch)
     }

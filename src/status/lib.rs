@@ -29,6 +29,8 @@ pub use tree::TreeView;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("{0}")]
+    Workflow(String),
     #[error(transparent)]
     State(#[from] crew_durable::Error),
     #[error(

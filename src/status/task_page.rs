@@ -1,6 +1,6 @@
 //! `crew status <task>`, in words: why it waits, what it is doing, or how it ended.
 
-use crew_dispatch::SkipReason;
+use crew_dispatch::{Skip, SkipReason};
 use crew_protocol::Outcome;
 use crew_run::State;
 use jiff::Timestamp;
@@ -146,15 +146,29 @@ fn queue_facts(queued: &Queued, now: Timestamp) -> Vec<Vec<Span>> {
     ] {
         rows.extend(value.iter().map(|value| fact(label, Tone::Plain.of(value))));
     }
-    let next = match queued.verdict.as_ref().map(|it| it.skip.skip_reason) {
+    let skip = queued.verdict.as_ref().map(|verdict| &verdict.skip);
+    rows.push(fact("to start", how_to_start(&task, skip)));
+    rows
+}
+
+fn how_to_start(task: &str, skip: Option<&Skip>) -> Span {
+    let detail = skip.and_then(|it| it.detail.as_deref()).unwrap_or_default();
+    let yields_to_force = ["blocked", "terminal"]
+        .iter()
+        .any(|it| detail.starts_with(it))
+        || ["--force", "over its session limit"]
+            .iter()
+            .any(|it| detail.contains(it));
+    match skip.map(|skip| skip.skip_reason) {
         None | Some(SkipReason::ClaimRejected) => Tone::Command.of(format!("crew start {task}")),
         Some(SkipReason::RepoNotOnDisk) => {
             Tone::Plain.of("clone what is missing under workspace.baseDirectory")
         }
+        Some(SkipReason::Ineligible) if !yields_to_force => {
+            Tone::Plain.of(format!("fix that, then `crew start {task}`"))
+        }
         Some(_) => Tone::Command.of(format!("crew start {task} --force")),
-    };
-    rows.push(fact("to start", next));
-    rows
+    }
 }
 
 fn run_facts(run: &Run, now: Timestamp) -> Vec<Vec<Span>> {
@@ -339,4 +353,30 @@ fn tail(page: &mut Page, indent: usize, text: &str) {
     let lines: Vec<&str> = plain.trim_end().lines().collect();
     let last = &lines[lines.len().saturating_sub(OUTPUT_LINES_SHOWN)..];
     page.block(indent, Tone::Dim, &last.join("\n"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn force_is_suggested_only_where_it_would_start_the_task() {
+        for (skip, is_suggested) in [
+            (Skip::ineligible("blocked: by A"), true),
+            (
+                Skip::ineligible("profile a is over its session limit"),
+                true,
+            ),
+            (
+                Skip::new(SkipReason::SlotsFull, "maximumInProgress is 1"),
+                true,
+            ),
+            (Skip::ineligible("unknown agent profile b"), false),
+            (Skip::ineligible("profile a uses the gated workflow"), false),
+            (Skip::new(SkipReason::RepoNotOnDisk, "web"), false),
+        ] {
+            let said = how_to_start("s:1", Some(&skip));
+            assert_eq!(said.text().contains("--force"), is_suggested, "{skip}");
+        }
+    }
 }

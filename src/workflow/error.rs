@@ -52,6 +52,21 @@ pub enum Error {
         files: Vec<String>,
     },
     #[error(
+        "{} has uncommitted files before any role has run: {}. If the prepareWorktree hook makes them, \
+         commit a .gitignore there that lists them; otherwise commit or remove them",
+        checkout.display(), files.join(", ")
+    )]
+    DirtyFromTheStart {
+        checkout: PathBuf,
+        files: Vec<String>,
+    },
+    #[error(
+        "{} is a git repository of its own, so its files would be left out of the patch. \
+         Remove its .git (and `git rm --cached` it, if it is staged), ignore it, or add it to .gitmodules",
+        .0.display()
+    )]
+    NestedRepository(PathBuf),
+    #[error(
         "HEAD has moved from {base} to {head} since the work began, so nothing was promoted. \
          Reject the testing gate and answer: crew will rebase the work onto HEAD, and it will be reviewed and verified again"
     )]

@@ -169,9 +169,11 @@ impl Mutation<'_> {
 
     pub(crate) fn capture(&self, worktree: &Worktree) -> Result<Capture, Error> {
         let tree = self.git_in(worktree).write_tree(&worktree.base_commit)?;
-        self.workflow
-            .clone_side()
-            .capture(&worktree.base_commit, &tree)
+        let clone = self.workflow.clone_side();
+        if let Some(path) = clone.nested_repository(&worktree.base_commit, &tree)? {
+            return Err(Error::NestedRepository(worktree.path.join(path)));
+        }
+        clone.capture(&worktree.base_commit, &tree)
     }
 
     fn save_capture(&self, worktree: &Worktree) -> Result<Capture, Error> {

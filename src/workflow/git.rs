@@ -41,6 +41,10 @@ git add --all
 git reset --quiet "$base" -- "$@"
 git write-tree"#;
 
+const STATUS: &str = r#"{ git diff --cached --name-only --no-renames -z
+git diff --name-only --no-renames -z
+git ls-files --others --exclude-standard -z; }"#;
+
 /// Conflicts are left as markers, for the implementer.
 const REPLAY: &str = r#"git cherry-pick --no-commit "$1" >&2 || [ -n "$(git ls-files --unmerged)" ]
 git cherry-pick --quit
@@ -170,6 +174,35 @@ git rev-parse --quiet --verify 'HEAD^{commit}' || { echo "apply starts from a co
         )?))
     }
 
+    /// Staged, changed and untracked files, each once.
+    pub fn uncommitted(&self) -> Result<Vec<PathBuf>, Error> {
+        let mut files = paths(&self.script("look for uncommitted changes", STATUS, &[], b"")?);
+        files.sort();
+        files.dedup();
+        Ok(files)
+    }
+
+    /// A repository that `tree` adds without declaring it a submodule. Git keeps none of its files.
+    pub fn nested_repository(&self, base: &str, tree: &str) -> Result<Option<PathBuf>, Error> {
+        const ACTION: &str = "look for nested repositories";
+        const CHANGES: &str = r#"git diff-tree -r -z --no-renames --ignore-submodules=none --diff-filter=AT "$1" "$2""#;
+        const DECLARED: &str =
+            r#"git config -z --blob "$1:.gitmodules" --get-regexp '^submodule\..*\.path$' || true"#;
+        let changes = self.script(ACTION, CHANGES, &[base, tree], b"")?;
+        let mut fields = changes.split(|byte| *byte == 0);
+        while let Some((modes, path)) = fields.next().zip(fields.next()) {
+            if modes.split(|byte| *byte == b' ').nth(1) != Some(b"160000") {
+                continue;
+            }
+            let declared = self.script(ACTION, DECLARED, &[tree], b"")?;
+            let (mut entries, ending) = (declared.split(|byte| *byte == 0), [b"\n", path].concat());
+            if !entries.any(|entry| entry.ends_with(&ending)) {
+                return Ok(Some(OsStr::from_bytes(path).into()));
+            }
+        }
+        Ok(None)
+    }
+
     /// The tree that `patch` makes of `base`.
     pub fn patched_tree(&self, base: &str, patch: &[u8]) -> Result<String, Error> {
         const SCRIPT: &str = r#"scratch_index
@@ -201,7 +234,7 @@ git -c core.fsync=committed write-tree"#;
 }
 
 /// The entries of git's `-z` output.
-pub(crate) fn paths(listing: &[u8]) -> Vec<PathBuf> {
+fn paths(listing: &[u8]) -> Vec<PathBuf> {
     let entries = listing
         .split(|byte| *byte == 0)
         .filter(|entry| !entry.is_empty());

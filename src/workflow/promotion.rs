@@ -3,6 +3,7 @@
 //! The patch is turned into a tree, and files are written from that tree. Unlike applying a diff,
 //! that gives the same result however often it is interrupted and repeated.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -10,15 +11,10 @@ use crew_durable::fault_point;
 
 use crate::Error;
 use crate::clock::now;
-use crate::git::paths;
 use crate::machine::Event;
 use crate::mutation::Mutation;
 use crate::run::{Promotion, RunId};
 use crate::store::DIRECTORY;
-
-const STATUS: &str = r#"{ git diff --cached --name-only --no-renames -z
-git diff --name-only --no-renames -z
-git ls-files --others --exclude-standard -z; }"#;
 
 /// The files of tree `$1` that the checkout has exactly so, tagged `H` only; the others also get `C`.
 const COMPARE: &str = r#"scratch_index
@@ -47,8 +43,7 @@ impl Mutation<'_> {
                 .and_then(|rest| rest.iter().next()?.to_str());
             path.starts_with(DIRECTORY) || run.is_some_and(|name| name.parse::<RunId>().is_ok())
         };
-        let mut dirty =
-            paths(&checkout.script("look for uncommitted changes", STATUS, &[], b"")?);
+        let mut dirty = checkout.uncommitted()?;
         dirty.retain(|path| !is_own(path) || touched.contains(path));
         self.refuse_dirty(dirty)
     }
@@ -139,8 +134,11 @@ impl Mutation<'_> {
             fault_point("workflow_promotion_started");
         }
         if !unwritten.is_empty() {
+            // A path covers all beneath it, and git finds no `d/x` once `d` is to be a file.
+            let all: HashSet<_> = unwritten.iter().map(PathBuf::as_path).collect();
             let listed = unwritten
                 .iter()
+                .filter(|path| !path.ancestors().skip(1).any(|above| all.contains(above)))
                 .map(|path| path.as_os_str().as_bytes())
                 .collect::<Vec<_>>()
                 .join(&0);
@@ -177,7 +175,7 @@ impl Mutation<'_> {
     fn unlike(&self, tree: &str, mut candidates: Vec<PathBuf>) -> Result<Vec<PathBuf>, Error> {
         let checkout = self.workflow.checkout();
         let listing = checkout.script("compare the checkout", COMPARE, &[tree], b"")?;
-        let listing: std::collections::HashSet<_> = listing.split(|byte| *byte == 0).collect();
+        let listing: HashSet<_> = listing.split(|byte| *byte == 0).collect();
         candidates.retain(|path| {
             let is_tagged =
                 |tag: &[u8]| listing.contains(&*[tag, path.as_os_str().as_bytes()].concat());

@@ -11,7 +11,7 @@ use crate::Error;
 use crate::driver::{Progress, Start, Workflow};
 use crate::machine::Command;
 use crate::run::{Run, RunId};
-use crate::store::Store;
+use crate::store::{DIRECTORY, Store};
 use crate::tools::Tools;
 use crate::verification::CommandResult;
 use crate::vocabulary::*;
@@ -80,10 +80,11 @@ impl Need {
             )
         };
         let choices = match self.gate {
-            Some(_) => format!(
+            // Named, so that typing it twice cannot pass the next gate unread.
+            Some(gate) => format!(
                 "{} or {}",
-                command("approve", ""),
-                command("reject", "FEEDBACK")
+                command("approve", &format!("--gate {gate}")),
+                command("reject", &format!("FEEDBACK --gate {gate}"))
             ),
             None if self.is_waivable => format!(
                 "{} or {}",
@@ -115,11 +116,7 @@ impl TaskWorkflow {
         tools: Arc<dyn Tools>,
     ) -> Self {
         Self(Workflow {
-            store: Store {
-                checkout: worktree.path.clone(),
-                directory: directory.to_owned(),
-                is_for_task: true,
-            },
+            store: store_of(directory, &worktree),
             tools,
             scratch: directory.join("scratch"),
             task: Some(TaskCheckout {
@@ -142,6 +139,9 @@ impl TaskWorkflow {
     /// becomes the subject of the commit.
     pub fn start(&self, request: &str, mode: ExecutionMode) -> Result<(), Error> {
         if self.load()?.is_none() {
+            if mode == ExecutionMode::Apply {
+                self.require_clean_start()?;
+            }
             self.0.create(Start {
                 run_id: RunId::generate(),
                 mode: Mode::Feature,
@@ -153,6 +153,48 @@ impl TaskWorkflow {
             })?;
         }
         Ok(())
+    }
+
+    /// Execution needs a clean worktree, and is three approvals away.
+    fn require_clean_start(&self) -> Result<(), Error> {
+        let mut files = self.0.checkout().uncommitted()?;
+        files.retain(|path| !path.starts_with(DIRECTORY));
+        if files.is_empty() {
+            return Ok(());
+        }
+        let files = files.iter().take(20).map(|path| path.display().to_string());
+        Err(Error::DirtyFromTheStart {
+            checkout: self.0.store.checkout.clone(),
+            files: files.collect(),
+        })
+    }
+
+    /// The implementation as it was last captured, if there is one. It needs no tools, so that
+    /// status can read it.
+    pub fn saved_patch(directory: &Path, worktree: &Worktree) -> Result<Option<Vec<u8>>, Error> {
+        let store = store_of(directory, worktree);
+        let run_id = store.active()?.filter(|id| store.patch_file(id).exists());
+        run_id.map(|id| store.read_patch(&id)).transpose()
+    }
+
+    /// The refs in the clone that hold what its removed worktrees held, oldest first.
+    pub fn archived_refs(&self) -> Result<Vec<String>, Error> {
+        const LIST: &str =
+            r#"git for-each-ref --format='%(refname)' "refs/crew/archive/workflow/$1""#;
+        // An aborted run is no longer the active one.
+        let runs = std::fs::read_dir(self.0.store.directory.join("runs"));
+        let mut refs = Vec::new();
+        for run in runs.into_iter().flatten().flatten() {
+            let (clone, id) = (self.0.clone_side(), run.file_name());
+            let listed = clone.script(
+                "list the archived work",
+                LIST,
+                &[&id.to_string_lossy()],
+                b"",
+            )?;
+            refs.extend(String::from_utf8_lossy(&listed).lines().map(str::to_owned));
+        }
+        Ok(refs)
     }
 
     /// Runs roles until a person is needed or the workflow is complete. After an error the
@@ -246,5 +288,13 @@ impl TaskWorkflow {
     fn decide(&self, command: Command) -> Result<Run, Error> {
         self.0
             .carry_out(None, command, &Cancellation::new(), &|_| ())
+    }
+}
+
+fn store_of(directory: &Path, worktree: &Worktree) -> Store {
+    Store {
+        checkout: worktree.path.clone(),
+        directory: directory.to_owned(),
+        is_for_task: true,
     }
 }

@@ -31,6 +31,14 @@ fn completes_commands_and_task_ids(shell: &str, load: &str) {
         ("crew init --dry", "crew init --dry-run"),
         ("crew pause fixture:R", "crew pause fixture:RUNNING-1"),
         (
+            "crew workflow approve fixture:R",
+            "crew workflow approve fixture:RUNNING-1",
+        ),
+        (
+            "crew workflow reject fixture:R",
+            "crew workflow reject fixture:RUNNING-1",
+        ),
+        (
             "crew done --task fixture:R",
             "crew done --task fixture:RUNNING-1",
         ),

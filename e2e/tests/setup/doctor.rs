@@ -211,3 +211,17 @@ fn a_running_task_is_no_stray_and_an_invalid_config_hides_no_other_check() {
         &["git: ", "presenter: tmux", "(1 run)"],
     );
 }
+
+#[test]
+fn a_workflow_profile_is_checked_by_its_headless_program() {
+    let scenario = Scenario::new();
+    scenario.configure(json!({"agents": {"profiles": {
+        "absent": {"command": "sh", "headless": "no-such-role --print", "workflow": "plan"},
+        "present": {"command": "no-such-agent", "headless": "sh", "workflow": "plan"},
+    }}}));
+    scenario
+        .crew(["doctor"])
+        .exits(1)
+        .says("no-such-role was not found")
+        .never_says("no-such-agent");
+}

@@ -151,7 +151,7 @@ fn a_task_at_a_gate_holds_no_slot_and_its_source_hears_why() {
     );
     wait_until("the gate to reach the source", || {
         format!("{:?}", scenario.source().events("A", "progress"))
-            .contains("crew workflow approve fixture:A")
+            .contains("crew workflow approve fixture:A --gate testing")
     });
 
     scenario.crew(["workflow", "approve", "A"]).success();
@@ -166,7 +166,7 @@ fn cleanup_aborts_a_working_role_and_keeps_its_changes() {
     script(&scenario, "execution", "echo precious > new.txt; hold");
     scenario.crew(["start"]).success();
     wait_for_holding_role(&repo);
-    scenario.crew(["cleanup", "greet"]).success();
+    let cleaned = scenario.crew(["cleanup", "greet"]).success();
     wait_for_no_role(&scenario);
     scenario.run("todo-txt:greet").assert_absent();
     assert!(repo.worktrees().is_empty());
@@ -179,6 +179,13 @@ fn cleanup_aborts_a_working_role_and_keeps_its_changes() {
         repo.git(["show", &format!("{archived}:new.txt")]),
         "precious"
     );
+    cleaned.says(&archived).never_says("brings it all back");
+    scenario.crew(["status", "greet"]).success().says(&archived);
+    scenario
+        .crew(["resume", "greet", "--restore"])
+        .success()
+        .says("reopen the task at its source");
+    assert!(scenario.run("todo-txt:greet").worktree("web").is_dir());
 }
 
 #[test]
@@ -218,4 +225,80 @@ fn roles_that_keep_failing_hold_their_profile() {
             .contains("is held")
     });
     assert_eq!(scenario.runs().len(), 3);
+}
+
+#[test]
+fn a_task_at_a_gate_shows_its_patch_and_survives_slips_of_the_hand() {
+    let scenario = backlog("apply", "Greet people id:greet repo:web\n");
+    let _repo = repo(&scenario, "true");
+    script(&scenario, "execution", "echo Bonjour > greeting.txt");
+    let run = scenario.run("todo-txt:greet");
+    scenario.crew(["start"]).success();
+    wait_until_paused(&run, "implementation-review gate");
+
+    scenario
+        .crew(["status", "greet", "--diff"])
+        .success()
+        .says("+Bonjour");
+    scenario
+        .crew(["status", "greet"])
+        .success()
+        .says("approve todo-txt:greet --gate implementation-review")
+        .says("nothing reported");
+    scenario
+        .crew(["cleanup", "--all"])
+        .success()
+        .says("waits for a person");
+    for step in ["answer", "reject", "waive"] {
+        let refused = scenario
+            .crew(["workflow", step, "greet", "--json"])
+            .exits(1);
+        assert!(
+            refused.json()["error"]
+                .to_string()
+                .contains("the text is missing")
+        );
+    }
+    for _ in 0..2 {
+        scenario
+            .crew([
+                "workflow",
+                "approve",
+                "greet",
+                "--gate",
+                "implementation-review",
+            ])
+            .success();
+        wait_until_paused(&run, "testing gate");
+    }
+    scenario
+        .crew([
+            "workflow",
+            "reject",
+            "greet",
+            "In German",
+            "--gate",
+            "testing",
+        ])
+        .success();
+}
+
+#[test]
+fn going_on_over_the_slot_limit_says_so() {
+    let scenario = backlog("apply", "Greet id:a repo:web\nWave id:b repo:web\n");
+    let repo = repo(&scenario, "true");
+    scenario.slots(1);
+    script(
+        &scenario,
+        "execution",
+        "case $prompt in *Wave*) hold ;; esac; touch new.txt",
+    );
+    let _watcher = scenario.watch();
+    wait_until_paused(&scenario.run("todo-txt:a"), "implementation-review gate");
+    wait_for_holding_role(&repo);
+    scenario
+        .crew(["workflow", "approve", "a"])
+        .success()
+        .says("over the slot limit");
+    release(&scenario);
 }

@@ -11,7 +11,7 @@ fn a_plan_goes_from_the_command_line_to_acceptance_saying_what_to_type() {
     );
     workflow(&scenario, &repo, &["start", "Greet"])
         .success()
-        .says("`crew workflow approve`")
+        .says("`crew workflow approve --gate requirements`")
         .says("requirements.md");
     workflow(&scenario, &repo, &["approve", "--gate", "testing"])
         .exits(1)

@@ -169,3 +169,56 @@ fn a_file_that_the_tester_adds_is_reviewed_before_it_is_promoted() {
         (Some(Gate::ImplementationReview), 2)
     );
 }
+
+#[test]
+fn a_directory_can_become_a_file_or_a_symlink() {
+    for is_interrupted in [false, true] {
+        let fixture = Fixture::new();
+        fixture
+            .shell("mkdir -p d/deep e; touch d/x d/deep/y e/x; git add d e; git commit -qm More");
+        fixture.tested("touch new.txt; rm -r d e; echo file > d; ln -s d e");
+        if is_interrupted {
+            interrupt(&fixture);
+        }
+        fixture.approve().unwrap();
+        assert_eq!(fixture.shell("cat d; readlink e"), "file\nd");
+    }
+}
+
+#[test]
+fn a_nested_repository_is_refused_unless_it_is_a_submodule() {
+    let fixture = Fixture::new();
+    fixture.tested("touch new.txt");
+    fixture.next_roles(&[
+        "git init -q 'a lib'; cd 'a lib'; touch x; git add x; git commit -qm Lib",
+        "git config -f .gitmodules submodule.lib.path 'a lib'",
+    ]);
+    let (gate, feedback) = (Gate::Testing, "Add the library".into());
+    fixture.ask(Command::Reject { gate, feedback }).unwrap();
+    fixture
+        .ask(Command::Answer {
+            answer: "Go on".into(),
+        })
+        .unwrap();
+    let refusal = fixture.ask(Command::Continue);
+    assert!(matches!(refusal, Err(Error::NestedRepository(path)) if path.ends_with("a lib")));
+    assert_eq!(
+        fixture.settle().changed_files,
+        [".gitmodules", "a lib", "new.txt"]
+    );
+}
+
+#[test]
+fn a_task_whose_worktree_starts_dirty_is_refused_before_any_role() {
+    let fixture = Fixture::new();
+    let (task, worktree) = fixture.task();
+    let start = || task.start("Greet", ExecutionMode::Apply);
+    std::fs::write(worktree.path.join("generated.txt"), "").unwrap();
+    let message = start().unwrap_err().to_string();
+    for part in ["generated.txt", "prepareWorktree", ".gitignore"] {
+        assert!(message.contains(part), "{message}");
+    }
+    assert!(task.load().unwrap().is_none());
+    fixture.shell("cd ../workspace/*/; echo generated.txt >> .gitignore; git commit -qam Ignore");
+    start().unwrap();
+}
