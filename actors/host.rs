@@ -182,6 +182,12 @@ fn run(lock: FileLock, tree: impl Future<Output = anyhow::Result<()>>) -> anyhow
     std::panic::set_hook(Box::new(|panic| {
         tracing::debug!(module = "shell", event = "panicked", "{panic}");
     }));
+    // glibc gives each short-lived thread a heap of its own, and keeps them all.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it only sets a parameter of the allocator, before the runtime starts any thread.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_keep_alive(Duration::from_secs(1))

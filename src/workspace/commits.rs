@@ -203,7 +203,8 @@ impl Workspaces {
         }
         let query = (self.git(&repo.clone).argument("rev-list"))
             .arguments(tips)
-            .argument("--not")
+            // Another task's branch may be deleted meanwhile. Ignoring it errs towards archiving.
+            .arguments(["--ignore-missing", "--not"])
             .arguments(ignored_branch.map(|branch| format!("--exclude={branch}")))
             .arguments(["--branches", "--tags", "--remotes", "--"]);
         let commits = self.host(&format!("count the commits in {}", repo.repo), query)?;

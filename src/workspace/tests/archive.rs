@@ -173,6 +173,22 @@ fn a_worktree_that_git_cannot_read_is_kept_as_files() {
 }
 
 #[test]
+fn a_branch_that_vanishes_during_a_removal_does_not_fail_it() {
+    let fixture = Fixture::with_web();
+    let (workspace, worktree) = fixture.task();
+    let commit = format!(
+        "git -C '{}' commit --allow-empty -m work",
+        worktree.path.display()
+    );
+    fixture.sh("base/web", &commit);
+    write(
+        &worktree.common_directory.join("refs/heads/gone"),
+        &"1".repeat(40),
+    );
+    assert_eq!(fixture.remove(&workspace).unique_commits, 1);
+}
+
+#[test]
 fn nothing_is_removed_when_the_snapshot_cannot_be_confined() {
     struct Unavailable;
     impl CommandRunner for Unavailable {
