@@ -108,6 +108,7 @@ impl Job {
                 Ok(Err(Skip {
                     skip_reason: SkipReason::ClaimRejected,
                     detail: reason,
+                    yields_to_force: false,
                 }))
             }
             // The claim may have landed all the same, so it is released.

@@ -198,7 +198,7 @@ impl Job {
                 record.task_id
             ))
             .hint(
-                "`crew workflow approve <task>` passes a gate, and `crew cleanup <task>` aborts it",
+                "`crew status <task>` shows what it waits for, and `crew cleanup <task>` aborts it",
             ));
         }
         let workspace = self.workspace(&record).await?;

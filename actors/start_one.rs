@@ -40,7 +40,7 @@ impl Round {
         };
         answer.merge(match attempt {
             Attempt::Made(made) => made,
-            Attempt::Skipped(skip) => refusal(&self.context, &task, &skip, force),
+            Attempt::Skipped(skip) => refusal(&self.context, &task, &skip),
         });
         Ok(answer)
     }
@@ -140,7 +140,7 @@ pub(crate) fn not_found(name: &str, mut failures: Vec<String>) -> Answer {
         .hint("`crew status` lists the queue")
 }
 
-pub(crate) fn refusal(context: &Context, task: &TaskId, skip: &Skip, force: bool) -> Answer {
+pub(crate) fn refusal(context: &Context, task: &TaskId, skip: &Skip) -> Answer {
     let detail = skip.detail.as_deref().unwrap_or_default();
     if skip.skip_reason == SkipReason::RepoNotOnDisk {
         let base = context.config.workspace.base_directory.display();
@@ -151,8 +151,7 @@ pub(crate) fn refusal(context: &Context, task: &TaskId, skip: &Skip, force: bool
         .exit(Exit::RepoNotCloned);
     }
     let answer = Answer::failure(format!("{task} did not start: {skip}"));
-    let yields = skip.skip_reason == SkipReason::SlotsFull || detail.starts_with("blocked");
-    match yields && !force {
+    match skip.yields_to_force && !detail.contains("--force") {
         true => answer.hint(format!(
             "`crew start {} --force` starts it anyway",
             task.quoted()

@@ -170,7 +170,7 @@ impl Survey {
         };
         match wish.judge(&self.ledger, context, &self.board, &self.facts) {
             Ok(plan) => Ok(would_start(&wish.task_id(), &plan.profile, &plan.repos)),
-            Err(skip) => Err(start_one::refusal(context, &wish.task_id(), &skip, force)),
+            Err(skip) => Err(start_one::refusal(context, &wish.task_id(), &skip)),
         }
     }
 }

@@ -152,7 +152,13 @@ impl Situation<'_> {
         demand: Demand,
         room: &mut Result<usize, Skip>,
     ) -> Result<Plan, Skip> {
-        let unless_forced = |skip: Option<Skip>| skip.filter(|_| !demand.force).map_or(Ok(()), Err);
+        let unless_forced = |skip: Option<Skip>| match skip {
+            Some(skip) if !demand.force => Err(Skip {
+                yields_to_force: true,
+                ..skip
+            }),
+            _ => Ok(()),
+        };
         unless_forced(
             task.terminal
                 .then(|| Skip::ineligible("terminal: its source has closed it")),
@@ -180,7 +186,9 @@ impl Situation<'_> {
         if let Some(obstacle) = self.impediment.map(str::to_owned).or_else(obstacle) {
             return Err(Skip::ineligible(obstacle));
         }
-        unless_forced(self.standing.get(id).cloned())?;
+        if let Some(standing) = self.standing.get(id).filter(|_| !demand.force) {
+            return Err(standing.clone());
+        }
         unless_forced(
             self.routing
                 .unavailable(profile, self.memory)

@@ -290,7 +290,7 @@ proptest! {
                     let priority = |task: &Task| task.priority.unwrap_or(0.0);
                     prop_assert!(started.iter().all(|it| priority(it.task) >= priority(task)));
                 }
-                Err(_) => prop_assert!(!eligible),
+                Err(skip) => { prop_assert!(!eligible); prop_assert_eq!(skip.yields_to_force, task.blocked); }
             }
         }
     }

@@ -35,6 +35,9 @@ pub struct Skip {
     pub skip_reason: SkipReason,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// `crew start <task> --force` would override it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub yields_to_force: bool,
 }
 
 impl Skip {
@@ -42,6 +45,7 @@ impl Skip {
         Self {
             skip_reason,
             detail: Some(detail.into()),
+            yields_to_force: false,
         }
     }
 

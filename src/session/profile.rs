@@ -95,7 +95,11 @@ impl Profile {
             .chain(&written.environment);
         environment.extend(added.map(|(name, value)| (name.into(), value.into())));
         let preset = Preset::named(written.preset.as_ref().unwrap_or(&written.name));
-        let program = match &written.command {
+        let line = match written.workflow {
+            Some(_) => &written.headless,
+            None => &written.command,
+        };
+        let program = match line {
             Some(line) => command_line::program(line),
             None => preset.map(|preset| preset.program.to_owned()),
         };

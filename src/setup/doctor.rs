@@ -220,21 +220,8 @@ fn sandbox(environment: &Environment, report: &mut Report) {
     }
 }
 
-/// The profiles with the programs that they really start: a workflow runs only `headless`.
-fn profiles_as_run(config: &Config, environment: &Environment) -> Profiles {
-    let mut config = config.clone();
-    let written = config
-        .agents
-        .iter_mut()
-        .flat_map(|agents| agents.profiles.iter_mut().flatten());
-    for profile in written.filter(|profile| profile.workflow.is_some()) {
-        profile.command.clone_from(&profile.headless);
-    }
-    Profiles::resolve(&config, environment)
-}
-
 fn agents(config: &Config, catalog: &Catalog, environment: &Environment, report: &mut Report) {
-    let profiles = profiles_as_run(config, environment);
+    let profiles = Profiles::resolve(config, environment);
     if profiles.iter().next().is_none() {
         let detail = format!(
             "no agent to start; install one of {}, or give agents.profiles a profile with a `command`",

@@ -152,12 +152,7 @@ fn queue_facts(queued: &Queued, now: Timestamp) -> Vec<Vec<Span>> {
 }
 
 fn how_to_start(task: &str, skip: Option<&Skip>) -> Span {
-    let detail = skip.and_then(|it| it.detail.as_deref()).unwrap_or_default();
-    // A verdict does not record whether `--force` overrides it, so its words must tell.
-    let openings = ["blocked", "terminal", "already completed", "just completed"];
-    let phrases = ["--force", "sessionLimitPercentage", "maximumAwaitingReview"];
-    let yields_to_force = openings.iter().any(|it| detail.starts_with(it))
-        || phrases.iter().any(|it| detail.contains(it));
+    let yields_to_force = skip.is_some_and(|skip| skip.yields_to_force);
     match skip.map(|skip| skip.skip_reason) {
         None | Some(SkipReason::ClaimRejected) => Tone::Command.of(format!("crew start {task}")),
         Some(SkipReason::RepoNotOnDisk) => {
@@ -361,10 +356,11 @@ mod tests {
     #[test]
     fn force_is_suggested_only_where_it_would_start_the_task() {
         for (skip, is_suggested) in [
-            (Skip::ineligible("blocked: by A"), true),
-            (Skip::ineligible("sessionLimitPercentage is 85"), true),
             (
-                Skip::new(SkipReason::SlotsFull, "maximumInProgress is 1"),
+                Skip {
+                    yields_to_force: true,
+                    ..Skip::ineligible("blocked")
+                },
                 true,
             ),
             (Skip::ineligible("unknown agent profile b"), false),
