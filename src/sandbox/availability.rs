@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crew_process::{Cancellation, Environment, Invocation};
@@ -69,19 +69,22 @@ pub(crate) fn find_on_absolute_path(name: &str, environment: &Environment) -> Op
     crew_process::find_program(name, &[("PATH".into(), absolute)].into())
 }
 
+/// The runner that has last confined a command in this process, which spares it a trial.
+pub(crate) fn proven() -> MutexGuard<'static, Option<PathBuf>> {
+    static PROVEN: Mutex<Option<PathBuf>> = Mutex::new(None);
+    PROVEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Confines one trivial command. Success is remembered; a failure is tried again, so a fix needs no restart.
 pub fn availability(environment: &Environment) -> Result<(), Unavailable> {
-    static PROVEN: Mutex<Option<PathBuf>> = Mutex::new(None);
     let program = find_runner(environment).ok_or_else(Unavailable::runner_missing)?;
-    let mut proven = PROVEN.lock().unwrap_or_else(PoisonError::into_inner);
-    if proven.as_ref() != Some(&program) {
+    if proven().as_ref() != Some(&program) {
         let policy = Policy {
             readable: crate::host::system_directories(),
-            runner: Some(program.clone()),
+            runner: Some(program),
             ..Policy::default()
         };
         trial(&policy, Invocation::shell(":", environment))?;
-        *proven = Some(program);
     }
     Ok(())
 }

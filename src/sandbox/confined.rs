@@ -98,6 +98,9 @@ pub fn run(
             printed.trim().to_owned()
         }));
     }
+    if output.status.success() {
+        crate::availability::proven().clone_from(&policy.runner);
+    }
     Ok(Confined {
         output,
         refused_hosts: refusals.try_iter().collect(),

@@ -1,5 +1,6 @@
 //! The session's sandbox, kept in step with the config and with `repo add`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -13,7 +14,7 @@ use crew_process::Environment;
 use crew_run::{Opaque, Slug};
 use crew_sandbox::{Baseline, Policy, SessionSandbox};
 
-/// Editors save by renaming and dotfile managers use links, so reading a small file beats watching for either.
+/// Editors save by renaming and dotfile managers use links, so a look at the file beats watching for either.
 const CONFIG_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Dropping it ends every process in the sandbox.
@@ -122,16 +123,18 @@ impl Live {
     }
 }
 
-/// A missing or invalid file changes nothing.
+/// Which file it is, its length, and when it last changed.
+type Stamp = (u64, u64, i64, i64);
+
+/// A missing or invalid file changes nothing. An unchanged one is not opened, because that would wake the watcher.
 fn changed_config(
     file: &Path,
     environment: &Environment,
-    seen: &mut Option<String>,
+    seen: &mut Option<Stamp>,
 ) -> Option<Config> {
-    let text = crew_config::read_text(file)
-        .ok()
-        .filter(|text| seen.as_ref() != Some(text))?;
-    Config::parse(seen.insert(text), file, environment).ok()
+    let found = file.metadata().ok()?;
+    let stamp = (found.ino(), found.len(), found.ctime(), found.ctime_nsec());
+    (seen.replace(stamp) != Some(stamp)).then(|| Config::load(file, environment).ok())?
 }
 
 fn lock(live: &Mutex<Live>) -> MutexGuard<'_, Live> {
