@@ -1,5 +1,6 @@
 mod engine;
 mod envelope;
+mod fixture;
 mod lock;
 mod machine;
 mod promotion;

@@ -1,4 +1,4 @@
-use super::engine::Fixture;
+use super::fixture::Fixture;
 use super::*;
 use crate::run::Promotion;
 use crate::{Command, Error};

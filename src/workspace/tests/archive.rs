@@ -176,11 +176,7 @@ fn a_worktree_that_git_cannot_read_is_kept_as_files() {
 fn a_branch_that_vanishes_during_a_removal_does_not_fail_it() {
     let fixture = Fixture::with_web();
     let (workspace, worktree) = fixture.task();
-    let commit = format!(
-        "git -C '{}' commit --allow-empty -m work",
-        worktree.path.display()
-    );
-    fixture.sh("base/web", &commit);
+    fixture.sh(&worktree.path, "git commit -q --allow-empty -m work");
     write(
         &worktree.common_directory.join("refs/heads/gone"),
         &"1".repeat(40),

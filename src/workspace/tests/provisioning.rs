@@ -261,7 +261,7 @@ fn a_failed_or_hung_hook_is_explained_and_rolled_back() {
 
     fixture.settings.hook_timeout = Duration::from_millis(50);
     let (error, _) = fail(&mut fixture, &request, "sleep 600");
-    assert_mentions(&error, &["hook of web", "did not finish"]);
+    assert_mentions(&error, &["hook of web", "hookTimeoutMilliseconds"]);
     fixture.assert_nothing_left();
 }
 
