@@ -42,6 +42,11 @@ pub fn read_json_lines(path: impl AsRef<Path>) -> Vec<Value> {
         .collect()
 }
 
+/// Whether some process holds the file's `flock`. Looking is shared, as crew's own looking is.
+pub(crate) fn is_locked(path: &Path) -> bool {
+    fs::File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
+}
+
 /// Replaces a file in one step, making its directory.
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
     replace(path.as_ref(), content.as_ref(), 0o644);

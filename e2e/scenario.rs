@@ -1,6 +1,6 @@
 //! One private world for `crew`: nothing of the person who runs the tests reaches it.
 
-use crate::files::patch_json;
+use crate::files::{is_locked, patch_json};
 use crate::{Background, Output, Process, crew_binary, processes, text};
 use crate::{read_json, read_json_lines, wait_for, wait_until, write_executable};
 use serde_json::{Value, json};
@@ -251,10 +251,17 @@ impl Scenario {
     /// Waits until no watcher or temporary host holds the state lock.
     #[track_caller]
     pub fn wait_for_no_host(&self) {
-        wait_until("the state lock to be free", || {
-            let lock = std::fs::File::open(self.state_directory().join("tree.lock"));
-            lock.map_or(true, |file| file.try_lock().is_ok())
-        });
+        let lock = self.state_directory().join("tree.lock");
+        wait_until("the state lock to be free", || !is_locked(&lock));
+    }
+
+    /// Whether a tree or any session host holds its lock.
+    fn has_any_host(&self) -> bool {
+        let state = self.state_directory();
+        let sessions = std::fs::read_dir(state.join("sessions"));
+        let mut sessions = sessions.into_iter().flatten().flatten();
+        is_locked(&state.join("tree.lock"))
+            || sessions.any(|session| is_locked(&session.path().join("host.lock")))
     }
 
     /// Every line of the current log file.
@@ -298,7 +305,8 @@ impl Scenario {
         // A dying session can start a temporary host, so look again until none is left.
         while std::time::Instant::now() < deadline {
             let processes = self.processes();
-            if processes.is_empty() {
+            // A killed process loses the environment that marks it before it loses its locks.
+            if processes.is_empty() && !self.has_any_host() {
                 break;
             }
             processes.iter().for_each(Process::kill);

@@ -47,12 +47,6 @@ impl Tmux<'_> {
             .success();
     }
 
-    #[track_caller]
-    pub fn kill(&self, session: &str) {
-        self.run(["kill-session", "-t", &format!("={session}")])
-            .success();
-    }
-
     /// The screen and its history, with wrapped lines joined.
     pub fn screen(&self, session: &str) -> String {
         let target = format!("={session}:");

@@ -7,7 +7,7 @@ fn a_task_whose_name_is_a_prefix_of_another_leaves_that_one_alone() {
     let scenario = Scenario::new();
     let short = scenario.start_task("T-1", &[]);
     let long = scenario.start_task("T-12", &[]);
-    scenario.tmux().kill(&short.session_name());
+    short.kill_session();
 
     scenario.crew(["pause", "T-1"]).success();
     scenario.crew(["cleanup", "T-1"]).success();

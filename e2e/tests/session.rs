@@ -74,7 +74,7 @@ fn session_03_status_tells_a_gone_session_and_a_stray_and_changes_nothing() {
     let run = scenario.start_task("T-1", &[]);
     scenario.tmux().open("crew-fixture-nobody", "sleep 600");
     scenario.tmux().open("my-own-work", "sleep 600");
-    scenario.tmux().kill(&run.session_name());
+    run.kill_session();
     let before = run.record();
 
     let status = scenario.crew(["status"]).success().says("gone");

@@ -172,7 +172,7 @@ fn the_watcher_notices_a_killed_session_and_gives_its_slot_away() {
     let run = scenario.run("T-1");
     run.wait_for_state("running");
 
-    scenario.tmux().kill(&run.session_name());
+    run.kill_session();
 
     run.wait_for_state("paused");
     scenario.run("T-2").wait_for_state("running");

@@ -200,7 +200,7 @@ fn a_worktree_deleted_by_hand_comes_back_on_its_branch(scenario: &Scenario) {
         let run = scenario.start_task(id, &["web"]);
         let commit = run.agent().commit("web", "fix.txt", "Fix it");
         run.agent().crew(["done"]).success();
-        scenario.tmux().kill(&run.session_name());
+        run.kill_session();
         std::fs::remove_dir_all(run.workspace().join(deleted)).unwrap();
         scenario.source().add(task(id, &["web"]));
 

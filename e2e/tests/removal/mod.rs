@@ -144,7 +144,7 @@ fn a_torn_or_deleted_record_removes_nothing(scenario: &Scenario) {
     for run in &runs {
         run.agent().step("echo draft > web/draft.txt").success();
         run.agent().crew(["done", "--allow-dirty"]).success();
-        scenario.tmux().kill(&run.session_name());
+        run.kill_session();
     }
     scenario.wait_for_no_host();
     write(runs[0].record_file(), r#"{"version": 1, "taskId": "fix"#);
@@ -171,7 +171,7 @@ fn an_orphan_is_archived_before_it_is_removed(scenario: &Scenario) {
     let run = scenario.start_task("T-1", &["web"]);
     let commit = run.agent().commit("web", "fix.txt", "Fix it");
     run.agent().step("echo draft > web/draft.txt").success();
-    scenario.tmux().kill(&run.session_name());
+    run.kill_session();
     scenario.wait_for_no_host();
     std::fs::remove_file(run.record_file()).unwrap();
 
