@@ -63,7 +63,11 @@ fn replace(path: &Path, content: &[u8], mode: u32) {
         fs::create_dir_all(directory)?;
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
         file.write_all(content)?;
+        // Another test's child shares this descriptor until its exec, and a file that is open for
+        // writing cannot be run. The lock lasts until the last copy has closed.
+        file.as_file().lock()?;
         let closed = file.into_temp_path();
+        fs::File::open(&closed)?.lock_shared()?;
         fs::set_permissions(&closed, fs::Permissions::from_mode(mode))?;
         Ok(closed.persist(path)?)
     };
