@@ -59,6 +59,8 @@ impl Scenario {
         self.crew(["start"]).success();
         let run = self.run(id);
         run.agent().wait_for_launch(1);
+        // If a watcher's own round took the task, `start` has not waited for the launch.
+        run.wait_for_record("its launch", |record| record["state"] != "provisioning");
         run
     }
 }

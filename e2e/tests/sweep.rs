@@ -68,6 +68,16 @@ impl<'a> Life<'a> {
         self.scenario.wait_for_no_host();
     }
 
+    /// Waits to learn whether this launch happened. A session that a killed crew opened is there
+    /// for a moment with no agent, until its host gives up.
+    fn has_launched(&self, number: usize) -> bool {
+        let launched = || self.run.agent().launches().len() >= number;
+        wait_until("the session to start its agent or close", || {
+            launched() || !self.run.has_session()
+        });
+        launched()
+    }
+
     fn live(&mut self, phase: Phase) {
         let (scenario, run, agent) = (self.scenario, &self.run, self.run.agent());
         let crew = |line: &str| scenario.crew(line.split(' '));
@@ -76,6 +86,10 @@ impl<'a> Life<'a> {
                 crew("start");
                 // The first restart may only release the claim that the crash left.
                 for _ in 0..2 {
+                    // A session that never got its agent is a stray until its host gives up.
+                    if run.state() == "absent" {
+                        run.wait_for_no_session();
+                    }
                     if run.state() != "running" {
                         self.restart();
                     }
@@ -99,9 +113,8 @@ impl<'a> Life<'a> {
                 );
                 self.insist(
                     || crew("resume T-1"),
-                    || run.state() == "running" && run.has_session(),
+                    || self.has_launched(2) && run.state() == "running" && run.has_session(),
                 );
-                agent.wait_for_launch(2);
             }
             Phase::Done => {
                 let done = || agent.crew(["done", "--allow-dirty"]);

@@ -124,6 +124,7 @@ fn keys_start_message_pause_resume_and_clean_up_without_a_watcher() {
     viewer.wait_for(&["No watcher", "ready"]);
     viewer.press(&["s"]);
     viewer.wait_for(&["Running (1)", "is live"]);
+    run.agent().wait_for_launch(1);
 
     viewer.press(&["2", "m", "mind the $HOME; quickly", "Enter"]);
     run.wait_for_record("the message", |record| {
