@@ -1,5 +1,7 @@
 //! The dashboard in a real terminal: keys in, screen out.
 
+use std::time::{Duration, Instant};
+
 use crew_e2e::*;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -80,38 +82,47 @@ fn mixed_backlog(scenario: &Scenario) {
     scenario.slots(3);
 }
 
+/// Waits for the whole snapshot, since a screen's facts arrive apart and a frame is drawn in
+/// pieces. When patience runs out, insta shows the difference.
+fn assert_view(viewer: &Viewer, name: &str) {
+    let snapshots = crate::rules::repository().join("e2e/tests/operator/snapshots");
+    let file = snapshots.join(format!("scenarios__operator__dashboard__{name}.snap"));
+    let saved = std::fs::read_to_string(file).unwrap_or_default();
+    let expected = saved.split_once("\n---\n").map_or("", |(_, body)| body);
+    let deadline = Instant::now() + patience();
+    let mut screen = steady(&viewer.screen());
+    while screen.trim_end() != expected.trim_end() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(50));
+        screen = steady(&viewer.screen());
+    }
+    insta::assert_snapshot!(name, screen);
+}
+
 #[test]
 fn the_main_views_of_a_mixed_backlog() {
     let scenario = Scenario::new();
     mixed_backlog(&scenario);
     let _watcher = scenario.watch();
     let viewer = Viewer::dashboard(&scenario);
-    let overview = viewer.wait_for(&[
-        "Watching",
-        "3 need you",
-        "1 commit, clean",
-        "conflicts with",
-    ]);
-    insta::assert_snapshot!("overview", steady(&overview));
+    assert_view(&viewer, "overview");
 
     viewer.press(&["G"]);
-    insta::assert_snapshot!("queue", steady(&viewer.wait_for(&["▸ fixture:22"])));
+    assert_view(&viewer, "queue");
     viewer.press(&["?"]);
-    insta::assert_snapshot!("help", steady(&viewer.wait_for(&["this help"])));
+    assert_view(&viewer, "help");
     viewer.press(&["?"]);
     viewer.select("18");
     viewer.press(&["3"]);
-    insta::assert_snapshot!(
-        "history",
-        steady(&viewer.wait_for(&["complete: delivered"]))
-    );
+    assert_view(&viewer, "history");
     viewer.press(&["4"]);
-    insta::assert_snapshot!("diff", steady(&viewer.wait_for(&["+Add the export"])));
+    assert_view(&viewer, "diff");
 
     viewer.press(&["/", "Enter", "1"]);
     viewer.tmux(&["resize-window", "-x", "180", "-y", "30"]);
-    let wide = viewer.wait_for(&["fixture:11", "fixture:22", "[Summary]"]);
-    assert!(wide.lines().nth(1).unwrap().contains("[Summary]"), "{wide}");
+    viewer.wait_until("every task, with the summary beside them", |screen| {
+        let top = screen.lines().nth(1).unwrap_or_default();
+        screen.contains("fixture:11") && screen.contains("fixture:22") && top.contains("[Summary]")
+    });
 }
 
 #[test]
