@@ -127,8 +127,11 @@ fn a_scenario_leaves_no_process_or_file() {
         .open("left", "echo hello; trap '' HUP; sleep 600");
     scenario.tmux().wait_for_screen("left", "hello");
     assert!(scenario.diagnosis().contains("screen of left\nhello"));
-    let (processes, root) = (scenario.processes(), scenario.root().to_owned());
-    assert!(processes.len() >= 2, "{processes:?}");
+    // A process has no environment to be found by in the middle of its exec.
+    let processes = wait_for("tmux and its pane", || {
+        Some(scenario.processes()).filter(|found| found.len() >= 2)
+    });
+    let root = scenario.root().to_owned();
 
     drop(scenario);
     for process in processes {

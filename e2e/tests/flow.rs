@@ -144,6 +144,8 @@ fn a_secret_reaches_its_source_and_nothing_else() {
         .step("env; crew done")
         .success()
         .never_says(secret);
+    // A file that a host renames under `grep` would make it exit 2.
+    scenario.wait_for_no_host();
 
     for call in scenario.source().calls() {
         let names = call["environment"].as_str().unwrap();

@@ -83,6 +83,8 @@ fn events_keep_their_order_through_an_outage_a_reboot_and_cleanup() {
 
     source.recover();
     scenario.crew(["start"]).success();
+    // A command waits only so long for a backlog of writebacks; its host sends the rest.
+    scenario.wait_for_no_host();
 
     assert_eq!(heard(&scenario), ["claimed", "one", "two", "completed"]);
     assert_eq!(

@@ -210,7 +210,8 @@ fn a_live_session_and_the_watcher_outlast_the_binary_that_started_them() {
 
     // With no watcher, the session's own host has to start the replaced program.
     watcher.stop().success();
-    upgrade(&scenario, None).success().never_says("pid");
+    // With its space, since a random directory name can hold the letters.
+    upgrade(&scenario, None).success().never_says("pid ");
     second.agent().crew(["done"]).success();
     assert_eq!(scenario.source().events("T-2", "completed").len(), 1);
 }

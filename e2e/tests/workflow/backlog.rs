@@ -235,6 +235,8 @@ fn a_task_at_a_gate_shows_its_patch_and_survives_slips_of_the_hand() {
     let run = scenario.run("todo-txt:greet");
     scenario.crew(["start"]).success();
     wait_until_paused(&run, "implementation-review gate");
+    // Until the source has heard of the gate, `cleanup --all` finds the run busy.
+    scenario.wait_for_no_host();
 
     scenario
         .crew(["status", "greet", "--diff"])

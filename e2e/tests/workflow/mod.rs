@@ -7,7 +7,7 @@ mod crashes;
 mod mcp;
 mod real_agents;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crew_e2e::*;
 
@@ -54,9 +54,13 @@ fn changes(repo: &Repo) -> String {
 #[track_caller]
 fn wait_for_holding_role(repo: &Repo) -> PathBuf {
     wait_for("the role to be at work", || {
-        repo.worktrees()
-            .into_iter()
-            .find(|path| path.join("working").exists())
+        // Not `git worktree list`, which fails on a worktree that git is still adding.
+        let entries = std::fs::read_dir(repo.path.join(".git/worktrees")).ok()?;
+        entries.flatten().find_map(|entry| {
+            let link = std::fs::read_to_string(entry.path().join("gitdir")).ok()?;
+            let worktree = Path::new(link.trim_end()).parent()?.to_owned();
+            worktree.join("working").exists().then_some(worktree)
+        })
     })
 }
 
