@@ -179,11 +179,7 @@ impl Context {
 
     /// The variables that hold sources' secrets, which nothing else may inherit.
     pub fn source_secrets(&self) -> Vec<String> {
-        let sources = self.config.sources.iter();
-        let bundles = sources.filter_map(|source| self.catalog.find(&source.kind).ok());
-        let manifests = bundles.map(|bundle| &bundle.manifest);
-        let names = manifests.flat_map(|it| it.secrets.iter().chain(&it.optional_secrets));
-        names.cloned().collect()
+        self.catalog.secret_names(&self.config.sources)
     }
 
     /// Where new sessions go. The first call may run the presenters to see which is usable.

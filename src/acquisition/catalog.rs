@@ -110,6 +110,13 @@ impl Catalog {
         })
     }
 
+    /// The variables that hold these sources' secrets, which nothing else may inherit.
+    pub fn secret_names(&self, sources: &[crew_config::Source]) -> Vec<String> {
+        let bundles = sources.iter().filter_map(|it| self.bundles.get(&it.kind));
+        let names = bundles.flat_map(|bundle| bundle.manifest.secret_names());
+        names.map(str::to_owned).collect()
+    }
+
     fn add(
         &mut self,
         default_kind: &str,

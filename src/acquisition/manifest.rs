@@ -53,6 +53,11 @@ impl Commands {
 }
 
 impl Manifest {
+    /// Required and optional.
+    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
+        (self.secrets.iter().chain(&self.optional_secrets)).map(String::as_str)
+    }
+
     pub(crate) fn read(document: &Document) -> Result<Self, crew_config::Error> {
         let manifest: Self = document.deserialize()?;
         for (name, path) in manifest.commands.iter() {

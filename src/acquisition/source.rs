@@ -75,12 +75,6 @@ impl Source {
         self.configured.sandbox && !crew_config::sandbox_is_off(&self.host_environment)
     }
 
-    /// Required and optional: no session may inherit any of them.
-    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
-        let manifest = &self.bundle.manifest;
-        (manifest.secrets.iter().chain(&manifest.optional_secrets)).map(String::as_str)
-    }
-
     /// The files that the source may write, such as its todo file.
     pub fn writable_paths(&self) -> &[PathBuf] {
         &self.grants.writable_paths
@@ -176,7 +170,7 @@ impl Source {
 
     fn resolve_secrets(&self) -> Result<Vec<(&str, String)>, Failure> {
         let mut resolved = Vec::new();
-        for name in self.secret_names() {
+        for name in self.bundle.manifest.secret_names() {
             let required = self.bundle.manifest.secrets.iter().any(|it| it == name);
             match self.secrets.resolve(name).map_err(Failure::refusal)? {
                 Some(value) => resolved.push((name, value)),

@@ -229,17 +229,7 @@ fn agents(config: &Config, catalog: &Catalog, environment: &Environment, report:
         );
         return report.add(Failure, "agents", detail);
     }
-    let source_secrets: Vec<String> = (config.sources.iter())
-        .filter_map(|source| catalog.find(&source.kind).ok())
-        .flat_map(|bundle| {
-            bundle
-                .manifest
-                .secrets
-                .iter()
-                .chain(&bundle.manifest.optional_secrets)
-        })
-        .cloned()
-        .collect();
+    let source_secrets = catalog.secret_names(&config.sources);
     for profile in profiles.iter() {
         let name = format!("agent {}", profile.name);
         let default = if profiles.default_name() == Some(&profile.name) {

@@ -239,24 +239,17 @@ impl Init<'_> {
         self.interview.step(3, "Sources");
         let secrets = Secrets::load(paths, environment)?;
         let catalog = Catalog::discover(paths, shipped);
-        let resolves = |name: &String| matches!(secrets.resolve(name), Ok(Some(_)));
+        let resolves = |name: &str| matches!(secrets.resolve(name), Ok(Some(_)));
         let is_ready = |Bundle {
                             kind,
                             origin,
                             manifest,
                             ..
                         }: &Bundle| match origin {
-            Origin::User(_) => manifest.secrets.iter().all(resolves),
+            Origin::User(_) => manifest.secrets.iter().map(String::as_str).all(resolves),
             // Its key has several names. The other shipped trackers need settings, or use tokens
             // that people set for other reasons.
-            Origin::Shipped => {
-                kind == "linear"
-                    && manifest
-                        .secrets
-                        .iter()
-                        .chain(&manifest.optional_secrets)
-                        .any(resolves)
-            }
+            Origin::Shipped => kind == "linear" && manifest.secret_names().any(resolves),
         };
         let mut choices: Vec<_> = catalog
             .bundles()
