@@ -49,18 +49,8 @@ impl Source {
         })
     }
 
-    /// The same source with another limit on each call.
-    pub fn with_timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
     pub fn name(&self) -> &str {
         &self.configured.name
-    }
-
-    /// The profile for tasks that name none.
-    pub fn agent(&self) -> Option<&str> {
-        self.configured.agent.as_deref()
     }
 
     pub fn bundle(&self) -> &Bundle {

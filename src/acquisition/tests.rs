@@ -22,6 +22,7 @@ struct Home {
     _directory: tempfile::TempDir,
     environment: Environment,
     paths: Paths,
+    source_timeout_milliseconds: u64,
 }
 
 impl Home {
@@ -37,6 +38,7 @@ impl Home {
         Self {
             paths: Paths::from_environment(&environment),
             environment,
+            source_timeout_milliseconds: 60_000,
             _directory: directory,
         }
     }
@@ -67,7 +69,8 @@ impl Home {
     fn source(&self, secret: &str, script: &str) -> Source {
         let manifest = json!({"protocolVersion": 1, "commands": {"list": "list"}, "secrets": [secret], "optionalSecrets": ["ABSENT"]});
         self.bundle("own", &manifest.to_string(), script);
-        let config = self.config(json!({"kind": "own"}));
+        let mut config = self.config(json!({"kind": "own"}));
+        config.orchestrator.source_timeout_milliseconds = self.source_timeout_milliseconds;
         let secrets = Secrets::load(&self.paths, &self.environment).unwrap();
         let (catalog, paths) = (self.catalog(), &self.paths);
         let configured = &config.sources[0];
@@ -219,11 +222,9 @@ fn failures_say_whether_the_process_crashed_and_hide_secrets() {
 
 #[test]
 fn a_hung_source_times_out_and_a_missing_secret_is_named() {
-    let (home, never) = (Home::new(), Cancellation::new());
-    let hung = home.source("TOKEN", "sleep 600");
-    let failure = hung
-        .with_timeout(Duration::from_millis(50))
-        .list(&[], &never);
+    let (mut home, never) = (Home::new(), Cancellation::new());
+    home.source_timeout_milliseconds = 50;
+    let failure = home.source("TOKEN", "sleep 600").list(&[], &never);
     assert!(failure.unwrap_err().message.contains("timed out"));
     let failure = home.source("KEY", "").list(&[], &never).unwrap_err();
     assert!(failure.message.contains("KEY is not set") && !failure.crashed);

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::now;
 
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+#[cfg(test)]
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// How much of a command's output is kept: its end, where the failure is.
 pub const OUTPUT_LIMIT: usize = 64_000;
 /// The exit code of a command that ran out of time, as `timeout(1)` has it.
