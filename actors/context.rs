@@ -2,7 +2,6 @@
 //! began with, so a reload never changes the rules halfway through a launch.
 
 use std::ffi::OsStr;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -14,6 +13,7 @@ use crew_run::{Opaque, RunRecord, Slug, Store};
 use crew_session::{PresenterAddress, PresenterError, Profile, Profiles};
 use crew_workspace::{RepositorySettings, Settings, Workspace, Workspaces};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::confinement::{self, RefusedHosts};
 
@@ -263,11 +263,12 @@ impl Context {
 }
 
 fn last_good_file(paths: &Paths, file: &Path) -> PathBuf {
-    let mut hasher = DefaultHasher::new();
-    file.hash(&mut hasher);
+    // Equal paths can be spelt with different bytes.
+    let file: PathBuf = file.components().collect();
+    let digest = Sha256::digest(file.as_os_str().as_encoded_bytes());
     paths
         .cache_directory()
-        .join(format!("last-good-config-{:x}.json", hasher.finish()))
+        .join(format!("last-good-config-{digest:.16x}.json"))
 }
 
 fn read_last_good(paths: &Paths, file: &Path) -> Option<LastGood> {
@@ -284,4 +285,19 @@ fn stamps(config: &Config, paths: &Paths) -> Vec<Option<SystemTime>> {
     files
         .map(|file| file.metadata().and_then(|it| it.modified()).ok())
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_last_good_config_is_found_under_the_same_name_by_every_build() {
+        let environment = Environment::from([("HOME".into(), "/home/someone".into())]);
+        let paths = Paths::from_environment(&environment);
+        for spelling in ["/a/crew.config.jsonc", "/a/.//crew.config.jsonc"] {
+            let file = last_good_file(&paths, Path::new(spelling));
+            assert!(file.ends_with("last-good-config-9cec581956f43b4f.json"));
+        }
+    }
 }

@@ -1,7 +1,6 @@
 //! What the dispatch decision must know about the machine, gathered off the dispatcher's handler.
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use crew_control::SessionFiles;
@@ -10,6 +9,7 @@ use crew_run::{RunRecord, Slug, TaskId};
 use crew_session::{PresenterAddress, ProbedSession, SESSION_PREFIX, Usage};
 use crew_workspace::{LookupError, Repositories};
 use jiff::Timestamp;
+use sha2::{Digest, Sha256};
 
 use crate::Context;
 use crate::board::Board;
@@ -219,20 +219,18 @@ fn misconfiguration(context: &Context) -> Option<String> {
     prompt.err().map(|error| error.to_string())
 }
 
+/// Changes when a person changes the profile or installs its program, which lifts a hold on it.
 pub(crate) fn fingerprint(context: &Context, profile: &str) -> String {
     let agents = context.config.agents.as_ref();
     let mut configured = agents
         .and_then(|agents| agents.profiles.as_ref())
         .into_iter()
         .flatten();
-    let mut hasher = DefaultHasher::new();
-    format!("{:?}", configured.find(|it| it.name == profile)).hash(&mut hasher);
-    context
-        .profiles
-        .get(profile)
-        .map(crew_session::Profile::is_missing)
-        .hash(&mut hasher);
-    format!("{:x}", hasher.finish())
+    let settings = configured.find(|it| it.name == profile);
+    let resolved = context.profiles.get(profile);
+    let is_missing = resolved.map(crew_session::Profile::is_missing);
+    let described = serde_json::json!([settings, is_missing]).to_string();
+    format!("{:.16x}", Sha256::digest(described))
 }
 
 fn usage_file(context: &Context) -> PathBuf {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The agent CLIs that crew knows how to start, in the order in which it prefers them.
 pub const PRESETS: [&str; 4] = ["claude", "codex", "cursor", "pi"];
@@ -117,7 +117,7 @@ pub struct Agents {
     pub profiles: Option<Vec<Profile>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Profile {
     #[serde(skip)]
@@ -142,7 +142,7 @@ pub struct Profile {
     pub workflow: Option<WorkflowMode>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WorkflowMode {
     Plan,
