@@ -1,6 +1,6 @@
 //! What the dispatch decision must know about the machine, gathered off the dispatcher's handler.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
 use crew_control::SessionFiles;
@@ -67,12 +67,12 @@ impl Sessions {
             .flatten()
             .flatten()
             .filter(|session| session.alive);
-        let names: Vec<_> = board
+        let names: HashSet<_> = board
             .runs
             .values()
             .map(|run| run.session_name.as_str())
             .collect();
-        let unknown = sessions.filter(|session| !names.contains(&session.name.as_str()));
+        let unknown = sessions.filter(|session| !names.contains(session.name.as_str()));
         let slugs = unknown.filter_map(|session| session.name.strip_prefix(SESSION_PREFIX));
         let slugs = slugs.map(|slug| Slug(slug.to_owned()));
         slugs
@@ -84,13 +84,11 @@ impl Sessions {
 /// Workspace directories that no record accounts for.
 pub(crate) fn orphans(context: &Context, board: &Board) -> Vec<(Slug, PathBuf)> {
     let directories = crew_workspace::workspace_directories(&context.config.worktree_directory());
+    let runs = board.runs.values();
+    let recorded: HashSet<_> = runs.map(|run| &run.workspace_directory).collect();
     let orphan = |directory: PathBuf| {
         let slug = Slug(directory.file_name()?.to_str()?.to_owned());
-        let is_known = board.unreadable.contains_key(&slug)
-            || board
-                .runs
-                .values()
-                .any(|run| run.workspace_directory == directory);
+        let is_known = board.unreadable.contains_key(&slug) || recorded.contains(&directory);
         (!is_known).then_some((slug, directory))
     };
     directories.into_iter().filter_map(orphan).collect()

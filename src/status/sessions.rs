@@ -1,6 +1,6 @@
 //! What the presenters say, with each asked once however many runs it holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crew_actors::Context;
@@ -116,6 +116,7 @@ impl Sessions {
 
     /// Presenters that did not answer, and live sessions that no record claims.
     pub(crate) fn flags(&self, context: &Context, records: &[RunRecord]) -> Vec<Flag> {
+        let claimed: HashSet<_> = records.iter().map(|it| &it.session_name).collect();
         let mut flags = Vec::new();
         for (address, probe) in &self.probes {
             let sessions = match &probe.sessions {
@@ -130,8 +131,7 @@ impl Sessions {
             };
             for ProbedSession { name, .. } in sessions.iter().filter(|session| session.alive) {
                 let slug = Slug(name.strip_prefix(SESSION_PREFIX).unwrap_or(name).to_owned());
-                let is_claimed = records.iter().any(|record| record.session_name == *name);
-                if !is_claimed && !has_record(context, &slug) {
+                if !claimed.contains(name) && !has_record(context, &slug) {
                     let message =
                         format!("the stray session {name} has no run record; crew leaves it alone");
                     let flag = Flag::new("stray-session", message).about(name).of(&slug);
