@@ -195,8 +195,7 @@ impl Context {
     }
 
     pub fn presenter_of(&self, record: &RunRecord) -> Result<PresenterAddress, PresenterError> {
-        let remembered = record.session.as_ref().and_then(|it| it.presenter.get());
-        remembered.map_or_else(|| self.presenter(), Ok)
+        record.presenter().map_or_else(|| self.presenter(), Ok)
     }
 
     pub fn profile_of(&self, record: &RunRecord) -> Result<&Profile, String> {

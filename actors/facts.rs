@@ -27,8 +27,8 @@ impl Sessions {
     /// With the presenters still to be probed. It may run them, to detect the current one.
     pub fn wanted(context: &Context, board: &Board) -> (Self, Vec<PresenterAddress>) {
         let current = context.presenter().map_err(|error| error.to_string());
-        let marks = board.runs.values().filter_map(|run| run.session.as_ref());
-        let mut addresses: Vec<_> = marks.filter_map(|mark| mark.presenter.get()).collect();
+        let runs = board.runs.values();
+        let mut addresses: Vec<PresenterAddress> = runs.filter_map(|run| run.presenter()).collect();
         addresses.extend(current.clone());
         addresses.sort();
         addresses.dedup();
@@ -41,11 +41,7 @@ impl Sessions {
 
     /// `None` when its presenter did not answer.
     pub fn presence(&self, context: &Context, record: &RunRecord) -> Option<Presence> {
-        let remembered = record
-            .session
-            .as_ref()
-            .and_then(|mark| mark.presenter.get());
-        let address = remembered.or_else(|| self.current.clone()?.ok())?;
+        let address = record.presenter().or_else(|| self.current.clone()?.ok())?;
         let sessions = self.probed.get(&address)?.as_ref().ok()?;
         let files = SessionFiles::new(&context.paths, &record.slug);
         Some(Presence::of(&record.session_name, &files, sessions))

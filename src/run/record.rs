@@ -338,6 +338,11 @@ impl RunRecord {
         matches!(self.state, State::Provisioning | State::Running)
     }
 
+    /// The address of the presenter that its latest session was opened in.
+    pub fn presenter<Address: DeserializeOwned>(&self) -> Option<Address> {
+        self.session.as_ref()?.presenter.get()
+    }
+
     pub fn is_sandboxed(&self) -> bool {
         self.session
             .as_ref()

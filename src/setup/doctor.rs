@@ -329,7 +329,7 @@ fn state(paths: &Paths, report: &mut Report) -> Option<BTreeSet<String>> {
     let unreadable = records
         .unreadable
         .iter()
-        .map(|file| format!("{}{}", crew_session::SESSION_PREFIX, file.slug));
+        .map(|file| file.slug.session_name());
     Some(
         records
             .runs

@@ -24,18 +24,16 @@ pub(crate) struct Sessions {
     default: Option<PresenterAddress>,
 }
 
-fn address_of(record: &RunRecord) -> Option<PresenterAddress> {
-    record.session.as_ref()?.presenter.get()
-}
-
 impl Sessions {
     /// Only the presenters that these runs use.
     pub(crate) fn of(context: &Context, records: &[RunRecord]) -> Self {
         let mut sessions = Self::default();
-        for address in records.iter().filter_map(address_of) {
-            sessions.probe(context, &address);
+        let addresses: Vec<Option<PresenterAddress>> =
+            records.iter().map(RunRecord::presenter).collect();
+        for address in addresses.iter().flatten() {
+            sessions.probe(context, address);
         }
-        if records.iter().any(|record| address_of(record).is_none()) {
+        if addresses.iter().any(Option::is_none) {
             sessions.probe_default(context);
         }
         sessions
@@ -78,7 +76,8 @@ impl Sessions {
     }
 
     fn probe_of(&self, record: &RunRecord) -> Option<&Probe> {
-        (self.probes).get(&address_of(record).or_else(|| self.default.clone())?)
+        let address = record.presenter().or_else(|| self.default.clone())?;
+        self.probes.get(&address)
     }
 
     pub(crate) fn session(&self, context: &Context, record: &RunRecord) -> Session {
