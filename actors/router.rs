@@ -8,11 +8,12 @@ use crew_run::{Slug, TaskId};
 
 use crate::handle::blocking;
 use crate::job::{Caller, Outcome};
+use crate::record_writer::EditError;
 use crate::round::Round;
 use crate::run::{self, Chore};
 use crate::start_one::only_match;
 use crate::tree::Tree;
-use crate::{Context, dispatcher, facts};
+use crate::{Context, Unavailable, dispatcher, facts};
 
 pub(crate) async fn serve(tree: &Arc<Tree>, envelope: Envelope) -> Answer {
     if tree.is_watcher && envelope.request.launches() {
@@ -153,9 +154,11 @@ async fn act(tree: &Arc<Tree>, slug: &Slug, action: Action, caller: Caller) -> O
             .call(|reply| run::Message::Act(action.clone(), caller.clone(), reply))
     };
     let answer = ask().await.unwrap_or_else(Answer::from);
+    // The actor may fail before it starts the job, or during one of the job's edits.
+    let met_failure = answer.cause::<Unavailable>().is_some()
+        || matches!(answer.cause::<EditError>(), Some(EditError::Unavailable(_)));
     // Reports carry an id or a token, so one that met a failing actor can simply be made again.
-    let is_repeatable = matches!(action, Action::Report(_) | Action::AgentEnded(_));
-    if is_repeatable && answer.text() == crate::Unavailable(format!("run:{slug}")).to_string() {
+    if met_failure && matches!(action, Action::Report(_) | Action::AgentEnded(_)) {
         return Ok(ask().await?);
     }
     Ok(answer)
