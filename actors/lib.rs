@@ -3,7 +3,7 @@
 //! | Actor | Files |
 //! |---|---|
 //! | supervisor | `supervisor`, `handle`; `tree` holds what the actors share, `host` runs them |
-//! | control socket | `control`, `router` |
+//! | control socket | `control`, `router`, `run_lookup` |
 //! | dispatcher | `dispatcher`, `ledger`, `facts`, `round`, `start_one`; `survey` decides without a tree |
 //! | reconciler | `reconciler` |
 //! | source, presenter | `source`, `presenter`, `terminal` |
@@ -27,7 +27,6 @@ mod job_cleanup;
 mod job_delivery;
 mod job_launch;
 mod job_recovery;
-
 mod job_report;
 mod job_resume;
 mod job_session;
@@ -41,6 +40,7 @@ mod record_writer;
 mod round;
 mod router;
 mod run;
+mod run_lookup;
 mod session_plan;
 mod source;
 mod start_one;

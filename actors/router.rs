@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use crew_control::{Action, Answer, Data, Envelope, PROTOCOL, Request, Tone, VERSION, Watcher};
 use crew_process::Environment;
-use crew_run::{Slug, TaskId};
+use crew_run::Slug;
 
-use crate::handle::blocking;
 use crate::job::{Caller, Outcome};
 use crate::record_writer::EditError;
 use crate::round::Round;
 use crate::run::{self, Chore};
-use crate::start_one::only_match;
+use crate::run_lookup::find_run;
 use crate::tree::Tree;
 use crate::{Context, Unavailable, dispatcher, facts};
 
@@ -162,117 +161,6 @@ async fn act(tree: &Arc<Tree>, slug: &Slug, action: Action, caller: Caller) -> O
         return Ok(ask().await?);
     }
     Ok(answer)
-}
-
-async fn find_run(
-    tree: &Arc<Tree>,
-    context: &Arc<Context>,
-    name: &str,
-    action: &Action,
-) -> Outcome<Slug> {
-    {
-        let board = tree.board();
-        if let Some(run) =
-            only_match(name, board.runs.keys())?.and_then(|task| board.runs.get(task))
-        {
-            return Ok(run.slug.clone());
-        }
-        // The dashboard and hints about orphans may name a run by its slug.
-        let slug = Slug(name.to_owned());
-        if board.run(&slug).is_some() {
-            return Ok(slug);
-        }
-    }
-    let (tree, context, name, action) = (
-        tree.clone(),
-        context.clone(),
-        name.to_owned(),
-        action.clone(),
-    );
-    let sessions = match action {
-        Action::CleanUp { .. } => tree.sessions(&context).await,
-        _ => Default::default(),
-    };
-    blocking(move || {
-        // A record may have been written, repaired or damaged by hand since the tree read it.
-        let board = crate::board::Board::load(&context.store)?;
-        if let Some(run) =
-            only_match(&name, board.runs.keys())?.and_then(|task| board.runs.get(task))
-        {
-            return Ok(run.slug.clone());
-        }
-        let slugs = possible_slugs(&context, &name);
-        if let Some(slug) = slugs
-            .iter()
-            .find(|slug| board.unreadable.contains_key(slug))
-        {
-            return Ok(slug.clone());
-        }
-        if matches!(action, Action::CleanUp { .. }) {
-            let mut unrecorded = sessions.strays(&board);
-            unrecorded.extend(
-                facts::orphans(&context, &board)
-                    .into_iter()
-                    .map(|(slug, _)| slug),
-            );
-            match slugs
-                .iter()
-                .filter(|slug| unrecorded.contains(slug))
-                .collect::<Vec<_>>()[..]
-            {
-                [] => {}
-                [only] => return Ok(only.clone()),
-                _ => {
-                    return Err(Answer::failure(format!(
-                        "{name} is ambiguous; give its source too, as in <source>:{name}"
-                    )));
-                }
-            }
-        }
-        let archives = context.store.find_archived(&name);
-        only_match(
-            &name,
-            archives.iter().map(|archive| &archive.record.task_id),
-        )?;
-        match (archives.first(), action) {
-            (Some(archive), Action::Resume { restore: true, .. }) => {
-                Ok(archive.record.slug.clone())
-            }
-            (Some(archive), _) => {
-                let task = &archive.record.task_id;
-                Err(Answer::failure(format!(
-                    "{task} has no workspace: it was removed, and is in the archive"
-                ))
-                .hint(format!(
-                    "`crew resume {} --restore` brings it back",
-                    task.quoted()
-                )))
-            }
-            (None, _) => Err(
-                Answer::failure(format!("no run or workspace is named {name}"))
-                    .hint("`crew status` lists the runs, and `crew start <task>` starts one"),
-            ),
-        }
-    })
-    .await
-}
-
-/// Every slug that a typed name could stand for.
-fn possible_slugs(context: &Context, name: &str) -> Vec<Slug> {
-    let local = context
-        .config
-        .sources
-        .iter()
-        .map(|source| TaskId::new(&source.name, name));
-    let tasks: Vec<_> = local.chain([TaskId(name.to_owned())]).collect();
-    let mut slugs: Vec<_> = tasks
-        .iter()
-        .flat_map(|task| [Slug::preferred(task), Slug::hashed(task)])
-        .collect();
-    slugs.push(Slug(name.to_owned()));
-    slugs.sort();
-    slugs.dedup();
-    slugs
 }
 
 async fn clean_up_all(tree: &Arc<Tree>, context: Arc<Context>, force: bool) -> Outcome {
