@@ -1,4 +1,4 @@
-//! `crew workflow`: a subcommand for each MCP tool, and a person's word to a backlog task.
+//! `crew workflow`: a subcommand for each MCP tool.
 
 #[path = "workflow_call.rs"]
 mod call;
@@ -6,22 +6,23 @@ mod call;
 mod init;
 #[path = "workflow_server.rs"]
 mod server;
+#[path = "workflow_task.rs"]
+mod task;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, anyhow};
 use clap::{Args, Subcommand};
 use crew_actors::workflow::Change;
-use crew_control::{Action, Answer, Exit, Request, Tone, WorkflowAnswer};
+use crew_control::{Answer, Exit, Tone};
 use crew_logging::{Console, Log};
-use crew_run::TaskId;
 use crew_workflow::{
     Artifact, Backend, Command, ExecutionMode, ExecutionPolicy, Gate, Host, Mode, Need, Run, RunId,
     Start, Status, Store,
 };
 
-use self::call::{Call, Caller, Outcome, interrupted, require_authority};
+use self::call::{Call, Caller, Outcome, interrupted};
 use crate::output;
 use crate::shell::Shell;
 
@@ -147,46 +148,9 @@ pub(crate) fn run(arguments: WorkflowArguments, shell: &Shell) -> anyhow::Result
     })
 }
 
-/// A lone argument is the text. If it names a task, the text was forgotten, and the repository's
-/// run was not meant.
-fn refuse_task_without_text(arguments: &WorkflowArguments, shell: &Shell) -> anyhow::Result<()> {
-    let (step, text, wanted) = match &arguments.step {
-        _ if arguments.run.is_some() => return Ok(()),
-        Step::Answer { task: None, answer } => ("answer", answer, "ANSWER"),
-        Step::Reject {
-            task: None,
-            feedback,
-            ..
-        } => ("reject", feedback, "FEEDBACK"),
-        Step::Waive { task: None, reason } => ("waive", reason, "REASON"),
-        _ => return Ok(()),
-    };
-    let known = crate::completions::task_ids(&shell.paths);
-    let known: Vec<_> = known.into_iter().map(TaskId).collect();
-    if let Some(task) = TaskId::matching(text, &known).first() {
-        bail!(
-            "{text} names a task, so the text is missing: `crew workflow {step} {} {wanted}`. \
-             If it is the text for a repository's run, name that run with --run",
-            task.quoted()
-        );
-    }
-    Ok(())
-}
-
 fn perform(arguments: WorkflowArguments, shell: &Shell) -> anyhow::Result<Exit> {
-    refuse_task_without_text(&arguments, shell)?;
-    if let Some((task, word)) = arguments.step.for_task() {
-        if arguments.cwd.is_some() || arguments.run.is_some() || arguments.json {
-            bail!(
-                "--cwd, --run and --json are for a repository's run; leave them out, or the task"
-            );
-        }
-        require_authority(true)?;
-        let request = Request::Run {
-            task: task.clone(),
-            action: Action::Workflow(word),
-        };
-        return Ok(output::show(&shell.ask("Telling the workflow", request)?));
+    if let Some(answer) = task::tell(&arguments, shell)? {
+        return Ok(output::show(&answer));
     }
     let configured = shell
         .context()
@@ -216,55 +180,6 @@ fn perform(arguments: WorkflowArguments, shell: &Shell) -> anyhow::Result<Exit> 
     // A thread may be waiting on standard input for good.
     runtime.shutdown_background();
     answered
-}
-
-impl Step {
-    fn for_task(&self) -> Option<(&String, WorkflowAnswer)> {
-        let word = |gate: &Option<Gate>| gate.map(|gate| gate.word().to_owned());
-        Some(match self {
-            Self::Answer {
-                task: Some(task),
-                answer,
-            } => (
-                task,
-                WorkflowAnswer::Answer {
-                    answer: answer.clone(),
-                },
-            ),
-            Self::Approve {
-                task: Some(task),
-                gate,
-                note,
-            } => (
-                task,
-                WorkflowAnswer::Approve {
-                    gate: word(gate),
-                    note: note.clone(),
-                },
-            ),
-            Self::Reject {
-                task: Some(task),
-                gate,
-                feedback,
-            } => (
-                task,
-                WorkflowAnswer::Reject {
-                    gate: word(gate),
-                    feedback: feedback.clone(),
-                },
-            ),
-            Self::Waive {
-                task: Some(task),
-                reason,
-            } => (
-                task,
-                WorkflowAnswer::Waive {
-                    reason: reason.clone(),
-                },
-            ),
-            _ => return None,
-        })
-    }
 }
 
 async fn carry_out(
