@@ -20,6 +20,7 @@ mod git;
 mod lock;
 mod machine;
 mod mutation;
+mod need;
 mod promotion;
 mod prompt;
 mod run;
@@ -35,9 +36,10 @@ mod vocabulary;
 pub use driver::{Progress, Recovered, Start, Workflow};
 pub use error::Error;
 pub use machine::{Command, Refusal};
+pub use need::Need;
 pub use run::{Run, RunId};
 pub use store::{Document, Store};
-pub use task::{Advanced, Delivery, Need, TaskWorkflow};
+pub use task::{Advanced, Delivery, TaskWorkflow};
 pub use tools::{Assignment, Errand, ROLE_VARIABLE, Tools};
 pub use vocabulary::{
     Artifact, Backend, ExecutionMode, ExecutionPolicy, Gate, Host, Mode, Phase, Role, Status,
