@@ -11,6 +11,7 @@ mod outline;
 mod paths;
 mod secrets;
 mod settings;
+mod syntax;
 mod text;
 mod validate;
 
@@ -23,8 +24,8 @@ pub use settings::{
     Agents, Config, Git, Logging, Notifications, Orchestrator, PRESETS, Presenter, Profile,
     Prompts, Repository, Sandbox, Source, WorkflowMode, Workspace,
 };
+pub use syntax::is_variable_name;
 pub use text::read_text;
-pub use validate::is_variable_name;
 
 /// Whether `GROUNDCREW_SANDBOX=off`. Any other value leaves the sandbox on.
 pub fn sandbox_is_off(environment: &crew_process::Environment) -> bool {

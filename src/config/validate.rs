@@ -2,10 +2,13 @@
 //! when a task first needs it.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use crate::jsonc::suggest;
+use crate::syntax::{
+    is_network_entry, is_reference_name, is_repository_name, is_source_name, is_variable_name,
+    stays_inside,
+};
 use crate::{Config, Document, Error, PRESETS, Profile};
 
 const SECTIONS: [&str; 8] = [
@@ -22,12 +25,6 @@ const BRANCH_RULE: &str = "not usable in a git branch name; avoid spaces, `~^:?*
 const REPOSITORY_RULE: &str =
     "not a repository name; write `name` or `owner/name`, as it is cloned under the base directory";
 const VARIABLE_RULE: &str = "not a variable name; use letters, digits and `_`, and no digit first";
-
-/// Whether a shell would accept `name` as a variable.
-pub fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
 
 /// serde would read a list as a section's fields in order, so lists are refused beforehand.
 pub(crate) fn sections(document: &Document) -> Result<(), Error> {
@@ -380,62 +377,4 @@ impl Rules<'_> {
             )
         })
     }
-}
-
-fn stays_inside(path: &Path) -> bool {
-    !path.starts_with("~")
-        && path
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-}
-
-fn is_repository_name(name: &str) -> bool {
-    name.split('/').count() <= 2
-        && !name.contains(char::is_control)
-        && name
-            .split('/')
-            .all(|part| !matches!(part, "" | "." | ".." | "~"))
-}
-
-fn is_source_name(name: &str) -> bool {
-    name.len() <= 64
-        && name.starts_with(char::is_alphanumeric)
-        && name
-            .chars()
-            .all(|c| c.is_alphanumeric() || "-_.".contains(c))
-}
-
-/// The rules of `git check-ref-format`, and no leading `-`, which git would take for an option.
-fn is_reference_name(name: &str) -> bool {
-    !name.starts_with('-')
-        && !name.ends_with('.')
-        && !name.contains("..")
-        && !name.contains("@{")
-        && !name.contains(|c: char| c.is_control() || c.is_whitespace() || "~^:?*[\\".contains(c))
-        && name
-            .split('/')
-            .all(|part| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock"))
-}
-
-fn is_network_entry(entry: &str) -> bool {
-    let is_host = |host: &str| {
-        let bracketed = host
-            .strip_prefix('[')
-            .and_then(|rest| rest.strip_suffix(']'));
-        bracketed.is_some_and(|address| address.parse::<IpAddr>().is_ok())
-            || host
-                .strip_prefix("*.")
-                .unwrap_or(host)
-                .split('.')
-                .all(|label| {
-                    !label.is_empty()
-                        && label
-                            .chars()
-                            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-                })
-    };
-    is_host(entry)
-        || entry.rsplit_once(':').is_some_and(|(host, port)| {
-            is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0)
-        })
 }
