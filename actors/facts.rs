@@ -1,7 +1,6 @@
 //! What the dispatch decision must know about the machine, gathered off the dispatcher's handler.
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
 use crew_control::SessionFiles;
@@ -10,6 +9,7 @@ use crew_run::{RunRecord, Slug, TaskId};
 use crew_session::{PresenterAddress, ProbedSession, SESSION_PREFIX, Usage};
 use crew_workspace::{LookupError, Repositories};
 use jiff::Timestamp;
+use sha2::{Digest, Sha256};
 
 use crate::Context;
 use crate::board::Board;
@@ -27,8 +27,8 @@ impl Sessions {
     /// With the presenters still to be probed. It may run them, to detect the current one.
     pub fn wanted(context: &Context, board: &Board) -> (Self, Vec<PresenterAddress>) {
         let current = context.presenter().map_err(|error| error.to_string());
-        let marks = board.runs.values().filter_map(|run| run.session.as_ref());
-        let mut addresses: Vec<_> = marks.filter_map(|mark| mark.presenter.get()).collect();
+        let runs = board.runs.values();
+        let mut addresses: Vec<PresenterAddress> = runs.filter_map(|run| run.presenter()).collect();
         addresses.extend(current.clone());
         addresses.sort();
         addresses.dedup();
@@ -41,11 +41,7 @@ impl Sessions {
 
     /// `None` when its presenter did not answer.
     pub fn presence(&self, context: &Context, record: &RunRecord) -> Option<Presence> {
-        let remembered = record
-            .session
-            .as_ref()
-            .and_then(|mark| mark.presenter.get());
-        let address = remembered.or_else(|| self.current.clone()?.ok())?;
+        let address = record.presenter().or_else(|| self.current.clone()?.ok())?;
         let sessions = self.probed.get(&address)?.as_ref().ok()?;
         let files = SessionFiles::new(&context.paths, &record.slug);
         Some(Presence::of(&record.session_name, &files, sessions))
@@ -67,12 +63,12 @@ impl Sessions {
             .flatten()
             .flatten()
             .filter(|session| session.alive);
-        let names: Vec<_> = board
+        let names: HashSet<_> = board
             .runs
             .values()
             .map(|run| run.session_name.as_str())
             .collect();
-        let unknown = sessions.filter(|session| !names.contains(&session.name.as_str()));
+        let unknown = sessions.filter(|session| !names.contains(session.name.as_str()));
         let slugs = unknown.filter_map(|session| session.name.strip_prefix(SESSION_PREFIX));
         let slugs = slugs.map(|slug| Slug(slug.to_owned()));
         slugs
@@ -84,13 +80,11 @@ impl Sessions {
 /// Workspace directories that no record accounts for.
 pub(crate) fn orphans(context: &Context, board: &Board) -> Vec<(Slug, PathBuf)> {
     let directories = crew_workspace::workspace_directories(&context.config.worktree_directory());
+    let runs = board.runs.values();
+    let recorded: HashSet<_> = runs.map(|run| &run.workspace_directory).collect();
     let orphan = |directory: PathBuf| {
         let slug = Slug(directory.file_name()?.to_str()?.to_owned());
-        let is_known = board.unreadable.contains_key(&slug)
-            || board
-                .runs
-                .values()
-                .any(|run| run.workspace_directory == directory);
+        let is_known = board.unreadable.contains_key(&slug) || recorded.contains(&directory);
         (!is_known).then_some((slug, directory))
     };
     directories.into_iter().filter_map(orphan).collect()
@@ -219,20 +213,18 @@ fn misconfiguration(context: &Context) -> Option<String> {
     prompt.err().map(|error| error.to_string())
 }
 
+/// Changes when a person changes the profile or installs its program, which lifts a hold on it.
 pub(crate) fn fingerprint(context: &Context, profile: &str) -> String {
     let agents = context.config.agents.as_ref();
     let mut configured = agents
         .and_then(|agents| agents.profiles.as_ref())
         .into_iter()
         .flatten();
-    let mut hasher = DefaultHasher::new();
-    format!("{:?}", configured.find(|it| it.name == profile)).hash(&mut hasher);
-    context
-        .profiles
-        .get(profile)
-        .map(crew_session::Profile::is_missing)
-        .hash(&mut hasher);
-    format!("{:x}", hasher.finish())
+    let settings = configured.find(|it| it.name == profile);
+    let resolved = context.profiles.get(profile);
+    let is_missing = resolved.map(crew_session::Profile::is_missing);
+    let described = serde_json::json!([settings, is_missing]).to_string();
+    format!("{:.16x}", Sha256::digest(described))
 }
 
 fn usage_file(context: &Context) -> PathBuf {

@@ -1,6 +1,6 @@
 //! What the presenters say, with each asked once however many runs it holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crew_actors::Context;
@@ -24,18 +24,16 @@ pub(crate) struct Sessions {
     default: Option<PresenterAddress>,
 }
 
-fn address_of(record: &RunRecord) -> Option<PresenterAddress> {
-    record.session.as_ref()?.presenter.get()
-}
-
 impl Sessions {
     /// Only the presenters that these runs use.
     pub(crate) fn of(context: &Context, records: &[RunRecord]) -> Self {
         let mut sessions = Self::default();
-        for address in records.iter().filter_map(address_of) {
-            sessions.probe(context, &address);
+        let addresses: Vec<Option<PresenterAddress>> =
+            records.iter().map(RunRecord::presenter).collect();
+        for address in addresses.iter().flatten() {
+            sessions.probe(context, address);
         }
-        if records.iter().any(|record| address_of(record).is_none()) {
+        if addresses.iter().any(Option::is_none) {
             sessions.probe_default(context);
         }
         sessions
@@ -78,7 +76,8 @@ impl Sessions {
     }
 
     fn probe_of(&self, record: &RunRecord) -> Option<&Probe> {
-        (self.probes).get(&address_of(record).or_else(|| self.default.clone())?)
+        let address = record.presenter().or_else(|| self.default.clone())?;
+        self.probes.get(&address)
     }
 
     pub(crate) fn session(&self, context: &Context, record: &RunRecord) -> Session {
@@ -116,6 +115,7 @@ impl Sessions {
 
     /// Presenters that did not answer, and live sessions that no record claims.
     pub(crate) fn flags(&self, context: &Context, records: &[RunRecord]) -> Vec<Flag> {
+        let claimed: HashSet<_> = records.iter().map(|it| &it.session_name).collect();
         let mut flags = Vec::new();
         for (address, probe) in &self.probes {
             let sessions = match &probe.sessions {
@@ -130,8 +130,7 @@ impl Sessions {
             };
             for ProbedSession { name, .. } in sessions.iter().filter(|session| session.alive) {
                 let slug = Slug(name.strip_prefix(SESSION_PREFIX).unwrap_or(name).to_owned());
-                let is_claimed = records.iter().any(|record| record.session_name == *name);
-                if !is_claimed && !has_record(context, &slug) {
+                if !claimed.contains(name) && !has_record(context, &slug) {
                     let message =
                         format!("the stray session {name} has no run record; crew leaves it alone");
                     let flag = Flag::new("stray-session", message).about(name).of(&slug);
