@@ -19,6 +19,8 @@ use crate::tree::lock;
 
 /// How long a session host may take to report, checked against its presenter every second.
 const STARTING_SECONDS: u32 = 60;
+/// It reports once, so after this long its mark on the disk counts instead.
+const REPORT_SECONDS: u32 = 10;
 
 /// What the agent is to be told.
 #[derive(Clone)]
@@ -165,7 +167,7 @@ impl Job {
         let opened = terminal.open(&directory, command).await;
         fault_point("launch.opened");
         let mut report = None;
-        for _ in 0..if opened.is_ok() { STARTING_SECONDS } else { 0 } {
+        for second in 0..if opened.is_ok() { STARTING_SECONDS } else { 0 } {
             report = tokio::time::timeout(Duration::from_secs(1), &mut reported)
                 .await
                 .ok();
@@ -175,7 +177,9 @@ impl Job {
                     .await
                     .is_ok_and(|it| !it.listed && !it.live)
             };
-            if report.is_some() || is_gone().await {
+            let is_report_lost =
+                second >= REPORT_SECONDS && terminal.files.has_started(&mark.token);
+            if report.is_some() || is_report_lost || is_gone().await {
                 break;
             }
         }

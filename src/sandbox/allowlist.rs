@@ -172,13 +172,6 @@ impl Allowlist {
     }
 }
 
-/// Checks the form of one allowlist entry. The error is a sentence for the user.
-pub fn check_network_entry(text: &str) -> Result<(), String> {
-    Entry::parse(text)
-        .map(drop)
-        .ok_or_else(|| not_an_entry(text))
-}
-
 /// Whether `network` now names a host that was refused earlier.
 pub fn allows(network: &[String], refused_host: &str) -> bool {
     let destination = Destination::parse(refused_host)
@@ -364,7 +357,7 @@ mod tests {
             "a\u{1b}b",
             "a\"b",
         ] {
-            assert!(check_network_entry(text).is_err(), "{text:?}");
+            assert!(Entry::parse(text).is_none(), "{text:?}");
         }
     }
 

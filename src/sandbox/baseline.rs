@@ -95,14 +95,6 @@ fn as_url(remote_url: &str) -> String {
 
 /// The registries that the user's package managers use. Settings files and variables are read every time. Each
 /// program is asked once, which can take a second, and again only when it has been replaced.
-pub fn package_registry_hosts(environment: &Environment, cache_directory: &Path) -> Vec<String> {
-    let host = Host::bare(environment);
-    let registries = Registries::new(&host, cache_directory);
-    registries.ask(environment);
-    registries.known(&host).into_iter().collect()
-}
-
-/// Which package managers to ask, and where their answers are kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Registries {
@@ -252,6 +244,13 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+
+    fn package_registry_hosts(environment: &Environment, cache_directory: &Path) -> Vec<String> {
+        let host = Host::bare(environment);
+        let registries = Registries::new(&host, cache_directory);
+        registries.ask(environment);
+        registries.known(&host).into_iter().collect()
+    }
 
     #[test]
     fn remotes_give_their_host_and_subdomains() {

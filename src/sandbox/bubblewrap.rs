@@ -1,19 +1,19 @@
 //! The Linux runner: prepares one bubblewrap sandbox and looks after it while it runs.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::Read;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::sync::{Arc, Mutex};
 
 use crew_process::Invocation;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::allowlist::Allowlist;
+use crate::bubblewrap_start::{PROXY_PORT, Running, Start, lock};
 use crate::confined::Launch;
 use crate::crossings::Crossings;
 use crate::gateway::point_at_proxy;
@@ -34,22 +34,13 @@ pub(crate) const GENERAL_FIX: &str =
 const CREW: &str = "/run/groundcrew-sandbox/crew";
 const SSH_AGENT: &str = "/run/groundcrew-sandbox/ssh-agent";
 const KNOWN_HOSTS: &str = "/run/groundcrew-sandbox/known_hosts";
-/// Above the ports that the kernel hands out, and private to the sandbox's network namespace.
-const PROXY_PORT: u16 = 61_080;
 
 pub(crate) struct Enclosure {
     proxy: Arc<Proxy>,
     channel: UnixStream,
+    is_session: bool,
     running: Arc<Mutex<Running>>,
     git: Mutex<Git>,
-}
-
-/// Filled in once bubblewrap has made the namespaces.
-#[derive(Default)]
-struct Running {
-    namespaces: Option<Arc<Namespaces>>,
-    crossings: Option<Crossings>,
-    failure: Option<String>,
 }
 
 struct Git {
@@ -113,48 +104,35 @@ impl Enclosure {
 
         let (channel, theirs) = UnixStream::pair()?;
         let report = OwnedFd::from(theirs.try_clone()?);
+        let mut at_start = git.layout.clone();
+        let session_mounts = is_session.then(|| match live_mount::is_supported() {
+            true => at_start.take_writable(),
+            false => Vec::new(),
+        });
+        // A session waits further on, in crew's own first command.
+        let waits = is_connected && !is_session;
         let mut command =
-            bubblewrap_command::command(runner, &git.layout, &invocation, theirs, is_connected)?;
+            bubblewrap_command::command(runner, &at_start, &invocation, theirs, waits)?;
         if is_session {
             helper::hand_over_terminal(&mut command);
             command.env(helper::REPORT_VARIABLE, report.as_raw_fd().to_string());
             bubblewrap_command::inherit(&mut command, vec![report]);
         }
-
         if is_connected {
-            let (channel, running, proxy, ports) = (
-                channel.try_clone()?,
-                Arc::clone(&running),
-                Arc::clone(&proxy),
-                policy.ports,
-            );
-            thread::Builder::new()
-                .name("sandbox-start".to_owned())
-                .spawn(move || {
-                    let reported = read_report(&channel);
-                    let mut running = lock::<Running>(&running);
-                    let connected = reported.and_then(|namespaces| {
-                        let namespaces = running.namespaces.insert(Arc::new(namespaces));
-                        Crossings::open(Arc::clone(namespaces), proxy, PROXY_PORT, ports)
-                    });
-                    match connected {
-                        Ok(crossings) => running.crossings = Some(crossings),
-                        Err(error) => {
-                            running.failure =
-                                Some(format!("its network could not be connected: {error}"));
-                            running
-                                .namespaces
-                                .iter()
-                                .for_each(|namespaces| namespaces.kill());
-                        }
-                    }
-                    let _ = (&channel).write(&[0]);
-                })?;
+            Start {
+                channel: channel.try_clone()?,
+                running: Arc::clone(&running),
+                proxy: Arc::clone(&proxy),
+                ports: policy.ports,
+                session_mounts,
+            }
+            .await_bubblewrap()?;
         }
         Ok((
             Self {
                 proxy,
                 channel,
+                is_session,
                 running,
                 git: Mutex::new(git),
             },
@@ -191,30 +169,30 @@ impl Enclosure {
                 .filter_map(|socket| layout.missing(socket, Some(SSH_AGENT.as_ref()))),
         );
         if !mounts.is_empty() {
-            live_mount::add(&*self.namespaces()?, mounts.clone())?;
+            extend(&*self.namespaces()?, &mounts)?;
         }
         mounts.iter().try_for_each(|mount| layout.mount(mount))
     }
 
     pub fn grant_git(&self, grant: GitGrant) -> Result<(), Error> {
         let namespaces = self.namespaces()?;
-        lock(&self.git).admit(&grant, |mounts| {
-            live_mount::add(&namespaces, mounts.to_vec())
-        })
+        lock(&self.git).admit(&grant, |mounts| extend(&namespaces, mounts))
     }
 
     /// bubblewrap reports an exit code only for a command that it managed to execute. It reports none if it is killed
-    /// itself, so a session also says when it has begun: its work must not be rolled back as a failed launch.
+    /// itself, so a session counts as begun once crew has released it: its work must not be rolled back as a failed launch.
     pub fn setup_failure(&self) -> Option<String> {
         let mut reports = Vec::new();
         let _ = self
             .channel
             .shutdown(Shutdown::Read)
             .and_then(|()| (&self.channel).read_to_end(&mut reports));
-        let was_executed = ["exit-code", helper::ENTER]
-            .iter()
-            .any(|word| String::from_utf8_lossy(&reports).contains(word));
-        lock(&self.running).failure.clone().or_else(|| {
+        let running = lock(&self.running);
+        let was_executed = match self.is_session {
+            true => running.is_released,
+            false => String::from_utf8_lossy(&reports).contains("exit-code"),
+        };
+        running.failure.clone().or_else(|| {
             (!was_executed).then(|| "bubblewrap stopped before it ran the command".to_owned())
         })
     }
@@ -297,12 +275,14 @@ impl Git {
     }
 }
 
+fn extend(namespaces: &Namespaces, mounts: &[Mount]) -> Result<(), Error> {
+    live_mount::add(namespaces, mounts).map_err(|error| Error::Extension(error.to_string()))
+}
+
 fn repin(running: Arc<Mutex<Running>>, is_session: bool) -> Repin {
     Arc::new(move |mount| {
         let namespaces = lock(&running).namespaces.clone().filter(|_| is_session);
-        if let Some(Err(error)) =
-            namespaces.map(|namespaces| live_mount::add(&namespaces, vec![mount]))
-        {
+        if let Some(Err(error)) = namespaces.map(|namespaces| extend(&namespaces, &[mount])) {
             tracing::warn!(
                 module = "sandbox",
                 event = "worktree_config_not_pinned",
@@ -344,25 +324,11 @@ fn services(
     }
     if is_session {
         let program = std::mem::replace(&mut invocation.program, CREW.into());
+        // bubblewrap could not enter it, since it is mounted later.
+        let directory = invocation.directory.take().unwrap_or_else(|| "/".into());
         invocation
             .arguments
-            .splice(0..0, [helper::ENTER.into(), program]);
+            .splice(0..0, [helper::ENTER.into(), directory.into(), program]);
     }
     Ok(mounts)
-}
-
-/// Waits for bubblewrap's first report, which names the sandbox's first process.
-fn read_report(channel: &UnixStream) -> io::Result<Namespaces> {
-    // Nothing follows this line until the sandbox is released, unless it has failed.
-    let mut line = String::new();
-    BufReader::new(channel).read_line(&mut line)?;
-    let report: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
-    let process = report["child-pid"]
-        .as_i64()
-        .ok_or_else(|| io::Error::other("bubblewrap made no namespaces"))?;
-    Namespaces::of(process as i32, report["net-namespace"].as_u64())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
+use crate::live_mount::is_real;
 use crate::policy::branch_directory;
 use crate::{Error, GitGrant, Mount, git_settings, identity};
 
@@ -106,7 +107,7 @@ impl GitView {
     fn fill(&self) -> io::Result<()> {
         let common = &self.grant.common_directory;
         let stash = STASH.map(|name| read_untrusted(&self.private.join(name)));
-        crate::remove_files(&self.private)?;
+        self.discard_private()?;
         let put = |name: &Path, contents: &[u8], mode: u32| {
             let path = self.private.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&self.private))?;
@@ -127,15 +128,28 @@ impl GitView {
         for (name, contents) in copies.into_iter().chain(STASH.into_iter().zip(stash)) {
             contents.map_or(Ok(()), |contents| put(name.as_ref(), &contents, 0o644))?;
         }
-        fs::create_dir_all(self.private.join("logs/refs"))?;
+        for name in ["logs/refs", "refs"] {
+            fs::create_dir_all(self.private.join(name))?;
+        }
         for kind in ["remotes", "tags", "notes", "replace"] {
-            fs::create_dir_all(self.private.join("refs").join(kind))?;
             for (name, contents) in loose_refs(common, kind) {
                 put(&Path::new("refs").join(name), &contents, 0o644)?;
             }
         }
         // After the loose refs: one that is packed meanwhile is then in one copy or the other.
         self.refresh_mirror()
+    }
+
+    /// Removing a directory waits for the disk, so the launch goes on meanwhile.
+    fn discard_private(&self) -> io::Result<()> {
+        let stale = self.private.with_file_name("stale");
+        crate::remove_files(&stale)?;
+        match fs::rename(&self.private, &stale) {
+            Ok(()) => std::thread::Builder::new()
+                .spawn(move || crate::remove_files(&stale))
+                .map(drop),
+            Err(_) => crate::remove_files(&self.private),
+        }
     }
 
     /// The refs that the clone should have because of this view: what was pushed under the branch prefix, and one for each
@@ -213,11 +227,16 @@ impl GitView {
         mounts.push(Mount::read_only(&self.mirror, common.join("shallow.lock")));
         let mut share = |name: &Path, writable: bool| {
             let target = common.join(name);
-            if !target.is_symlink() {
-                fs::create_dir_all(&target).map_err(Error::at(&target))?;
-            }
+            let source = if is_real(&target) {
+                Ok(target.clone())
+            } else {
+                if !target.is_symlink() {
+                    fs::create_dir_all(&target).map_err(Error::at(&target))?;
+                }
+                target.canonicalize()
+            };
             // People link `hooks` into their repo; a link that leads nowhere has nothing to show.
-            if let Ok(source) = target.canonicalize() {
+            if let Ok(source) = source {
                 mounts.push(Mount {
                     source,
                     target,
@@ -321,11 +340,7 @@ fn loose_refs(git_directory: &Path, kind: &str) -> LooseRefs {
 
 /// `root` and the directories below it, without following links.
 pub(crate) fn directories(root: &Path) -> Vec<PathBuf> {
-    let mut found: Vec<_> = root
-        .canonicalize()
-        .into_iter()
-        .filter(|real| real == root)
-        .collect();
+    let mut found = Vec::from_iter(is_real(root).then(|| root.to_owned()));
     let mut next = 0;
     while let Some(directory) = found.get(next) {
         let entries = fs::read_dir(directory).into_iter().flatten().flatten();

@@ -13,15 +13,12 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::proxy::open_tunnel;
 
-/// `<program> <arguments>`: the first thing that runs inside a session's sandbox.
+/// `<directory> <program> <arguments>`: the first thing that runs inside a session's sandbox.
 pub(crate) const ENTER: &str = "__sandbox-enter";
-/// Names a descriptor on which [`ENTER`] says that it was reached.
+/// Names a descriptor on which [`ENTER`] says that it was reached, and then waits for a byte that lets it go on.
 pub(crate) const REPORT_VARIABLE: &str = "GROUNDCREW_SANDBOX_REPORT";
 /// `<proxy port> <host> <port>`: ssh's ProxyCommand.
 const CONNECT: &str = "__sandbox-connect";
-/// Reads mounts on standard input and adds them to a running sandbox.
-#[cfg(target_os = "linux")]
-pub(crate) const MOUNT: &str = "__sandbox-mount";
 
 /// These are sent to the whole foreground process group. Only the agent should react: bubblewrap would take the whole
 /// sandbox down with it, and leave git no time to remove its locks.
@@ -37,7 +34,7 @@ const GROUP_SIGNALS: [Signal; 4] = [
 pub fn run_helper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     let (code, error) = match arguments.next()?.to_str()? {
-        ENTER => enter(&arguments.next()?, arguments),
+        ENTER => enter(&arguments.next()?, &arguments.next()?, arguments),
         CONNECT => (
             1,
             connect(
@@ -47,8 +44,6 @@ pub fn run_helper() -> Option<ExitCode> {
             )
             .err(),
         ),
-        #[cfg(target_os = "linux")]
-        MOUNT => (1, crate::live_mount::serve().err()),
         _ => return None,
     };
     Some(error.map_or(ExitCode::SUCCESS, |error| {
@@ -76,7 +71,11 @@ pub(crate) fn hand_over_terminal(command: &mut Command) {
     unsafe { command.process_group(0).pre_exec(take_over) };
 }
 
-fn enter(program: &OsString, arguments: impl Iterator<Item = OsString>) -> (u8, Option<io::Error>) {
+fn enter(
+    directory: &OsString,
+    program: &OsString,
+    arguments: impl Iterator<Item = OsString>,
+) -> (u8, Option<io::Error>) {
     for group_signal in GROUP_SIGNALS {
         // SAFETY: restoring the default action installs no handler.
         let _ = unsafe { signal(group_signal, SigHandler::SigDfl) };
@@ -87,10 +86,24 @@ fn enter(program: &OsString, arguments: impl Iterator<Item = OsString>) -> (u8, 
     {
         // SAFETY: the runner passed this descriptor for this one use, and nothing else here owns it.
         let mut report = unsafe { std::fs::File::from_raw_fd(descriptor) };
-        let _ = writeln!(report, "{ENTER}");
+        let said = report.write_all(format!("{ENTER}\n").as_bytes());
+        if said.and_then(|()| report.read_exact(&mut [0])).is_err() {
+            return (
+                126,
+                Some(io::Error::other("the sandbox was never completed")),
+            );
+        }
+    }
+    if let Err(error) = std::env::set_current_dir(directory) {
+        let message = format!(
+            "cannot enter {} in the sandbox: {error}",
+            directory.display()
+        );
+        return (126, Some(io::Error::other(message)));
     }
     let error = Command::new(program)
         .args(arguments)
+        .env("PWD", directory)
         .env_remove(REPORT_VARIABLE)
         .exec();
     let code = if error.kind() == io::ErrorKind::NotFound {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use crate::live_mount::is_real;
 use crate::{Error, GitGrant, Mount, Policy, identity};
 
 const MAXIMUM_LINKS: usize = 40;
@@ -27,7 +28,7 @@ pub(crate) enum Node {
 }
 
 /// Paths sort parents first, which is the order to mount them in.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
     pub nodes: BTreeMap<PathBuf, Node>,
     /// Confined processes write below these, so a link there is never followed.
@@ -44,7 +45,7 @@ struct Resolved {
 impl Layout {
     /// Everything but the git grants and the finishing touches.
     pub fn new(policy: &Policy) -> Result<Self, Error> {
-        let real = |path: &PathBuf| path.canonicalize().ok();
+        let real = |path: &PathBuf| Some(resolve(path)?.real);
         let writable_sources = policy
             .mounts
             .iter()
@@ -207,6 +208,42 @@ impl Layout {
         }
     }
 
+    /// Takes out the writable directories and what is mounted below them, parents first, and leaves places for them.
+    /// What stays is enough to run crew inside. A directory stays if anything but a bind lies below it.
+    pub fn take_writable(&mut self) -> Vec<Mount> {
+        let mut taken: Vec<Mount> = Vec::new();
+        let mut tops: Vec<&PathBuf> = Vec::new();
+        let as_mount = |(target, node): (&PathBuf, &Node)| match node {
+            Node::Bind { source, writable } => Some(Mount {
+                source: source.clone(),
+                target: target.clone(),
+                writable: *writable,
+            }),
+            _ => None,
+        };
+        for (top, node) in &self.nodes {
+            if matches!(node, Node::Bind { source, writable: true } if source.is_dir())
+                && tops.last().is_none_or(|last| !top.starts_with(last))
+            {
+                let below = (self.nodes.range::<PathBuf, _>(top..))
+                    .take_while(|(path, _)| path.starts_with(top));
+                if let Some(mounts) = below.map(as_mount).collect::<Option<Vec<_>>>() {
+                    taken.extend(mounts);
+                    tops.push(top);
+                }
+            }
+        }
+        let places: Vec<_> = tops
+            .into_iter()
+            .map(|top| (top.clone(), Node::Directory))
+            .collect();
+        for mount in &taken {
+            self.nodes.remove(&mount.target);
+        }
+        self.nodes.extend(places);
+        taken
+    }
+
     fn hide(&mut self) {
         self.hidden.sort();
         for path in self.hidden.clone() {
@@ -285,6 +322,17 @@ impl Layout {
 
     /// Where a target really is inside. bubblewrap would follow a planted link while it still sees the host.
     fn place(&self, target: &Path) -> Result<PathBuf, Error> {
+        let is_as_on_the_host = |path: &Path| match self.nodes.get(path) {
+            Some(Node::Bind { source, .. }) => source.as_os_str() == path.as_os_str(),
+            node => !matches!(node, Some(Node::Link(_))),
+        };
+        if target.ancestors().all(is_as_on_the_host)
+            && is_real(target)
+            && let Some(resolved) = walk(target, |_| None)
+            && resolved.real == target
+        {
+            return Ok(resolved.real);
+        }
         let mut planted = None;
         let resolved = walk(target, |path| {
             match (self.nodes.get(path), self.backing(path)) {
@@ -307,10 +355,15 @@ impl Layout {
 }
 
 fn resolve(path: &Path) -> Option<Resolved> {
-    if path.is_relative() || !path.exists() {
-        return None;
+    if path.is_relative() {
+        None
+    } else if is_real(path) {
+        walk(path, |_| None)
+    } else if path.exists() {
+        walk(path, |path| fs::read_link(path).ok())
+    } else {
+        None
     }
-    walk(path, |path| fs::read_link(path).ok())
 }
 
 fn walk(path: &Path, mut read_link: impl FnMut(&Path) -> Option<PathBuf>) -> Option<Resolved> {
@@ -342,5 +395,43 @@ fn walk(path: &Path, mut read_link: impl FnMut(&Path) -> Option<PathBuf>) -> Opt
             Component::CurDir | Component::Prefix(_) => {}
         }
         rest = remaining;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writable_directory_is_taken_with_its_pins_unless_it_holds_a_cover() {
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path().canonicalize().unwrap();
+        for name in ["open/pinned", "covered/secret", "read"] {
+            fs::create_dir_all(root.join(name)).unwrap();
+        }
+        let policy = Policy {
+            readable: vec![root.join("read"), root.join("open/pinned")],
+            writable: vec![root.join("open"), root.join("covered")],
+            hidden: vec![root.join("covered/secret")],
+            ..Policy::default()
+        };
+        let mut layout = Layout::new(&policy).unwrap();
+        layout.finish();
+
+        let taken = layout.take_writable();
+
+        let (open, pinned) = (root.join("open"), root.join("open/pinned"));
+        assert_eq!(
+            taken,
+            [
+                Mount::writable(&open, &open),
+                Mount::read_only(&pinned, &pinned)
+            ]
+        );
+        assert_eq!(layout.nodes[&open], Node::Directory);
+        assert_eq!(layout.nodes[&root.join("covered/secret")], Node::Empty);
+        for name in ["covered", "read"] {
+            assert!(matches!(layout.nodes[&root.join(name)], Node::Bind { .. }));
+        }
     }
 }

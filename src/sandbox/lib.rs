@@ -3,7 +3,7 @@
 //! | To | Call |
 //! |---|---|
 //! | know whether confinement works here | [`availability`]; for doctor, [`self_test`] |
-//! | describe what a process may touch | [`Host::new`], then [`Policy::agent`], [`Policy::hook`] or [`Policy::source`] |
+//! | describe what a process may touch | [`Host::new`], then [`Policy::agent`], [`Policy::tools`] or [`Policy::source`] |
 //! | run a hook, source, verification, headless role or git inspection | [`run`] |
 //! | run an agent on a terminal | [`SessionSandbox::prepare`] |
 //! | apply the user's config | [`Host::configured`], [`Policy::configure`] |
@@ -38,6 +38,8 @@ mod bubblewrap;
 #[cfg(target_os = "linux")]
 mod bubblewrap_command;
 #[cfg(target_os = "linux")]
+mod bubblewrap_start;
+#[cfg(target_os = "linux")]
 mod crossings;
 #[cfg(target_os = "linux")]
 mod git_keeper;
@@ -63,9 +65,9 @@ mod sandbox_exec;
 #[cfg(not(target_os = "linux"))]
 use sandbox_exec as runner;
 
-pub use allowlist::{allowing_line, allows, check_network_entry};
+pub use allowlist::{allowing_line, allows};
 pub use availability::{Unavailable, availability, self_test};
-pub use baseline::{Registries, package_registry_hosts, remote_hosts, url_host, uses_ssh};
+pub use baseline::{Registries, remote_hosts, url_host, uses_ssh};
 pub use confined::{Confined, SessionSandbox, run};
 pub use error::Error;
 pub use files::remove_files;

@@ -1,99 +1,67 @@
 //! Adds mounts to a sandbox that is already running, so that `repo add` needs no restart and no clone is granted
-//! in advance. The work is done by a new process, because one with threads cannot change namespaces.
+//! in advance. A session's first mounts come the same way, at a tenth of what bubblewrap takes for each.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-use crew_process::{Cancellation, Environment, Invocation};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fstat, mkdirat};
-use serde::{Deserialize, Serialize};
 
-use crate::bubblewrap_command::inherit;
-use crate::namespace::{Namespaces, owned};
-use crate::{Error, Mount, helper};
+use crate::Mount;
+use crate::namespace::{Namespaces, in_child, owned};
 
 const OPEN_TREE_CLONE: i32 = 1;
 const MOVE_MOUNT_BOTH_BY_DESCRIPTOR: i32 = 0x4 | 0x40;
 
-#[derive(Serialize, Deserialize)]
-struct Request {
-    owner: i32,
-    namespace: i32,
-    mounts: Vec<Mount>,
+/// Linux has had the calls that this needs since 5.12, and a container may filter them.
+pub(crate) fn is_supported() -> bool {
+    // SAFETY: the size of zero is refused before any other argument is looked at.
+    let result = unsafe { libc::syscall(libc::SYS_mount_setattr, -1, 0usize, 0, 0usize, 0usize) };
+    Errno::result(result) == Err(Errno::EINVAL)
 }
 
 /// Sources and targets must be free of symbolic links. Parents come before their children.
-pub(crate) fn add(namespaces: &Namespaces, mounts: Vec<Mount>) -> Result<(), Error> {
-    let (owner, namespace) = (
-        namespaces.owner.try_clone()?,
-        OwnedFd::from(namespaces.mounts.try_clone()?),
-    );
-    let request = Request {
-        owner: owner.as_raw_fd(),
-        namespace: namespace.as_raw_fd(),
-        mounts,
+pub(crate) fn add(namespaces: &Namespaces, mounts: &[Mount]) -> io::Result<()> {
+    let (mut reader, writer) = io::pipe()?;
+    let blame = |path: &Path| drop((&writer).write_all(path.as_os_str().as_encoded_bytes()));
+    let mut trees = Vec::with_capacity(mounts.len());
+    let work = || {
+        setns(&namespaces.owner, CloneFlags::CLONE_NEWUSER)?;
+        // Trees can only be cloned from a mount namespace that this user namespace owns.
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        for mount in mounts {
+            trees.push(clone_source(mount).inspect_err(|_| blame(&mount.source))?);
+        }
+        setns(&namespaces.mounts, CloneFlags::CLONE_NEWNS)?;
+        for (mount, tree) in mounts.iter().zip(&trees) {
+            attach(tree, &mount.target).inspect_err(|_| blame(&mount.target))?;
+        }
+        Ok(())
     };
-    // This path still leads to the running program after an upgrade has replaced it on disk.
-    let invocation = Invocation::new("/proc/self/exe", &Environment::new())
-        .argument(helper::MOUNT)
-        .input(serde_json::to_vec(&request).map_err(io::Error::other)?)
-        .timeout(Duration::from_secs(30));
-    let mut command = invocation.command();
-    inherit(&mut command, vec![owner, namespace]);
-    let output = invocation.run_command(command, &Cancellation::new())?;
-    if output.status.success() {
-        return Ok(());
-    }
-    Err(Error::Extension(
-        String::from_utf8_lossy(&output.stderr)
-            .trim()
-            .trim_start_matches("crew: ")
-            .to_owned(),
-    ))
+    // SAFETY: the work takes no lock. It allocates only for a path of a kilobyte or more, and glibc and musl both
+    // leave the allocator usable after a fork.
+    unsafe { in_child(work) }.map_err(|error| {
+        // Another thread's child may hold the pipe open, so its end is marked.
+        let mut path = [0; libc::PATH_MAX as usize];
+        let count = (&writer).write(b":").and_then(|_| reader.read(&mut path));
+        match &path[..count.unwrap_or_default()] {
+            b":" => error,
+            path => io::Error::other(format!("{} {error}", String::from_utf8_lossy(path))),
+        }
+    })
 }
 
-pub(crate) fn serve() -> io::Result<()> {
-    let request: Request = serde_json::from_reader(io::stdin().lock())?;
-    let open = |descriptor: i32| std::fs::File::open(format!("/proc/self/fd/{descriptor}"));
-    let (owner, namespace) = (open(request.owner)?, open(request.namespace)?);
-    setns(owner, CloneFlags::CLONE_NEWUSER)?;
-    // Trees can only be cloned from a mount namespace that this user namespace owns.
-    unshare(CloneFlags::CLONE_NEWNS)?;
-    let named = |path: &Path| {
-        let path = path.display().to_string();
-        move |error: io::Error| io::Error::other(format!("{path}: {error}"))
-    };
-    let clone_source = |mount: &Mount| {
-        let tree = clone_tree(&locate(AT_FDCWD, &mount.source)?, libc::AT_RECURSIVE)?;
-        let read_only = if mount.writable {
-            0
-        } else {
-            libc::MOUNT_ATTR_RDONLY
-        };
-        set_attributes(
-            &tree,
-            libc::AT_RECURSIVE,
-            libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only,
-            0,
-        )?;
-        Ok(tree)
-    };
-    let trees: Vec<_> = request
-        .mounts
-        .iter()
-        .map(|mount| clone_source(mount).map_err(named(&mount.source)))
-        .collect::<Result<_, _>>()?;
-    setns(namespace, CloneFlags::CLONE_NEWNS)?;
-    request
-        .mounts
-        .iter()
-        .zip(trees)
-        .try_for_each(|(mount, tree)| attach(&tree, &mount.target).map_err(named(&mount.target)))
+fn clone_source(mount: &Mount) -> io::Result<OwnedFd> {
+    let tree = clone_tree(&locate(AT_FDCWD, &mount.source)?, libc::AT_RECURSIVE)?;
+    let mut attributes = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+    if !mount.writable {
+        attributes |= libc::MOUNT_ATTR_RDONLY;
+    }
+    set_attributes(&tree, libc::AT_RECURSIVE, attributes, 0)?;
+    Ok(tree)
 }
 
 fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
@@ -122,16 +90,15 @@ fn make_place(target: &Path, is_directory: bool) -> io::Result<OwnedFd> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         found => return found,
     }
-    let (Some(parent), Some(name)) = (target.parent(), target.file_name().map(PathBuf::from))
-    else {
+    let (Some(parent), Some(name)) = (target.parent(), target.file_name().map(Path::new)) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
     let parent = make_place(parent, true)?;
     let create = |directory: &OwnedFd| match is_directory {
-        true => mkdirat(directory, &name, Mode::from_bits_truncate(0o755)),
+        true => mkdirat(directory, name, Mode::from_bits_truncate(0o755)),
         false => openat(
             directory,
-            &name,
+            name,
             OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC,
             Mode::S_IRUSR,
         )
@@ -145,7 +112,7 @@ fn make_place(target: &Path, is_directory: bool) -> io::Result<OwnedFd> {
         }
         result => result?,
     }
-    locate(parent, &name)
+    locate(parent, name)
 }
 
 /// The agent is running meanwhile, and could swap a directory for a link.
@@ -154,6 +121,11 @@ pub(crate) fn locate(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     Ok(openat2(directory, path, how)?)
+}
+
+/// Whether `path` exists with no link on the way to it. `canonicalize` would take a call for each component.
+pub(crate) fn is_real(path: &Path) -> bool {
+    locate(AT_FDCWD, path).is_ok()
 }
 
 fn clone_tree(place: &OwnedFd, flags: i32) -> io::Result<OwnedFd> {

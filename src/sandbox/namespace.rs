@@ -13,6 +13,7 @@ use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
 use nix::sys::socket::{self, Backlog, ControlMessageOwned, MsgFlags, SockaddrStorage, sockopt};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
 const NS_GET_USERNS: libc::Ioctl = 0xb701;
@@ -30,6 +31,33 @@ pub(crate) fn owned(result: libc::c_long) -> io::Result<OwnedFd> {
     let descriptor = Errno::result(result)? as RawFd;
     // SAFETY: callers pass only the result of a call that opens a new descriptor, which nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+/// Does `work` in a child, because a process with threads cannot change namespaces.
+///
+/// # Safety
+///
+/// Only the calling thread lives on in the child, so `work` must take no lock that another may hold.
+pub(crate) unsafe fn in_child(work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    // SAFETY: the caller vouches for `work`, and the child does nothing else.
+    let child = match unsafe { fork() }? {
+        ForkResult::Parent { child } => child,
+        ForkResult::Child => {
+            let code = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
+            let status = work().map_or_else(code, |()| 0);
+            // SAFETY: ends the child without running the parent's destructors.
+            unsafe { libc::_exit(status) }
+        }
+    };
+    loop {
+        return match waitpid(child, None) {
+            Err(Errno::EINTR) => continue,
+            Ok(WaitStatus::Exited(_, 0)) => Ok(()),
+            Ok(WaitStatus::Exited(_, code)) => Err(io::Error::from_raw_os_error(code)),
+            Ok(_) => Err(io::Error::other("crew's helper process was killed")),
+            Err(errno) => Err(errno.into()),
+        };
+    }
 }
 
 impl Namespaces {
@@ -83,7 +111,6 @@ impl Namespaces {
         Ok(stream.into())
     }
 
-    /// A process with threads cannot join a user namespace, hence the child.
     fn socket(&self, address: SocketAddr) -> io::Result<OwnedFd> {
         let family = if address.is_ipv4() {
             libc::AF_INET
@@ -91,26 +118,8 @@ impl Namespaces {
             libc::AF_INET6
         };
         let (ours, theirs) = UnixStream::pair()?;
-        // SAFETY: the child makes only system calls, allocates nothing and leaves by `_exit`.
-        let child = match unsafe { fork() }? {
-            ForkResult::Parent { child } => child,
-            ForkResult::Child => {
-                let status = self
-                    .send_socket(family, theirs.as_raw_fd())
-                    .map_or_else(|error| error as i32, |()| 0);
-                // SAFETY: ends the child without running the parent's destructors.
-                unsafe { libc::_exit(status) }
-            }
-        };
-        let status = loop {
-            match nix::sys::wait::waitpid(child, None) {
-                Err(Errno::EINTR) => {}
-                status => break status,
-            }
-        };
-        if let Ok(nix::sys::wait::WaitStatus::Exited(_, code @ 1..)) = status {
-            return Err(io::Error::from_raw_os_error(code));
-        }
+        // SAFETY: the child makes only system calls.
+        unsafe { in_child(|| Ok(self.send_socket(family, theirs.as_raw_fd())?)) }?;
         let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
         let mut buffers = [IoSliceMut::new(&mut byte)];
         let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_DONTWAIT;

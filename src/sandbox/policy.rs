@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, PortBlock, Registries, caches, identity, toolchains};
+use crate::{Host, PortBlock, Registries, caches, identity};
 
 /// Whatever is not granted here is out of reach. Of two nested paths the deeper one decides.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,14 +117,8 @@ impl Policy {
         policy
     }
 
-    /// For a hook, a verification command or a git inspection: one worktree and toolchains, and no credentials.
-    pub fn hook(host: &Host, grant: GitGrant) -> Self {
-        let mut policy = Self::tools(host);
-        policy.git.push(grant);
-        policy
-    }
-
-    /// Like [`Self::hook`], for a caller that adds the directories or git grants itself.
+    /// For a hook, a verification command or a git inspection: toolchains, and no credentials. The caller adds the
+    /// directories or git grants.
     pub fn tools(host: &Host) -> Self {
         let mut policy = Self::base(host);
         identity::grant_settings(&mut policy, host);
@@ -154,13 +148,6 @@ impl Policy {
     pub fn with_temporary_caches(mut self, host: &Host) -> Self {
         caches::point_at(&mut self, host, "/tmp/caches");
         self
-    }
-
-    /// Makes a program that is not on `PATH` readable, with the installation that it belongs to.
-    pub fn grant_program(&mut self, host: &Host, program: &Path) {
-        self.readable.push(program.to_owned());
-        self.readable
-            .extend(toolchains::installation(program, host.home()));
     }
 
     fn base(host: &Host) -> Self {

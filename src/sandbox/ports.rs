@@ -54,7 +54,9 @@ mod tests {
             .filter(|block| *block != free)
             .collect();
         assert_ne!(PortBlock::pick(&[free]), Some(free));
-        let _busy = TcpListener::bind((Ipv4Addr::LOCALHOST, free.first + 3)).unwrap();
+        // Another test's child holds the socket of `pick` until its exec.
+        let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, free.first + 3));
+        let _busy = (0..1_000_000).find_map(|_| bind().ok()).unwrap();
         assert_eq!(PortBlock::pick(&others), None);
     }
 }

@@ -72,13 +72,14 @@ impl Enclosure {
         policy.readable.push(crew.clone());
 
         let mut command = Command::new(runner);
+        let directory = invocation.directory.as_deref().unwrap_or(Path::new("/"));
         command
             .env_clear()
             .envs(&invocation.environment)
-            .current_dir(invocation.directory.as_deref().unwrap_or(Path::new("/")));
+            .current_dir(directory);
         command.arg("-p").arg(seatbelt_profile(&policy, port));
         if files_directory.is_some() {
-            helper::hand_over_terminal(command.arg(crew).arg(helper::ENTER));
+            helper::hand_over_terminal(command.arg(crew).arg(helper::ENTER).arg(directory));
         }
         command.arg(&invocation.program).args(&invocation.arguments);
         Ok((

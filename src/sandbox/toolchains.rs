@@ -97,7 +97,7 @@ pub(crate) fn on_path(host: &Host) -> Vec<PathBuf> {
 }
 
 /// The real file behind `program` and the installation that it is part of.
-pub(crate) fn installation(program: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+fn installation(program: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     let Ok(real) = program.canonicalize() else {
         return Vec::new();
     };

@@ -69,12 +69,11 @@ pub fn run(state_directory: &Path, slug: &str, token: &str) -> anyhow::Result<()
     };
     let relay = Arc::new(Relay::new(client, slug.clone(), token));
 
-    let began = Instant::now();
     let end = match host_agent(&plan, &files, &relay, &happenings) {
         Ok(None) => return Ok(()),
-        Ok(Some(status)) => SessionEnd {
+        Ok(Some((status, lived))) => SessionEnd {
             exit_status: status.code().or(status.signal().map(|signal| 128 + signal)),
-            lived_milliseconds: Some(began.elapsed().as_millis() as u64),
+            lived_milliseconds: Some(lived.as_millis() as u64),
             ..SessionEnd::default()
         },
         Err(error) => {
@@ -156,39 +155,50 @@ fn host_agent(
     files: &SessionFiles,
     relay: &Arc<Relay>,
     happenings: &Receiver<Happening>,
-) -> anyhow::Result<Option<ExitStatus>> {
+) -> anyhow::Result<Option<(ExitStatus, Duration)>> {
     let listener =
         crew_control::bind(&files.socket()).context("cannot open the session's socket")?;
+    let mark = || crew_durable::write(&files.started(), relay.token.as_bytes());
     let (confined, mut command) = match &plan.confinement {
         Some(confinement) => {
             let telling = relay.clone();
             let on_refused = move |host: &str| telling.tell_refused(host);
-            let prepared = Confined::prepare(
-                plan,
-                confinement,
-                &relay.client.paths,
-                &relay.slug,
-                on_refused,
-            );
-            let (confined, command) = prepared.map_err(anyhow::Error::msg)?;
+            let (paths, slug) = (&relay.client.paths, &relay.slug);
+            // The mark mostly waits for the disk, so the sandbox is prepared meanwhile.
+            let (prepared, marked) = std::thread::scope(|scope| {
+                let marking = scope.spawn(mark);
+                (
+                    Confined::prepare(plan, confinement, paths, slug, on_refused),
+                    marking.join(),
+                )
+            });
+            marked.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            let (confined, command) = prepared.map_err(|why| {
+                let _ = crew_durable::remove(&files.started());
+                anyhow::Error::msg(why)
+            })?;
             (Some(Arc::new(confined)), command)
         }
-        None => (None, plan.launch.invocation().command()),
+        None => {
+            mark()?;
+            (None, plan.launch.invocation().command())
+        }
     };
     let _login = plan.launch.share_login();
     relay.serve(listener, confined.as_ref().map(Arc::downgrade));
-    crew_durable::write(&files.started(), relay.token.as_bytes())?;
     let had_terminal = stdin().is_terminal();
     let program = plan.launch.program.display();
     let mut agent = command
         .spawn()
         .with_context(|| format!("cannot run {program}"))?;
 
+    let began = Instant::now();
     let mut waited = wait(&mut agent, happenings, Some(SETTLING_TIME));
     if let Wait::TimedOut = waited {
         relay.tell_started();
         waited = wait(&mut agent, happenings, None);
     }
+    let lived = began.elapsed();
     let _ = std::fs::remove_file(files.socket());
     let status = match waited {
         // An agent that dies of its terminal's closing may be noticed before the closing is.
@@ -209,7 +219,7 @@ fn host_agent(
     leftovers::end(&files.socket());
     match failure.filter(|_| status.is_some()) {
         Some(failure) => bail!("{failure}"),
-        None => Ok(status),
+        None => Ok(status.map(|status| (status, lived))),
     }
 }
 

@@ -194,7 +194,12 @@ impl Launch {
             (Some(line), _) => {
                 let program = command_line::program(line);
                 let installed = program.as_deref().map(locate).transpose()?;
-                ("/bin/sh".into(), shell_arguments(line, &values), installed)
+                // A sandbox ends with its shell, so on a pause that must outlast the agent's last words.
+                let line = match parts.sandboxed {
+                    true => format!("trap 'exit 143' TERM; {line}"),
+                    false => line.to_owned(),
+                };
+                ("/bin/sh".into(), shell_arguments(&line, &values), installed)
             }
             (None, Some(preset)) => {
                 let bypass = if parts.sandboxed { preset.bypass } else { &[] };

@@ -96,9 +96,18 @@ fn an_agent_that_is_out_of_reach_fails_the_launch() {
 }
 
 #[test]
-fn a_pause_gives_the_agent_time_to_tidy_up() {
+fn a_pause_gives_a_presets_agent_time_to_tidy_up() {
     let scenario = Scenario::sandboxed();
     super::pose_as_claude(&scenario);
+    assert_tidies_up_on_a_pause(&scenario);
+}
+
+#[test]
+fn a_pause_gives_a_commands_agent_time_to_tidy_up() {
+    assert_tidies_up_on_a_pause(&Scenario::sandboxed());
+}
+
+fn assert_tidies_up_on_a_pause(scenario: &Scenario) {
     scenario.script_agents(
         "trap 'trap \"\" TERM HUP; sleep 0.2; echo >tidied; exit' TERM HUP; echo listening",
     );
@@ -112,4 +121,31 @@ fn a_pause_gives_the_agent_time_to_tidy_up() {
     wait_until("the agent to tidy up", || {
         run.workspace().join("tidied").exists()
     });
+}
+
+#[test]
+fn an_agent_never_runs_in_a_sandbox_that_could_not_be_completed() {
+    let scenario = Scenario::sandboxed();
+    let caches = scenario
+        .state_directory()
+        .join("sandboxes/fixture-t-1/cache");
+    let bubblewrap = which::which("bwrap").unwrap();
+    scenario.install(
+        "bwrap",
+        &format!(
+            "#!/bin/sh\ncase $* in *__sandbox-enter*) rm -r {} ;; esac\nexec {} \"$@\"\n",
+            super::word(&caches),
+            super::word(bubblewrap)
+        ),
+    );
+    scenario.script_agents("crew progress ran");
+    scenario.source().add(task("T-1", &[]));
+
+    scenario.crew(["start"]);
+
+    let completed = scenario.source().wait_for_event("T-1", "completed");
+    assert_eq!(completed["reason"], "launch");
+    let message = completed["message"].as_str().unwrap();
+    assert!(message.contains(&text(caches)), "{message}");
+    assert!(scenario.source().events("T-1", "progress").is_empty());
 }

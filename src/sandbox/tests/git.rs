@@ -115,7 +115,7 @@ fn a_read_only_grant_inspects_and_writes_nothing() {
         writable: false,
         ..provision(&fixture, "").git.remove(0)
     };
-    let policy = Policy::hook(&fixture.host(), grant);
+    let policy = hook_policy(&fixture, grant);
     fixture.outside("echo > workspace/web/new");
     assert_eq!(
         fixture.inside(&policy, "git -C workspace/web status --short"),
@@ -143,7 +143,7 @@ fn stashed_work_is_held_by_the_clone_and_dropped_work_is_not() {
 #[test]
 fn a_worktree_that_became_a_link_is_refused() {
     let fixture = Fixture::new();
-    let mut policy = Policy::hook(&fixture.host(), provision(&fixture, "").git.remove(0));
+    let mut policy = hook_policy(&fixture, provision(&fixture, "").git.remove(0));
     policy.hidden.push(fixture.home.join("workspace"));
     fixture.inside(
         &policy,
@@ -208,7 +208,7 @@ fn a_hooks_settings_reach_the_agent_and_the_clones_credentials_do_not_reach_the_
     let fixture = Fixture::new();
     let mut agent = provision(&fixture, "");
     agent.git_settings_directory = Some(fixture.home.join("state/settings"));
-    let mut hook = Policy::hook(&fixture.host(), agent.git[0].clone());
+    let mut hook = hook_policy(&fixture, agent.git[0].clone());
     hook.git_settings_directory
         .clone_from(&agent.git_settings_directory);
     fixture.outside("cd clone; git config http.extraHeader hunter2; git remote add forge https://me:hunter2@forge.example/web");
@@ -227,4 +227,10 @@ fn a_hooks_settings_reach_the_agent_and_the_clones_credentials_do_not_reach_the_
     let later = "cd workspace/web; for key in core.hooksPath branch.crew/task.remote http.extraHeader; do git config $key; done";
     assert_eq!(fixture.inside(&agent, later), ".husky/_\norigin\nhunter2");
     assert_eq!(fixture.outside("cat clone/.git/config"), before);
+}
+
+fn hook_policy(fixture: &Fixture, grant: GitGrant) -> Policy {
+    let mut policy = Policy::tools(&fixture.host());
+    policy.git.push(grant);
+    policy
 }
