@@ -1,12 +1,12 @@
 //! The actor that owns one source's processes, and its throttle.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crew_acquisition::{Failure, Listing, Source};
 use crew_durable::fault_point;
 use crew_process::Cancellation;
-use crew_protocol::{Event, Task, UpdateResult};
+use crew_protocol::{Event, Task, UpdateRequest, UpdateResult};
 use crew_run::{TaskId, WritebackPort};
 use jiff::Timestamp;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
@@ -15,9 +15,11 @@ use tokio::sync::Semaphore;
 
 use crate::Context;
 use crate::handle::{Reply, blocking};
-use crate::tree::Tree;
+use crate::tree::{Tree, lock};
 
 const CALLS_AT_ONCE: usize = 8;
+/// Bounds the work that must fit in one call's timeout.
+const UPDATES_A_CALL: usize = 50;
 /// A source cannot silence itself for longer with one reply.
 const LONGEST_THROTTLE: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -26,9 +28,16 @@ type Outcome<T> = Reply<Result<T, Failure>>;
 pub(crate) enum Message {
     List(Source, Vec<String>, Outcome<Listing>),
     Get(Source, String, Outcome<Option<Task>>),
-    Update(Source, String, Box<Event>, Outcome<UpdateResult>),
+    Update(Source, Box<Update>),
     /// From a call that has ended. The reply waits until the failure has been noted.
     Failed(Failure, Reply<()>),
+}
+
+pub(crate) struct Update {
+    /// Under another config, a source of the same name is another backlog.
+    context: Arc<Context>,
+    request: UpdateRequest,
+    reply: Outcome<UpdateResult>,
 }
 
 /// Saved, so that the next process honours it too.
@@ -61,6 +70,9 @@ pub(crate) struct SourceActor {
     tree: Arc<Tree>,
     name: String,
     calls: Arc<Semaphore>,
+    /// For a source with `updateMany`: the updates that wait, and the turn that they wait for.
+    waiting: Arc<Mutex<Vec<Update>>>,
+    updating: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl SourceActor {
@@ -69,6 +81,8 @@ impl SourceActor {
             tree,
             name: name.to_owned(),
             calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
+            waiting: Arc::default(),
+            updating: Arc::default(),
         }
     }
 
@@ -86,16 +100,53 @@ impl SourceActor {
         }
         let (actor, myself) = (self.clone(), myself.clone());
         self.tree.spawn(myself.get_cell(), async move {
-            let _permit = actor.calls.acquire().await;
-            let cancellation = actor.tree.cancellation.clone();
-            let result = blocking(move || call(&cancellation)).await;
-            if let Err(failure) = &result {
-                let (noted, waited) = tokio::sync::oneshot::channel();
-                let _ = myself.cast(Message::Failed(failure.clone(), noted));
-                let _ = waited.await;
-            }
-            let _ = reply.send(result);
+            let _ = reply.send(actor.carry_out(&myself, call).await);
         });
+    }
+
+    /// One call at a time takes all the updates that have come meanwhile, so none waits for a timer.
+    fn update_together(&self, myself: &ActorRef<Message>, source: Source, update: Update) {
+        let context = update.context.clone();
+        lock(&self.waiting).push(update);
+        let (actor, myself) = (self.clone(), myself.clone());
+        self.tree.spawn(myself.get_cell(), async move {
+            let _turn = actor.updating.lock().await;
+            let (requests, replies): (Vec<_>, Vec<_>) = lock(&actor.waiting)
+                .extract_if(.., |update| Arc::ptr_eq(&update.context, &context))
+                .take(UPDATES_A_CALL)
+                .map(|update| (update.request, update.reply))
+                .unzip();
+            if requests.is_empty() {
+                return;
+            }
+            // The call before this one may have been told to wait.
+            let throttle = Throttle::load(&context, &actor.name);
+            let call = move |_: &_| source.update_many(&requests, &Cancellation::new());
+            let results = match throttle.as_ref().and_then(Throttle::failure) {
+                Some(failure) => Err(failure),
+                None => actor.carry_out(&myself, call).await,
+            };
+            for (index, reply) in replies.into_iter().enumerate() {
+                let result = results.as_ref().map(|results| results[index].clone());
+                let _ = reply.send(result.map_err(Failure::clone));
+            }
+        });
+    }
+
+    async fn carry_out<T: Send + 'static>(
+        &self,
+        myself: &ActorRef<Message>,
+        call: impl FnOnce(&Cancellation) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let _permit = self.calls.acquire().await;
+        let cancellation = self.tree.cancellation.clone();
+        let result = blocking(move || call(&cancellation)).await;
+        if let Err(failure) = &result {
+            let (noted, waited) = tokio::sync::oneshot::channel();
+            let _ = myself.cast(Message::Failed(failure.clone(), noted));
+            let _ = waited.await;
+        }
+        result
     }
 }
 
@@ -128,10 +179,14 @@ impl Actor for SourceActor {
             Message::Get(source, id, reply) => {
                 self.call(&myself, throttle, reply, move |stop| source.get(&id, stop));
             }
-            Message::Update(source, id, event, reply) => {
+            Message::Update(source, update) if source.updates_many() => {
+                self.update_together(&myself, source, *update);
+            }
+            Message::Update(source, update) => {
+                let Update { request, reply, .. } = *update;
                 self.call(&myself, throttle, reply, move |_| {
                     // A shutdown waits for these, because they release what it has cancelled.
-                    source.update(&id, &event, &Cancellation::new())
+                    source.update(&request.id, &request.event, &Cancellation::new())
                 });
             }
             Message::Failed(failure, _noted) if failure.crashed => {
@@ -201,11 +256,18 @@ impl SourcePort {
 
     pub async fn update(&self, task: &TaskId, event: Event) -> Result<UpdateResult, Failure> {
         let message = |source, reply| {
+            let request = UpdateRequest {
+                id: task.local_id().to_owned(),
+                event: event.clone(),
+            };
+            let context = self.context.clone();
             Message::Update(
                 source,
-                task.local_id().to_owned(),
-                Box::new(event.clone()),
-                reply,
+                Box::new(Update {
+                    context,
+                    request,
+                    reply,
+                }),
             )
         };
         self.ask(task.source(), message).await

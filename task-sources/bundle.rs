@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::{env, io};
 
-use crew_protocol::{Event, Failure, GetRequest, ListRequest, Task, UpdateRequest, UpdateResult};
+use crew_protocol::{
+    Event, Failure, GetRequest, ListRequest, Task, UpdateManyRequest, UpdateRequest, UpdateResult,
+};
 use regex_lite::Regex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -62,6 +64,12 @@ pub trait Bundle: Sized {
     fn list(&self, lingering: &[String]) -> Result<Listing>;
     fn get(&self, id: &str) -> Result<Task>;
     fn update(&self, id: &str, event: &Event) -> Result<UpdateResult>;
+
+    /// crew calls it only if the manifest lists `updateMany`, which suits a bundle that can do better than this.
+    fn update_many(&self, updates: &[UpdateRequest]) -> Result<Vec<UpdateResult>> {
+        let alone = |update: &UpdateRequest| self.update(&update.id, &update.event);
+        updates.iter().map(alone).collect()
+    }
 }
 
 /// The `data` of the reply to the request on stdin.
@@ -79,8 +87,12 @@ pub fn answer<B: Bundle>(command: &str) -> Result<Value> {
             let UpdateRequest { id, event } = request()?;
             Ok(json!(B::from_environment()?.update(&id, &event)?))
         }
+        "updateMany" => {
+            let UpdateManyRequest { updates } = request()?;
+            Ok(json!({"results": B::from_environment()?.update_many(&updates)?}))
+        }
         _ => Err(Error::new(format!(
-            "{command} is not a source command; use list, get or update"
+            "{command} is not a source command; use list, get, update or updateMany"
         ))),
     }
 }

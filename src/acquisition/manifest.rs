@@ -33,10 +33,13 @@ pub struct Manifest {
 
 /// Paths inside the bundle.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Commands {
     pub list: PathBuf,
     pub get: Option<PathBuf>,
     pub update: Option<PathBuf>,
+    /// Takes the events that have queued up behind a call to `update`.
+    pub update_many: Option<PathBuf>,
 }
 
 impl Commands {
@@ -46,6 +49,7 @@ impl Commands {
             ("list", Some(&self.list)),
             ("get", self.get.as_ref()),
             ("update", self.update.as_ref()),
+            ("updateMany", self.update_many.as_ref()),
         ]
         .into_iter()
         .filter_map(|(name, path)| Some((name, path?.as_path())))

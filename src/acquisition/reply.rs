@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use crew_protocol::Task;
+use crew_protocol::{Task, UpdateResult};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -122,6 +122,45 @@ pub(crate) fn task(entry: &Value) -> Result<Task, String> {
     Ok(task)
 }
 
-pub(crate) fn update(data: &Value) -> Result<crew_protocol::UpdateResult, Failure> {
+pub(crate) fn update(data: &Value) -> Result<UpdateResult, Failure> {
     Deserialize::deserialize(data).map_err(|error| garbage("update", error))
+}
+
+pub(crate) fn updates(data: &Value, count: usize) -> Result<Vec<UpdateResult>, Failure> {
+    let results = data["results"]
+        .as_array()
+        .filter(|results| results.len() == count);
+    let results = results.ok_or_else(|| {
+        garbage(
+            "updateMany",
+            format!("`data.results` must list {count} results, one for each update"),
+        )
+    })?;
+    let read =
+        |result| Deserialize::deserialize(result).map_err(|error| garbage("updateMany", error));
+    results.iter().map(read).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn results_that_do_not_match_their_updates_count_for_none() {
+        let ok = json!({"result": "ok"});
+        assert_eq!(
+            updates(&json!({"results": [ok, ok]}), 2).unwrap(),
+            [UpdateResult::Ok, UpdateResult::Ok]
+        );
+        for data in [
+            json!({"results": [ok]}),
+            json!({"results": [ok, 7]}),
+            ok.clone(),
+        ] {
+            let failure = updates(&data, 2).unwrap_err();
+            assert!(failure.crashed && failure.message.contains("updateMany"));
+        }
+    }
 }

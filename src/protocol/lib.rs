@@ -179,6 +179,12 @@ pub struct UpdateRequest {
     pub event: Event,
 }
 
+/// For the optional `updateMany`, which answers with one result for each, in order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UpdateManyRequest {
+    pub updates: Vec<UpdateRequest>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "lowercase")]
 pub enum UpdateResult {

@@ -117,7 +117,10 @@ impl TodoFile {
             }
             // Closed while waiting, because an open file would deny the lock's holder its lease.
             drop(file);
-            thread::sleep(Duration::from_millis(fastrand::u64(2..20)));
+            // crew's own calls hold it for a few milliseconds; anything else may hold it for long.
+            let pause =
+                (started.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(20));
+            thread::sleep(pause.mul_f32(0.5 + fastrand::f32()));
         }
     }
 

@@ -5,10 +5,11 @@ mod line;
 mod list;
 mod schedule;
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io, ptr};
 
-use crew_protocol::{Event, Outcome, Task, UpdateResult};
+use crew_protocol::{Event, Outcome, Task, UpdateRequest, UpdateResult};
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 
@@ -27,7 +28,8 @@ const STARTED: &[&str] = &[IN_PROGRESS, IN_REVIEW, "failed", "stopped", "done"];
 
 pub struct TodoTxt {
     file: TodoFile,
-    now: DateTime,
+    /// Finding the time zone takes as long as the rest of a call, and few lines need it.
+    now: LazyCell<DateTime>,
 }
 
 /// Why a line cannot start.
@@ -44,7 +46,7 @@ impl Bundle for TodoTxt {
                 path: setting("TODO_FILE", "the path of your todo file")?.into(),
                 scratch: scratch()?,
             },
-            now: ZonedDateTime::now().datetime(),
+            now: LazyCell::new(|| ZonedDateTime::now().datetime()),
         })
     }
 
@@ -99,51 +101,68 @@ impl Bundle for TodoTxt {
         if let Event::Progress { .. } = event {
             return Ok(UpdateResult::Ok);
         }
+        self.file.edit(|bytes| self.apply(bytes, id, event))
+    }
+
+    /// The file takes one writer at a time anyway, and most of a write is waiting for the disk.
+    fn update_many(&self, updates: &[UpdateRequest]) -> Result<Vec<UpdateResult>> {
         self.file.edit(|bytes| {
-            let list = List::parse(bytes);
-            let owned = list
-                .open(id)
-                .find(|entry| owner(&entry.line) == Some(event.run_id()));
-            let entry = owned.or_else(|| list.find(id));
-            match (event, entry) {
-                (Event::Claimed { .. }, _) if owned.is_some() => (UpdateResult::Ok, None),
-                (Event::Claimed { run_id, follow_up }, Some(entry)) => {
-                    match claim(entry, &list, run_id, *follow_up) {
-                        Ok(line) => (UpdateResult::Ok, Some(list.replace(entry, &[line]))),
-                        Err(reason) => (rejected(reason), None),
-                    }
-                }
-                (
-                    Event::Claimed {
-                        follow_up: false, ..
-                    },
-                    None,
-                ) => (rejected(self.absent(id)), None),
-                (
-                    Event::Completed {
-                        outcome, reason, ..
-                    },
-                    Some(entry),
-                ) => {
-                    let lines = match reason {
-                        Some(_) => owned.map(|entry| vec![release(&entry.line)]),
-                        // An editor's stale buffer can wipe out a claim. The outcome still belongs
-                        // on the line, or the task would run again.
-                        None => (owned.is_some() || is_unclaimed(&entry.line))
-                            .then(|| self.complete(entry, &list, *outcome)),
-                    };
-                    (
-                        UpdateResult::Ok,
-                        lines.map(|lines| list.replace(entry, &lines)),
-                    )
-                }
-                _ => (UpdateResult::Ok, None),
+            let mut changed: Option<Vec<u8>> = None;
+            let mut results = Vec::new();
+            for UpdateRequest { id, event } in updates {
+                let (result, new) = self.apply(changed.as_deref().unwrap_or(bytes), id, event);
+                results.push(result);
+                changed = new.or(changed);
             }
+            (results, changed)
         })
     }
 }
 
 impl TodoTxt {
+    /// The answer to an event, and the file's new contents if it changes them.
+    fn apply(&self, bytes: &[u8], id: &str, event: &Event) -> (UpdateResult, Option<Vec<u8>>) {
+        let list = List::parse(bytes);
+        let owned = list
+            .open(id)
+            .find(|entry| owner(&entry.line) == Some(event.run_id()));
+        let entry = owned.or_else(|| list.find(id));
+        match (event, entry) {
+            (Event::Claimed { .. }, _) if owned.is_some() => (UpdateResult::Ok, None),
+            (Event::Claimed { run_id, follow_up }, Some(entry)) => {
+                match claim(entry, &list, run_id, *follow_up) {
+                    Ok(line) => (UpdateResult::Ok, Some(list.replace(entry, &[line]))),
+                    Err(reason) => (rejected(reason), None),
+                }
+            }
+            (
+                Event::Claimed {
+                    follow_up: false, ..
+                },
+                None,
+            ) => (rejected(self.absent(id)), None),
+            (
+                Event::Completed {
+                    outcome, reason, ..
+                },
+                Some(entry),
+            ) => {
+                let lines = match reason {
+                    Some(_) => owned.map(|entry| vec![release(&entry.line)]),
+                    // An editor's stale buffer can wipe out a claim. The outcome still belongs
+                    // on the line, or the task would run again.
+                    None => (owned.is_some() || is_unclaimed(&entry.line))
+                        .then(|| self.complete(entry, &list, *outcome)),
+                };
+                (
+                    UpdateResult::Ok,
+                    lines.map(|lines| list.replace(entry, &lines)),
+                )
+            }
+            _ => (UpdateResult::Ok, None),
+        }
+    }
+
     fn beside(&self, name: impl AsRef<Path>) -> PathBuf {
         self.file.path.with_file_name("").join(name)
     }
@@ -211,7 +230,7 @@ impl TodoTxt {
             format!("its line says status:{status}, not status:{READY}")
         } else if !open.is_empty() {
             format!("it waits for an x on {}", open.join(", "))
-        } else if let Some(threshold) = threshold.filter(|threshold| *threshold > self.now) {
+        } else if let Some(threshold) = threshold.filter(|threshold| *threshold > *self.now) {
             format!("it waits until {}", threshold.strftime("%Y-%m-%d %H:%M"))
         } else {
             return Ok(());
@@ -264,7 +283,7 @@ impl TodoTxt {
         line.set("status", IN_REVIEW);
         let mut next = line.clone();
         let recurrence = Recurrence::of(&line).ok().flatten();
-        let Some(threshold) = recurrence.and_then(|rule| rule.advance(&mut next, self.now)) else {
+        let Some(threshold) = recurrence.and_then(|rule| rule.advance(&mut next, *self.now)) else {
             return vec![line];
         };
         let archived = self.archived();

@@ -248,3 +248,27 @@ fn a_delivered_recurring_line_is_followed_by_its_next_occurrence_once() {
         );
     }
 }
+
+#[test]
+fn updates_in_one_call_apply_in_order() {
+    let scenario = Scenario::new();
+    let (bundle, path) = todo(&scenario, "One id:a\nTwo id:b\n");
+    let updates = [
+        ("a", claimed("r_1")),
+        ("a", claimed("r_2")),
+        ("b", claimed("r_3")),
+        ("b", completed("r_3", "delivered")),
+        ("gone", claimed("r_4")),
+    ];
+    let updates = updates.map(|(id, event)| json!({"id": id, "event": event}));
+
+    let data = bundle.data("updateMany", json!({"updates": updates}));
+
+    let results = data["results"].as_array().unwrap().iter();
+    let results: Vec<_> = results.map(|result| &result["result"]).collect();
+    assert_eq!(results, ["ok", "rejected", "ok", "ok", "rejected"]);
+    assert_eq!(
+        read(path),
+        "One id:a crew-run:r_1 status:in-progress\nTwo id:b status:in-review\n"
+    );
+}
