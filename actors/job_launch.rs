@@ -40,7 +40,7 @@ impl Job {
     pub async fn attempt(&self, order: Order, turn: Turn) -> Attempt {
         let task = order.new.task_id.clone();
         let attempt = async {
-            Ok(match self.claim(order.new).await? {
+            Ok(match self.claim(order.new, &order.round).await? {
                 Ok(record) => Attempt::Made(self.set_up(record, order.round, turn).await?),
                 Err(skip) => Attempt::Skipped(skip),
             })
@@ -52,7 +52,7 @@ impl Job {
         })
     }
 
-    async fn claim(&self, new: NewRun) -> Outcome<Result<Record, Skip>> {
+    async fn claim(&self, new: NewRun, round: &Round) -> Outcome<Result<Record, Skip>> {
         let mut saved = self.edit(Edit::Read).await?.0;
         if next_writeback(&saved).is_some() {
             self.try_delivery().await;
@@ -84,6 +84,7 @@ impl Job {
         let previous = saved.record.map(Arc::unwrap_or_clone);
         let record = RunRecord::intend(new, previous, Timestamp::now());
         self.edit(Edit::Create(Box::new(record.clone()))).await?;
+        self.fetch_ahead(&record, round);
 
         let port = SourcePort {
             tree: self.tree.clone(),
@@ -117,6 +118,16 @@ impl Job {
                 self.give_back(&record, &why).await.map(Err)
             }
         }
+    }
+
+    /// The fetch and the claim each wait for a server, and a fetch commits crew to nothing.
+    fn fetch_ahead(&self, record: &RunRecord, round: &Round) {
+        let (context, repos, round) = (self.context.clone(), record.repos.clone(), round.clone());
+        let cancellation = self.slow_work();
+        self.beside(crate::blocking(move || {
+            let workspaces = context.workspaces().with_cancellation(&cancellation);
+            workspaces.fetch_ahead(&repos, &round);
+        }));
     }
 
     async fn give_back(&self, record: &RunRecord, why: &str) -> Outcome<Skip> {

@@ -12,14 +12,14 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(60);
 /// Bounds the mounts that one sandbox needs.
 const LARGEST_BATCH: usize = 16;
 
-/// For each pair of arguments, prints the status entries, an empty entry, and then the exit status
-/// with git's complaint.
+/// For each pair of arguments, prints the status entries, an empty entry and the exit status. Each
+/// of git's complaints ends with a NUL too; capturing them would cost a subshell each.
 const STATUS_OF_EACH: &str = r#"
-exec 3>&1
 while [ $# -gt 0 ]; do
-  complaint=$(exec git -C "$2" --git-dir="$1" --work-tree="$2" -c core.fsmonitor=false status \
-    --porcelain -z --no-renames --untracked-files=all --ignore-submodules=none 2>&1 >&3)
-  printf '\000%s %s\000' $? "$complaint"
+  git -C "$2" --git-dir="$1" --work-tree="$2" -c core.fsmonitor=false status \
+    --porcelain -z --no-renames --untracked-files=all --ignore-submodules=none
+  printf '\000%s\000' $?
+  printf '\000' >&2
   shift 2
 done"#;
 
@@ -95,8 +95,8 @@ impl Workspaces {
             .arguments(["-c", STATUS_OF_EACH, "sh"])
             .arguments(places);
         let printed = (self.attempt_confined(ACTION, Purpose::Inspect, worktrees, script))
-            .and_then(|output| git::succeeded(ACTION, output));
-        let printed = match printed {
+            .and_then(|output| Ok((output.stderr.clone(), git::succeeded(ACTION, output)?)));
+        let (complaints, printed) = match printed {
             Ok(printed) => printed,
             Err(error) if worktrees.len() == 1 => return vec![Err(error)],
             // One bad worktree must not hide the state of the others.
@@ -108,16 +108,18 @@ impl Workspaces {
             }
         };
         let mut entries = printed.split(|byte| *byte == 0);
+        let mut complaints = complaints.split(|byte| *byte == 0);
         let answer = |_| {
             let files = (entries.by_ref().take_while(|entry| !entry.is_empty()))
                 .map(|entry| String::from_utf8_lossy(entry.get(3..).unwrap_or(entry)).into_owned())
                 .collect();
-            let verdict = entries.next().unwrap_or_default();
-            match verdict.starts_with(b"0 ") {
+            let status = git::text(entries.next().unwrap_or_default());
+            let complaint = git::complaint(complaints.next().unwrap_or_default());
+            match status == "0" {
                 true => Ok(files),
                 false => Err(Error::Git {
                     action: ACTION.into(),
-                    cause: format!("git exited with {}", git::complaint(verdict)),
+                    cause: format!("git exited with {status} {complaint}"),
                 }),
             }
         };
@@ -130,25 +132,10 @@ impl Workspaces {
     pub fn diff(&self, worktree: &Worktree) -> Result<Vec<u8>, Error> {
         let prefixes = [("src", "a"), ("dst", "b")]
             .map(|(side, letter)| format!("--{side}-prefix={letter}/{}/", worktree.repo));
-        self.diff_with(worktree, &prefixes)
-    }
-
-    /// The same change in the form that `git apply` takes, binary files included.
-    pub fn patch(&self, worktree: &Worktree) -> Result<Vec<u8>, Error> {
-        let options = [
-            "--binary",
-            "--full-index",
-            "--src-prefix=a/",
-            "--dst-prefix=b/",
-        ];
-        self.diff_with(worktree, &options.map(String::from))
-    }
-
-    fn diff_with(&self, worktree: &Worktree, options: &[String]) -> Result<Vec<u8>, Error> {
         let script = (self.script_in(worktree, DIFF))
             .argument(self.fork_point(worktree, &worktree.head_revision())?)
             .argument(worktree.common_directory.join("objects"))
-            .arguments(options);
+            .arguments(prefixes);
         self.confined("read the changes", Purpose::Inspect, worktree, script)
     }
 

@@ -3,6 +3,7 @@
 //! libgit2 answers without starting a process, but cannot open reftable or SHA-256 clones, or fetch
 //! what a partial clone lacks. Whenever it fails, git itself is asked.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use git2::{ErrorCode, Oid, RepositoryOpenFlags, Sort};
@@ -35,7 +36,7 @@ pub struct Observation {
     pub commits: Vec<Commit>,
 }
 
-fn open(repo: &Worktree) -> Result<git2::Repository, git2::Error> {
+pub(crate) fn open(repo: &Worktree) -> Result<git2::Repository, git2::Error> {
     let flags =
         RepositoryOpenFlags::NO_SEARCH | RepositoryOpenFlags::NO_DOTGIT | RepositoryOpenFlags::BARE;
     git2::Repository::open_ext(&repo.common_directory, flags, [] as [&Path; 0])
@@ -52,8 +53,7 @@ fn time(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap_or_default()
 }
 
-fn observe_in_process(worktree: &Worktree) -> Option<Observation> {
-    let repository = open(worktree).ok()?;
+fn observe_in_process(repository: &git2::Repository, worktree: &Worktree) -> Option<Observation> {
     let head = Directory::open(&worktree.administrative_directory).ok()?;
     let head = git::text(&head.read("HEAD").ok()?);
     let (branch, head) = match head.strip_prefix("ref: ") {
@@ -92,8 +92,29 @@ impl Workspaces {
     /// The worktree's branch, HEAD and commits. It works even when the directory is gone, and falls
     /// back to the task branch once git has forgotten the worktree.
     pub fn observe(&self, worktree: &Worktree) -> Result<Observation, Error> {
+        self.observe_with(open(worktree).ok().as_ref(), worktree)
+    }
+
+    /// [`Self::observe`] for each worktree, in order, opening each clone once.
+    pub fn observe_each(&self, worktrees: &[Worktree]) -> Vec<Result<Observation, Error>> {
+        let mut clones = HashMap::new();
+        let observe = |worktree: &Worktree| {
+            let clone = clones.entry(worktree.common_directory.clone());
+            self.observe_with(
+                clone.or_insert_with(|| open(worktree).ok()).as_ref(),
+                worktree,
+            )
+        };
+        worktrees.iter().map(observe).collect()
+    }
+
+    fn observe_with(
+        &self,
+        repository: Option<&git2::Repository>,
+        worktree: &Worktree,
+    ) -> Result<Observation, Error> {
         let (branch, head) = if registration::is_registered(worktree) {
-            if let Some(observation) = observe_in_process(worktree) {
+            if let Some(observation) = repository.and_then(|it| observe_in_process(it, worktree)) {
                 return Ok(observation);
             }
             self.head(worktree)?
@@ -173,6 +194,19 @@ impl Workspaces {
     ) -> Result<Option<String>, Error> {
         let query = self.git(clone).arguments(["symbolic-ref", "--quiet", name]);
         self.ask(&format!("read {name} in {}", clone.display()), query)
+    }
+
+    /// [`Self::symbolic_target`] for a reference that all of a clone's worktrees share.
+    pub(crate) fn shared_symbolic_target(
+        &self,
+        repo: &Worktree,
+        name: &str,
+    ) -> Result<Option<String>, Error> {
+        let in_process = open(repo).and_then(|repository| {
+            let reference = found(repository.find_reference(name))?;
+            Ok(reference.and_then(|it| it.symbolic_target_bytes().map(git::text)))
+        });
+        in_process.or_else(|_| self.symbolic_target(&repo.clone, name))
     }
 
     /// The newest commit that `tip` shares with any of `others`.

@@ -28,6 +28,7 @@ mod git;
 mod marker;
 mod nested;
 mod origin;
+mod plain_registration;
 mod port;
 mod preparation;
 mod provision;
@@ -79,14 +80,6 @@ impl Workspaces {
     pub fn with_cancellation(&self, cancellation: &Cancellation) -> Self {
         Self {
             cancellation: cancellation.clone(),
-            ..self.clone()
-        }
-    }
-
-    /// A handle that runs its commands through another runner, such as one task's sandbox.
-    pub fn with_runner(&self, runner: Arc<dyn CommandRunner>) -> Self {
-        Self {
-            runner,
             ..self.clone()
         }
     }

@@ -67,6 +67,15 @@ impl Origin {
 }
 
 impl Workspaces {
+    /// Does the fetches that [`Self::provision`] would do for these repos in this round. What goes
+    /// wrong is left for that call to report.
+    pub fn fetch_ahead(&self, repos: &[String], round: &Round) {
+        let repositories = self.repositories();
+        for repository in repos.iter().flat_map(|name| repositories.find(name)) {
+            let _ = round.origin(self, &repository);
+        }
+    }
+
     /// What can be said of a clone without choosing a branch, and whether it has crew's remote.
     pub(crate) fn survey(&self, repository: &Repository) -> Result<(Origin, bool), Error> {
         let Repository { name, clone } = repository;
@@ -122,7 +131,7 @@ impl Workspaces {
         let is_configured = configured.is_some();
         let mut branch = match configured {
             Some(branch) => Some(branch),
-            None => self.remembered_default(&repository.clone)?,
+            None => self.remembered_default(&origin.template)?,
         };
 
         let mut problem = (!has_remote).then(|| format!("{repo} has no remote named {remote}"));
@@ -160,9 +169,9 @@ impl Workspaces {
     }
 
     /// The remote's default branch as of when it was cloned.
-    fn remembered_default(&self, clone: &Path) -> Result<Option<String>, Error> {
+    fn remembered_default(&self, repo: &Worktree) -> Result<Option<String>, Error> {
         let prefix = format!("refs/remotes/{}/", self.settings.remote);
-        let target = self.symbolic_target(clone, &format!("{prefix}HEAD"))?;
+        let target = self.shared_symbolic_target(repo, &format!("{prefix}HEAD"))?;
         Ok(target.and_then(|target| Some(target.strip_prefix(&prefix)?.to_owned())))
     }
 

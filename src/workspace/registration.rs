@@ -13,7 +13,7 @@ use crew_durable::fault_point;
 use crate::directory::Directory;
 use crate::error::{Error, cannot};
 use crate::git::{self, hold};
-use crate::{Workspaces, Worktree, files};
+use crate::{Workspaces, Worktree, files, plain_registration};
 
 /// In the administrative directory from a worktree's birth until its hook has succeeded.
 const UNPREPARED: &str = "crew-unprepared";
@@ -35,7 +35,7 @@ pub(crate) fn staging_path(worktree: &Worktree) -> PathBuf {
 }
 
 /// `path` as git records it: with the links above the workspace resolved, and none within.
-fn real_path(workspace: &Path, path: &Path) -> PathBuf {
+pub(crate) fn real_path(workspace: &Path, path: &Path) -> PathBuf {
     let resolved = workspace
         .ancestors()
         .skip(1)
@@ -111,14 +111,26 @@ pub(crate) fn clear_staging(worktree: &Worktree) -> Result<(), Error> {
     files::remove(files::parent(&staging))
 }
 
+fn line(prefix: &str, path: &Path) -> Vec<u8> {
+    [prefix.as_bytes(), path.as_os_str().as_bytes(), b"\n"].concat()
+}
+
+/// Writes a staged directory's `.git` file.
+pub(crate) fn write_link(staging: &Path, administrative_directory: &Path) -> Result<(), Error> {
+    let (link, contents) = (
+        staging.join(".git"),
+        line("gitdir: ", administrative_directory),
+    );
+    if fs::read(&link).is_ok_and(|found| found == contents) {
+        return Ok(());
+    }
+    fs::write(&link, contents).map_err(cannot("write", &link))
+}
+
 /// Moves the staged directory to the worktree's path, with the two files that link it to the clone.
 fn move_into_place(worktree: &Worktree, staging: &Path) -> Result<(), Error> {
-    let line = |prefix: &str, path: &Path| {
-        [prefix.as_bytes(), path.as_os_str().as_bytes(), b"\n"].concat()
-    };
     let administrative = &worktree.administrative_directory;
-    let link = staging.join(".git");
-    fs::write(&link, line("gitdir: ", administrative)).map_err(cannot("write", &link))?;
+    write_link(staging, administrative)?;
     let link = real_path(&worktree.workspace_directory, &worktree.path).join(".git");
     Directory::open(administrative)
         .and_then(|directory| {
@@ -185,9 +197,38 @@ impl Workspaces {
         start: Start,
         is_trusted: bool,
     ) -> Result<(), Error> {
-        clear_staging(worktree)?;
         let staging = staging_path(worktree);
-        files::create_directory(files::parent(&staging))?;
+        let begin = || {
+            clear_staging(worktree).and_then(|()| files::create_directory(files::parent(&staging)))
+        };
+        begin()?;
+        let plainly = match start {
+            Start::NewBranch { name, commit } => {
+                plain_registration::register(worktree, &staging, name, commit)
+            }
+            _ => None,
+        };
+        worktree.administrative_directory = match plainly {
+            Some(administrative_directory) => administrative_directory,
+            None => begin().and_then(|()| self.register_with_git(worktree, &staging, start))?,
+        };
+        fault_point("worktree_registered");
+        if is_trusted {
+            let checkout = self
+                .git(&staging)
+                .arguments(["read-tree", "-u", "--reset", "HEAD"]);
+            self.host(&format!("check out {}", worktree.repo), checkout)?;
+        }
+        move_into_place(worktree, &staging)
+    }
+
+    /// Returns the administrative directory.
+    fn register_with_git(
+        &self,
+        worktree: &Worktree,
+        staging: &Path,
+        start: Start,
+    ) -> Result<PathBuf, Error> {
         let action = format!("add a worktree of {}", worktree.repo);
         let add = (self.git(&worktree.clone)).arguments(["worktree", "add", "-q", "--no-checkout"]);
         let (options, revision) = match start {
@@ -195,7 +236,7 @@ impl Workspaces {
             Start::Branch(name) => (vec![], name),
             Start::Detached(commit) => (vec!["--detach"], commit),
         };
-        let add = (add.arguments(options).argument("--").argument(&staging)).argument(revision);
+        let add = (add.arguments(options).argument("--").argument(staging)).argument(revision);
         let locks = git::locks(&worktree.common_directory);
         let registry = hold(&locks.registry);
         // Not cancellable: it takes milliseconds, and a killed one leaves git's locks behind.
@@ -218,20 +259,13 @@ impl Workspaces {
             }
             (error, _) => error,
         })?;
-        fault_point("worktree_registered");
-
         let link = staging.join(".git");
         let link = fs::read(&link).map_err(cannot("read", &link))?;
         let name = git::path(link.trim_ascii_end());
-        worktree.administrative_directory = (worktree.common_directory.join("worktrees"))
-            .join(name.file_name().unwrap_or_default());
-        if is_trusted {
-            let checkout = self
-                .git(&staging)
-                .arguments(["read-tree", "-u", "--reset", "HEAD"]);
-            self.host(&format!("check out {}", worktree.repo), checkout)?;
-        }
-        move_into_place(worktree, &staging)
+        Ok(
+            (worktree.common_directory.join("worktrees"))
+                .join(name.file_name().unwrap_or_default()),
+        )
     }
 
     /// Deletes the task branch if it is still at `tip` and is not checked out anywhere.

@@ -202,7 +202,8 @@ fn nothing_is_removed_when_the_snapshot_cannot_be_confined() {
     }
     let fixture = Fixture::with_web();
     let (workspace, worktree) = fixture.task();
-    let workspaces = fixture.workspaces().with_runner(Arc::new(Unavailable));
+    let workspaces =
+        crew_workspace::Workspaces::new(fixture.settings.clone(), Arc::new(Unavailable));
     assert!(workspaces.dirty_files(&worktree).is_err());
     let refused = workspaces.archive_and_remove(&workspace, &fixture.archive(), "t");
     assert_mentions(refused.unwrap_err(), &["no sandbox"]);

@@ -189,6 +189,13 @@ pub fn write(path: &Path, contents: &str) {
 
 pub fn write_script(path: &Path, body: &str) {
     write(path, &format!("#!/bin/sh\n{body}\n"));
+    // A copy that a child has made was never open here, where another test's fork could keep it busy.
+    let script = r#"cp "$0" "$0.copy" && mv "$0.copy" "$0""#;
+    let copied = std::process::Command::new("sh")
+        .args(["-c", script])
+        .arg(path)
+        .status();
+    assert!(copied.unwrap().success());
     fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 

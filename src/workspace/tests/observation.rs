@@ -76,7 +76,7 @@ fn a_batch_answers_for_each_worktree_in_few_calls_and_an_error_is_not_clean() {
 }
 
 #[test]
-fn the_patch_carries_every_kind_of_change_and_writes_nothing() {
+fn the_diff_shows_every_kind_of_change_and_writes_nothing() {
     let fixture = Fixture::with_web();
     let (_, worktree) = fixture.task();
     fixture.commit(&worktree.path, "committed", "x");
@@ -85,18 +85,17 @@ fn the_patch_carries_every_kind_of_change_and_writes_nothing() {
     let before = clone_files();
 
     let diff = String::from_utf8(fixture.workspaces().diff(&worktree).unwrap()).unwrap();
-    let patch = fixture.workspaces().patch(&worktree).unwrap();
 
     assert_eq!(clone_files(), before);
     assert_mentions(
         diff,
-        &["+++ b/web/committed", "--- a/web/README", "rename to moved"],
-    );
-    fs::write(fixture.root.join("patch"), patch).unwrap();
-    fs::remove_dir_all(worktree.path.join("unborn")).unwrap();
-    fixture.sh(
-        "base/web",
-        "git apply \"$HOME/patch\"; diff -r -x .git -x .env . \"$HOME/worktrees/t/web\"",
+        &[
+            "+++ b/web/committed",
+            "--- a/web/README",
+            "rename to moved",
+            "b/web/binary",
+            "b/web/empty",
+        ],
     );
 }
 
