@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crew_control::{Answer, Overview, Tone};
 use crew_process::Cancellation;
 use crew_run::{RunRecord, State};
+use crew_session::Probes;
 
 use crate::board::Board;
 use crate::dispatcher::Wish;
@@ -15,8 +16,8 @@ use crate::source::Throttle;
 use crate::{Context, round, start_one};
 
 /// What a watcher would know, had it just polled.
-pub fn survey(context: &Context) -> Overview {
-    let mut survey = Survey::take(context);
+pub fn survey(context: &Context, probes: &Probes) -> Overview {
+    let mut survey = Survey::take(context, probes);
     survey.ledger.let_rejections_stand();
     survey.overview(context)
 }
@@ -28,7 +29,7 @@ pub fn dry_run(
     force: bool,
     agent: Option<String>,
 ) -> Answer {
-    let mut survey = Survey::take(context);
+    let mut survey = Survey::take(context, &Probes::default());
     let mut answer = match task {
         Some(name) => survey
             .plan_one(context, name, force, agent)
@@ -77,7 +78,7 @@ struct Survey {
 }
 
 impl Survey {
-    fn take(context: &Context) -> Self {
+    fn take(context: &Context, probes: &Probes) -> Self {
         let loaded = Board::load(&context.store);
         let trouble = loaded.as_ref().err().map(ToString::to_string);
         let mut board = loaded.unwrap_or_default();
@@ -93,7 +94,7 @@ impl Survey {
                 (ticket, scope.spawn(move || list(context, &name, board)))
             };
             let listing: Vec<_> = context.config.sources.iter().map(start).collect();
-            let sessions = probe(context, board);
+            let sessions = probe(context, board, probes);
             let panicked = |_| Err("crew failed while listing it".to_owned());
             let listed = listing
                 .into_iter()
@@ -188,10 +189,10 @@ fn list(context: &Context, name: &str, board: &Board) -> Result<crew_acquisition
     listed.map_err(|failure| failure.message)
 }
 
-fn probe(context: &Context, board: &Board) -> Sessions {
+fn probe(context: &Context, board: &Board, probes: &Probes) -> Sessions {
     let (mut sessions, addresses) = Sessions::wanted(context, board);
     for address in addresses {
-        let probed = crew_session::connect(&address, &context.environment).probe();
+        let probed = probes.of(&address, &context.environment);
         sessions
             .probed
             .insert(address, probed.map_err(|error| error.to_string()));

@@ -4,7 +4,7 @@
 //! every later terminal, so it gets neither crew's secrets nor crew's open files.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
+
 use std::process::Command;
 use std::time::Duration;
 
@@ -102,10 +102,9 @@ impl Client {
         action: &str,
         invocation: Invocation,
     ) -> Result<Output, PresenterError> {
-        let mut command = invocation.command();
-        close_descriptors_on_exec(&mut command);
+        close_descriptors_on_exec();
         invocation
-            .run_command(command, &Cancellation::new())
+            .run(&Cancellation::new())
             .map_err(|error| self.failure(action, error))
     }
 
@@ -137,22 +136,26 @@ pub(crate) fn complains_of(output: &Output, words: &str) -> bool {
             .any(|stream| String::from_utf8_lossy(stream).contains(words))
 }
 
-/// crew's own descriptors close on exec already; those that it inherited may not.
-fn close_descriptors_on_exec(command: &mut Command) {
-    let descriptors: Vec<libc::c_int> = std::fs::read_dir("/dev/fd")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .filter(|descriptor| *descriptor > 2)
-        .collect();
-    // SAFETY: the closure only calls fcntl, which is async-signal-safe and fails harmlessly on a
-    // descriptor that has been closed since.
-    unsafe {
-        command.pre_exec(move || {
-            for descriptor in &descriptors {
-                libc::fcntl(*descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
-            }
-            Ok(())
-        });
+/// crew's own descriptors close on exec already; those that it inherited may not. Marking them here
+/// rather than in the child spares a fork, which is slow in a process with many threads.
+fn close_descriptors_on_exec() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: with this flag the call closes nothing, and it takes only integers.
+    if unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            3,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    } == 0
+    {
+        return;
+    }
+    let entries = std::fs::read_dir("/dev/fd").into_iter().flatten();
+    let descriptors = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    for descriptor in descriptors.filter(|descriptor: &libc::c_int| *descriptor > 2) {
+        // SAFETY: it only sets a flag, and fails harmlessly on a descriptor that has been closed.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }

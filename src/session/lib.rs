@@ -32,6 +32,7 @@ mod observation;
 mod pi;
 mod presenter;
 mod preset;
+mod probes;
 mod profile;
 mod prompt;
 mod terminal_text;
@@ -48,5 +49,6 @@ pub use observation::{Activity, Observation, Usage, observe};
 pub use presenter::{
     Presenter, PresenterAddress, PresenterError, ProbedSession, SESSION_PREFIX, connect, detect,
 };
+pub use probes::Probes;
 pub use profile::{Profile, Profiles};
 pub use prompt::{PromptError, PromptTask, prompt};

@@ -8,7 +8,7 @@ use crew_actors::{Context, Shipped};
 use crew_process::Environment;
 use crew_protocol::Outcome;
 use crew_run::{ArchivedRun, RunRecord, State, Store};
-use crew_session::Activity;
+use crew_session::{Activity, Probes};
 use crew_workspace::{Workspaces, Worktree};
 use jiff::{SignedDuration, Timestamp};
 
@@ -74,9 +74,10 @@ impl Inspector {
     }
 
     pub fn report(&self, refresh: bool) -> Result<Report, Error> {
+        let probes = Probes::default();
         thread::scope(|scope| {
-            let tree = scope.spawn(|| self.tree(refresh));
-            let mut report = self.local(Depth::Files)?;
+            let tree = scope.spawn(|| self.tree_with(refresh, &probes));
+            let mut report = self.local_with(Depth::Files, &probes)?;
             join(tree).add_to(&mut report);
             report.generated_at = Timestamp::now();
             Ok(report)
@@ -85,12 +86,16 @@ impl Inspector {
 
     /// All but what [`crate::TreeView::add_to`] adds.
     pub fn local(&self, depth: Depth) -> Result<Report, Error> {
+        self.local_with(depth, &Probes::default())
+    }
+
+    fn local_with(&self, depth: Depth, probes: &Probes) -> Result<Report, Error> {
         let now = Timestamp::now();
         let records = self.context.store.load_all()?;
         let (sessions, repos) = thread::scope(|scope| {
             let sessions = scope.spawn(|| {
-                let mut sessions = Sessions::of(&self.context, &records.runs);
-                sessions.probe_default(&self.context);
+                let mut sessions = Sessions::of(&self.context, &records.runs, probes);
+                sessions.probe_default(&self.context, probes);
                 sessions
             });
             let repos = self.observe(&records.runs, depth);
@@ -186,9 +191,8 @@ impl Inspector {
             let wanted = depth == Depth::Files && !worktrees.is_empty();
             let dirty =
                 wanted.then(|| scope.spawn(|| self.workspaces.dirty_files_of_each(&worktrees)));
-            let observations = worktrees.iter().map(|it| self.workspaces.observe(it));
             (
-                Vec::from_iter(observations),
+                self.workspaces.observe_each(&worktrees),
                 dirty.map(join).unwrap_or_default(),
             )
         });

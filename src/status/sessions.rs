@@ -7,7 +7,9 @@ use crew_actors::Context;
 use crew_config::Presenter as Kind;
 use crew_control::SessionFiles;
 use crew_run::{RunRecord, Slug, State};
-use crew_session::{Presenter, PresenterAddress, PresenterError, ProbedSession, SESSION_PREFIX};
+use crew_session::{
+    Presenter, PresenterAddress, PresenterError, ProbedSession, Probes, SESSION_PREFIX,
+};
 
 use crate::leftovers::has_record;
 use crate::report::{Flag, Session, SessionState};
@@ -26,20 +28,20 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     /// Only the presenters that these runs use.
-    pub(crate) fn of(context: &Context, records: &[RunRecord]) -> Self {
+    pub(crate) fn of(context: &Context, records: &[RunRecord], probes: &Probes) -> Self {
         let mut sessions = Self::default();
         let addresses: Vec<Option<PresenterAddress>> =
             records.iter().map(RunRecord::presenter).collect();
         for address in addresses.iter().flatten() {
-            sessions.probe(context, address);
+            sessions.probe(context, address, probes);
         }
         if addresses.iter().any(Option::is_none) {
-            sessions.probe_default(context);
+            sessions.probe_default(context, probes);
         }
         sessions
     }
 
-    pub(crate) fn probe_default(&mut self, context: &Context) {
+    pub(crate) fn probe_default(&mut self, context: &Context, probes: &Probes) {
         let kinds = match context.config.presenter {
             Some(kind) => vec![kind],
             None => vec![Kind::Cmux, Kind::Tmux, Kind::Zellij],
@@ -48,7 +50,7 @@ impl Sessions {
         for kind in &kinds {
             let address = PresenterAddress::new(*kind, &context.environment);
             let was_needed = self.probes.contains_key(&address);
-            match &self.probe(context, &address).sessions {
+            match &self.probe(context, &address, probes).sessions {
                 Ok(_) => return self.default = Some(address),
                 Err(PresenterError::NotInstalled { .. }) if kinds.len() > 1 => {}
                 Err(_) => failed = failed.or(Some(address.clone())),
@@ -59,15 +61,15 @@ impl Sessions {
             }
         }
         if let Some(address) = &failed {
-            self.probe(context, address);
+            self.probe(context, address, probes);
         }
         self.default = failed;
     }
 
-    fn probe(&mut self, context: &Context, address: &PresenterAddress) -> &Probe {
+    fn probe(&mut self, context: &Context, address: &PresenterAddress, probes: &Probes) -> &Probe {
         self.probes.entry(address.clone()).or_insert_with(|| {
             let presenter = crew_session::connect(address, &context.environment);
-            let sessions = presenter.probe();
+            let sessions = probes.of(address, &context.environment);
             Probe {
                 presenter,
                 sessions,

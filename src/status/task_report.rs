@@ -3,6 +3,7 @@
 use std::slice;
 
 use crew_run::{Records, RunRecord, Slug, TaskId};
+use crew_session::Probes;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -62,7 +63,11 @@ impl Inspector {
         let records = slice::from_ref(record);
         let repos = self.observe(records, Depth::Files).remove(0);
         let mut run = detailed(
-            self.run(record, &Sessions::of(&self.context, records), repos),
+            self.run(
+                record,
+                &Sessions::of(&self.context, records, &Probes::default()),
+                repos,
+            ),
             record,
         );
         run.cleanup = run_view::cleanup(&run);
@@ -92,7 +97,7 @@ impl Inspector {
         let mut queue: Vec<_> = tree.queued().collect();
         let archives = self.context.store.find_archived(name);
         let mut sessions = Sessions::default();
-        sessions.probe_default(&self.context);
+        sessions.probe_default(&self.context, &Probes::default());
         let mut flags = self.leftovers(records);
         flags.extend(sessions.flags(&self.context, &records.runs));
 

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use crew_control::{Client, Overview, Tone};
 use crew_run::State;
+use crew_session::Probes;
 
 use crate::Inspector;
 use crate::report::{Actor, Flag, Queue, Queued, Report, Source, Watcher};
@@ -17,11 +18,15 @@ pub struct TreeView {
 impl Inspector {
     /// The watcher's last poll if one runs, and otherwise a listing made now.
     pub fn tree(&self, refresh: bool) -> TreeView {
+        self.tree_with(refresh, &Probes::default())
+    }
+
+    pub(crate) fn tree_with(&self, refresh: bool, probes: &Probes) -> TreeView {
         match self.ask_watcher(refresh) {
             Ok(Some(tree)) => tree,
-            Ok(None) => self.survey(),
+            Ok(None) => self.survey(probes),
             Err(flag) => {
-                let mut tree = self.survey();
+                let mut tree = self.survey(probes);
                 tree.flags.push(*flag);
                 tree
             }
@@ -56,9 +61,9 @@ impl Inspector {
         }))
     }
 
-    fn survey(&self) -> TreeView {
+    fn survey(&self, probes: &Probes) -> TreeView {
         TreeView {
-            overview: crew_actors::survey(&self.context),
+            overview: crew_actors::survey(&self.context, probes),
             flags: Vec::new(),
         }
     }
