@@ -69,6 +69,10 @@ impl Board {
         self.runs.get(self.holders.get(slug)?)
     }
 
+    pub fn slot_holders(&self) -> impl Iterator<Item = &Arc<RunRecord>> {
+        self.runs.values().filter(|run| run.holds_slot())
+    }
+
     pub fn holder(&self, slug: &Slug) -> Option<&TaskId> {
         self.holders.get(slug).or(self.leftovers.get(slug))
     }

@@ -3,6 +3,7 @@
 //! Rounds run beside it and may overlap. Only the decision passes through its mailbox, and that is
 //! what keeps two rounds from giving away one task or one slot.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +25,11 @@ const VERDICTS_SHOWN: usize = 8;
 pub(crate) enum Message {
     /// Ignored unless it carries the latest token.
     Tick(u64),
-    /// A slot or a backlog file has changed, so the watcher need not wait for its timer.
+    /// A backlog file has changed, so the watcher need not wait for its timer.
     Refill,
+    /// A run's outcome is decided, and its slot will be free once its source has been tried.
+    SlotFreeing,
+    SlotFreed,
     /// Polls at once, which also sets the timer to the new interval.
     Reconfigured,
     /// The watcher's round has made its decision.
@@ -104,6 +108,8 @@ pub(crate) struct State {
     polling: Option<bool>,
     /// Whether the round that must follow it is.
     wanted: Option<bool>,
+    /// A slot was freed during that round, which may or may not have seen it.
+    has_freed_slot: bool,
 }
 
 impl Actor for Dispatcher {
@@ -121,6 +127,7 @@ impl Actor for Dispatcher {
             token: 0,
             polling: None,
             wanted: None,
+            has_freed_slot: false,
         };
         if self.0.is_watcher {
             self.poll(&myself, &mut state, true);
@@ -140,6 +147,14 @@ impl Actor for Dispatcher {
             Message::Tick(_) => {}
             Message::Reconfigured => self.poll(&myself, state, true),
             Message::Refill => self.poll(&myself, state, false),
+            // The listing for the next task overlaps the writeback of the last.
+            Message::SlotFreeing => {
+                if ledger.has_queue() && !self.has_free_slot(ledger) && state.polling.is_none() {
+                    self.poll(&myself, state, false);
+                }
+            }
+            Message::SlotFreed if state.polling.is_some() => state.has_freed_slot = true,
+            Message::SlotFreed => self.poll(&myself, state, false),
             Message::RoundDecided => {
                 if state.polling.take() == Some(true) {
                     state.token += 1;
@@ -152,6 +167,9 @@ impl Actor for Dispatcher {
                     myself.send_after(Duration::from_millis(interval), move || {
                         Message::Tick(token)
                     });
+                }
+                if std::mem::take(&mut state.has_freed_slot) && self.has_free_slot(&state.ledger) {
+                    state.wanted.get_or_insert(false);
                 }
                 if let Some(is_timed) = state.wanted.take() {
                     self.poll(&myself, state, is_timed);
@@ -207,7 +225,7 @@ impl Actor for Dispatcher {
                         .get(&task)
                         .is_some_and(|it| it.holds_slot());
                 if has_ended {
-                    let _ = myself.cast(Message::Refill);
+                    let _ = myself.cast(Message::SlotFreed);
                 }
                 match skip {
                     Some(skip) => {
@@ -247,6 +265,14 @@ impl Dispatcher {
             let round = Round::watch(self.0.clone(), myself.clone(), is_timed, state.token == 0);
             self.0.spawn(myself.get_cell(), round);
         }
+    }
+
+    fn has_free_slot(&self, ledger: &Ledger) -> bool {
+        let slots = self.0.context().config.orchestrator.maximum_in_progress;
+        let board = self.0.board();
+        let mut holders: HashSet<_> = board.slot_holders().map(|run| &run.task_id).collect();
+        holders.extend(ledger.starting.keys());
+        holders.len() < slots
     }
 
     fn note_sign(&self, ledger: &mut Ledger, profile: &str, sign: Sign) {

@@ -314,6 +314,10 @@ impl Ledger {
         is_news
     }
 
+    pub fn has_queue(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     pub fn started(&mut self, task: &TaskId) {
         self.verdicts_changed |= self.verdicts.verdicts.remove(task).is_some();
         self.queue.retain(|queued| queued.task_id != *task);

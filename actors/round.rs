@@ -192,6 +192,9 @@ impl Round {
                 None => self.clone().facts().await,
             };
             lacks_sandbox = facts.lacks_sandbox;
+            if self.watcher.is_some() && !is_timed {
+                let _ = tokio::time::timeout_at(deadline, self.freeing_slot()).await;
+            }
             let orders = self.decide(&facts, starts_tasks).await?;
             work.spawn(self.clone().launch_all(orders, facts));
             deciding = None;
@@ -208,6 +211,18 @@ impl Round {
             self.close_surplus_sessions().await;
         }
         Ok((answer, lacks_sandbox))
+    }
+
+    /// Returns once a decision need not wait for a run that is about to free the only slot.
+    async fn freeing_slot(&self) {
+        let slots = self.context.config.orchestrator.maximum_in_progress;
+        let is_settled = || {
+            let board = self.tree.board();
+            board.slot_holders().count() < slots
+                || !board.slot_holders().any(|run| run.is_decided())
+        };
+        let mut changes = self.tree.changes.subscribe();
+        while !is_settled() && changes.changed().await.is_ok() {}
     }
 
     async fn list(&self, ticket: Ticket) -> Option<Arc<Listing>> {

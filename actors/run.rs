@@ -138,11 +138,16 @@ impl RunActor {
         if let Some(after) = &edited.after.record
             && let Some(before) = &edited.before.record
             && before.holds_slot()
-            && !after.holds_slot()
             && before.run_id == after.run_id
             && self.tree.is_watcher
         {
-            self.tree.dispatcher().nudge(dispatcher::Message::Refill);
+            if !after.holds_slot() {
+                self.tree.dispatcher().nudge(dispatcher::Message::SlotFreed);
+            } else if after.is_decided() && !before.is_decided() {
+                self.tree
+                    .dispatcher()
+                    .nudge(dispatcher::Message::SlotFreeing);
+            }
         }
         if edited.before != edited.after {
             self.tree.changes.send_replace(());

@@ -13,6 +13,7 @@ mod launch;
 mod limits;
 mod multi;
 mod operator;
+mod overlap;
 mod panics;
 mod plugin;
 mod presenters;
