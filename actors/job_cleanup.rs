@@ -111,7 +111,7 @@ impl Job {
             .fold(said, |answer, note| answer.and(Tone::Said, note));
         let restores = match record.workflow {
             Some(_) => "brings back its workspace and documents, but does not reopen the workflow",
-            None => "brings it all back",
+            None => "brings it back, except for ignored files",
         };
         Ok(answer.hint(format!("`crew resume {quoted} --restore` {restores}")))
     }

@@ -159,7 +159,10 @@ impl Job {
                 commands: verified_commands(&results),
             };
             let (repo, passed) = (evidence.repo.clone(), evidence.passed());
-            let output = (!passed).then(|| end_of(&verification::describe_failures(&results)));
+            let output = (!passed).then(|| {
+                verification::end_of(&verification::describe_failures(&results), OUTPUT_KEPT)
+                    .to_owned()
+            });
             let record = self
                 .apply(Change::Verified {
                     evidence,
@@ -292,9 +295,4 @@ pub(crate) fn verified_commands(results: &[CommandResult]) -> Vec<VerifiedComman
         exit_code: result.exit_code,
     };
     results.iter().map(command).collect()
-}
-
-fn end_of(output: &str) -> String {
-    let start = output.ceil_char_boundary(output.len().saturating_sub(OUTPUT_KEPT));
-    output[start..].to_owned()
 }

@@ -23,7 +23,8 @@ clean_up() {
     wait "$watcher" || true
   fi
   tmux -L demo kill-server 2>/dev/null || true
-  cd / && rm -rf "$demo"
+  # A session host may still be writing as it leaves.
+  cd / && { rm -rf "$demo" 2>/dev/null || { sleep 2 && rm -rf "$demo"; }; }
 }
 
 unset XDG_CONFIG_HOME XDG_STATE_HOME XDG_CACHE_HOME XDG_DATA_HOME TMUX

@@ -69,7 +69,7 @@ pub struct Workspace {
     #[serde(default = "number::<300_000>")]
     #[schemars(range(min = 1))]
     pub verify_timeout_milliseconds: u64,
-    /// How long a removed workspace can be restored.
+    /// How long a removed workspace can be restored. One with commits that nothing else holds is kept longer.
     #[serde(default = "number::<30>")]
     #[schemars(range(min = 1))]
     pub archive_retention_days: u64,
@@ -163,7 +163,7 @@ pub struct Orchestrator {
     #[schemars(range(min = 1))]
     pub poll_interval_milliseconds: u64,
     /// A profile gets no new tasks once it has used this share of its provider's limit.
-    #[schemars(range(min = 0, max = 100))]
+    #[schemars(range(max = 100), extend("exclusiveMinimum" = 0))]
     pub session_limit_percentage: f64,
     /// How long one call to a source may take.
     #[schemars(range(min = 1))]

@@ -197,11 +197,25 @@ fn git(environment: &Environment, report: &mut Report) {
             "`git --version` does not work; install git and put it on PATH",
         );
     };
-    report.add(Passed, "git", version);
+    if is_too_old_to_forecast(&version) {
+        report.add(
+            Warning,
+            "git",
+            format!("{version} cannot forecast conflicts for `crew status`; install 2.38 or later"),
+        );
+    } else {
+        report.add(Passed, "git", version);
+    }
     if ask(&["var", "GIT_AUTHOR_IDENT"]).is_none() {
         let detail = "it has no name and email to commit with, unless each clone sets them; run `git config --global user.name …` and `git config --global user.email …`";
         report.add(Warning, "git", detail);
     }
+}
+
+fn is_too_old_to_forecast(git_version: &str) -> bool {
+    let mut numbers = git_version.trim_start_matches("git version ").split('.');
+    let mut next = || numbers.next()?.parse::<u32>().ok();
+    next().zip(next()).is_some_and(|version| version < (2, 38))
 }
 
 fn sandbox(environment: &Environment, report: &mut Report) {

@@ -25,7 +25,7 @@ impl Mutation<'_> {
     /// Saves what `event` changes, and only then acts on it.
     pub fn apply(&mut self, event: Event) -> Result<(), Error> {
         let store = &self.workflow.store;
-        // A backlog task's role must wait for a slot, so its answer starts none.
+        // A backlog task's roles are started by its run, which takes a slot for them.
         let is_deferred =
             self.workflow.task.is_some() && matches!(event, Event::Asked(Command::Answer { .. }));
         let Transition {

@@ -117,7 +117,7 @@ pub fn describe_failures(results: &[CommandResult]) -> String {
 }
 
 /// The last `limit` bytes of `text` at most, in whole characters.
-pub(crate) fn end_of(text: &str, limit: usize) -> &str {
+pub fn end_of(text: &str, limit: usize) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(limit))..]
 }
 

@@ -225,3 +225,17 @@ fn a_workflow_profile_is_checked_by_its_headless_program() {
         .says("no-such-role was not found")
         .never_says("no-such-agent");
 }
+
+#[test]
+fn a_git_that_cannot_forecast_conflicts_is_a_warning() {
+    let scenario = Scenario::new();
+    let git = quote(text(which::which("git").unwrap()));
+    let script = format!(
+        "#!/bin/sh\n[ \"$1\" = --version ] || exec {git} \"$@\"\necho git version 2.37.1\n"
+    );
+    scenario.install("git", &script);
+
+    let report = scenario.crew(["doctor", "--json"]).json();
+
+    assert_holds(&at_level(&report, "warning"), &["2.37.1", "install 2.38"]);
+}

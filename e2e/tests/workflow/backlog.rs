@@ -179,7 +179,7 @@ fn cleanup_aborts_a_working_role_and_keeps_its_changes() {
         repo.git(["show", &format!("{archived}:new.txt")]),
         "precious"
     );
-    cleaned.says(&archived).never_says("brings it all back");
+    cleaned.says(&archived).never_says("brings it back");
     scenario.crew(["status", "greet"]).success().says(&archived);
     scenario
         .crew(["resume", "greet", "--restore"])
