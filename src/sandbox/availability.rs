@@ -78,6 +78,13 @@ pub(crate) fn proven() -> MutexGuard<'static, Option<PathBuf>> {
 /// Confines one trivial command. Success is remembered; a failure is tried again, so a fix needs no restart.
 pub fn availability(environment: &Environment) -> Result<(), Unavailable> {
     let program = find_runner(environment).ok_or_else(Unavailable::runner_missing)?;
+    #[cfg(target_os = "linux")]
+    if !crate::live_mount::is_supported() {
+        return Err(Unavailable {
+            cause: "the system call mount_setattr is missing or forbidden".to_owned(),
+            fix: format!("use Linux 5.12 or later, outside a container that filters it, {OPT_OUT}"),
+        });
+    }
     if proven().as_ref() != Some(&program) {
         let policy = Policy {
             readable: crate::host::system_directories(),

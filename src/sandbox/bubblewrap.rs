@@ -105,10 +105,7 @@ impl Enclosure {
         let (channel, theirs) = UnixStream::pair()?;
         let report = OwnedFd::from(theirs.try_clone()?);
         let mut at_start = git.layout.clone();
-        let session_mounts = is_session.then(|| match live_mount::is_supported() {
-            true => at_start.take_writable(),
-            false => Vec::new(),
-        });
+        let session_mounts = is_session.then(|| at_start.take_writable(&needed_to_enter()));
         // A session waits further on, in crew's own first command.
         let waits = is_connected && !is_session;
         let mut command =
@@ -273,6 +270,17 @@ impl Git {
         )?;
         Ok(self.temporary.insert(temporary).path().join(name))
     }
+}
+
+/// What crew's own first command in a session runs on: the system, and the libraries that crew has loaded.
+fn needed_to_enter() -> Vec<PathBuf> {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let mapped = maps
+        .lines()
+        .filter_map(|line| Some(&line[line.find(" /")? + 1..]));
+    let mut needed = crate::host::system_directories();
+    needed.extend(mapped.chain([CREW]).map(PathBuf::from));
+    needed
 }
 
 fn extend(namespaces: &Namespaces, mounts: &[Mount]) -> Result<(), Error> {

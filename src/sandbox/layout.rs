@@ -209,8 +209,8 @@ impl Layout {
     }
 
     /// Takes out the writable directories and what is mounted below them, parents first, and leaves places for them.
-    /// What stays is enough to run crew inside. A directory stays if anything but a bind lies below it.
-    pub fn take_writable(&mut self) -> Vec<Mount> {
+    /// A directory stays if one of `needed`, or anything but a bind, lies below it.
+    pub fn take_writable(&mut self, needed: &[PathBuf]) -> Vec<Mount> {
         let mut taken: Vec<Mount> = Vec::new();
         let mut tops: Vec<&PathBuf> = Vec::new();
         let as_mount = |(target, node): (&PathBuf, &Node)| match node {
@@ -224,6 +224,7 @@ impl Layout {
         for (top, node) in &self.nodes {
             if matches!(node, Node::Bind { source, writable: true } if source.is_dir())
                 && tops.last().is_none_or(|last| !top.starts_with(last))
+                && !needed.iter().any(|path| path.starts_with(top))
             {
                 let below = (self.nodes.range::<PathBuf, _>(top..))
                     .take_while(|(path, _)| path.starts_with(top));
@@ -403,22 +404,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_writable_directory_is_taken_with_its_pins_unless_it_holds_a_cover() {
+    fn a_writable_directory_is_taken_with_its_pins_unless_it_holds_a_cover_or_is_needed() {
         let directory = tempfile::tempdir().unwrap();
         let root = directory.path().canonicalize().unwrap();
-        for name in ["open/pinned", "covered/secret", "read"] {
+        for name in ["open/pinned", "covered/secret", "read", "system"] {
             fs::create_dir_all(root.join(name)).unwrap();
         }
         let policy = Policy {
             readable: vec![root.join("read"), root.join("open/pinned")],
-            writable: vec![root.join("open"), root.join("covered")],
+            writable: vec![root.join("open"), root.join("covered"), root.join("system")],
             hidden: vec![root.join("covered/secret")],
             ..Policy::default()
         };
         let mut layout = Layout::new(&policy).unwrap();
         layout.finish();
 
-        let taken = layout.take_writable();
+        let taken = layout.take_writable(&[root.join("system/loader")]);
 
         let (open, pinned) = (root.join("open"), root.join("open/pinned"));
         assert_eq!(
@@ -430,7 +431,7 @@ mod tests {
         );
         assert_eq!(layout.nodes[&open], Node::Directory);
         assert_eq!(layout.nodes[&root.join("covered/secret")], Node::Empty);
-        for name in ["covered", "read"] {
+        for name in ["covered", "read", "system"] {
             assert!(matches!(layout.nodes[&root.join(name)], Node::Bind { .. }));
         }
     }

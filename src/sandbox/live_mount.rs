@@ -1,5 +1,5 @@
 //! Adds mounts to a sandbox that is already running, so that `repo add` needs no restart and no clone is granted
-//! in advance. A session's first mounts come the same way, at a tenth of what bubblewrap takes for each.
+//! in advance. A session's first mounts come the same way, which is faster than through bubblewrap.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

@@ -209,3 +209,13 @@ fn git_settings_from_a_hook_reach_the_agent_and_not_the_clone() {
         .says(".husky/_");
     assert!(!read(web.path.join(".git/config")).contains("husky"));
 }
+
+#[test]
+fn an_agent_starts_when_the_system_itself_is_granted_as_writable() {
+    let scenario = Scenario::sandboxed();
+    scenario.configure(json!({"sandbox": {"writableDirectories": ["/usr"]}}));
+
+    let run = scenario.start_task("T-1", &[]);
+
+    run.agent().crew(["done"]).success();
+}
