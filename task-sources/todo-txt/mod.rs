@@ -106,6 +106,10 @@ impl Bundle for TodoTxt {
 
     /// The file takes one writer at a time anyway, and most of a write is waiting for the disk.
     fn update_many(&self, updates: &[UpdateRequest]) -> Result<Vec<UpdateResult>> {
+        let is_progress = |update: &UpdateRequest| matches!(update.event, Event::Progress { .. });
+        if updates.iter().all(is_progress) {
+            return Ok(vec![UpdateResult::Ok; updates.len()]);
+        }
         self.file.edit(|bytes| {
             let mut changed: Option<Vec<u8>> = None;
             let mut results = Vec::new();
