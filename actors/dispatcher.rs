@@ -27,7 +27,7 @@ pub(crate) enum Message {
     Tick(u64),
     /// A backlog file has changed, so the watcher need not wait for its timer.
     Refill,
-    /// A run's outcome is decided, and its slot will be free once its source has been tried.
+    /// A `crew done` is under way, and is likely to free a slot.
     SlotFreeing,
     SlotFreed,
     /// Polls at once, which also sets the timer to the new interval.
@@ -108,7 +108,7 @@ pub(crate) struct State {
     polling: Option<bool>,
     /// Whether the round that must follow it is.
     wanted: Option<bool>,
-    /// A slot was freed during that round, which may or may not have seen it.
+    /// A slot has been freed since the latest round began.
     has_freed_slot: bool,
 }
 
@@ -147,14 +147,16 @@ impl Actor for Dispatcher {
             Message::Tick(_) => {}
             Message::Reconfigured => self.poll(&myself, state, true),
             Message::Refill => self.poll(&myself, state, false),
-            // The listing for the next task overlaps the writeback of the last.
+            // The listing for the next task overlaps the last one's dirty check and writeback.
             Message::SlotFreeing => {
-                if ledger.has_queue() && !self.has_free_slot(ledger) && state.polling.is_none() {
+                if ledger.waits_only_for_slots()
+                    && !self.has_free_slot(ledger)
+                    && state.polling.is_none()
+                {
                     self.poll(&myself, state, false);
                 }
             }
-            Message::SlotFreed if state.polling.is_some() => state.has_freed_slot = true,
-            Message::SlotFreed => self.poll(&myself, state, false),
+            Message::SlotFreed => state.has_freed_slot = true,
             Message::RoundDecided => {
                 if state.polling.take() == Some(true) {
                     state.token += 1;
@@ -168,9 +170,7 @@ impl Actor for Dispatcher {
                         Message::Tick(token)
                     });
                 }
-                if std::mem::take(&mut state.has_freed_slot) && self.has_free_slot(&state.ledger) {
-                    state.wanted.get_or_insert(false);
-                }
+
                 if let Some(is_timed) = state.wanted.take() {
                     self.poll(&myself, state, is_timed);
                 }
@@ -251,6 +251,14 @@ impl Actor for Dispatcher {
                 let _ = reply.send(ledger.overview(&tree.context(), &tree.board()));
             }
         }
+        // A listing from before a completion misses what that changed in the source. The next
+        // one waits for the launches only if they have taken every slot.
+        if state.has_freed_slot
+            && state.polling.is_none()
+            && (state.ledger.starting.is_empty() || self.has_free_slot(&state.ledger))
+        {
+            self.poll(&myself, state, false);
+        }
         Ok(())
     }
 }
@@ -262,6 +270,7 @@ impl Dispatcher {
             state.wanted = Some(is_timed || state.wanted == Some(true));
         } else if self.0.is_watcher && !self.0.draining.is_cancelled() {
             state.polling = Some(is_timed);
+            state.has_freed_slot = false;
             let round = Round::watch(self.0.clone(), myself.clone(), is_timed, state.token == 0);
             self.0.spawn(myself.get_cell(), round);
         }

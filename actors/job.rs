@@ -218,7 +218,7 @@ impl Job {
         }
     }
 
-    fn show_status(&self, record: &Record) {
+    pub fn show_status(&self, record: &Record) {
         if record.session.is_none() {
             return;
         }

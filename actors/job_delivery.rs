@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crew_durable::fault_point;
 use crew_protocol::Failure;
-use crew_run::{TaskId, Writeback, WritebackPort};
+use crew_run::{Effect, TaskId, Writeback, WritebackPort};
 
 use crate::board::Saved;
 use crate::job::Job;
@@ -69,8 +69,19 @@ impl Job {
                 Some(_) => {}
             }
             let id = writeback.id.clone();
-            let is_saved = self.edit(Edit::Delivered { id, error }).await.is_ok();
-            if failure.is_some() || !is_saved {
+            let edited = self.edit(Edit::Delivered { id, error }).await;
+            if let Ok((
+                Saved {
+                    record: Some(record),
+                    ..
+                },
+                effects,
+            )) = &edited
+                && effects.contains(&Effect::ShowStatus)
+            {
+                self.show_status(record);
+            }
+            if failure.is_some() || edited.is_err() {
                 let asked = failure.and_then(|failure| failure.retry_after_milliseconds);
                 let usual = backoff(FIRST_RETRY, *failures, LONGEST_RETRY);
                 *failures += 1;

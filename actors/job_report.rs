@@ -7,9 +7,10 @@ use crew_control::{Answer, Envelope, Exit, Report, Request, Tone};
 use crew_protocol::{Artifact, Outcome as RunOutcome};
 use crew_run::{Change, Refusal, RunRecord};
 use crew_workspace::{LookupError, Workspace};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::confinement;
-use crate::dispatcher::Sign;
+use crate::dispatcher::{self, Sign};
 use crate::handle::blocking;
 use crate::job::{Job, Outcome, Record, log_run, recorded};
 use crate::job_verification::Due;
@@ -206,6 +207,7 @@ impl Job {
             true => self.verification_due(workspace.clone()).await?,
             false => Due::Nothing,
         };
+        let _finishing = matches!(due, Due::Nothing).then(|| self.announce_finishing());
         // While the commands run, their files cannot be told from the agent's.
         if !allow_dirty && !matches!(due, Due::UnderWay(_)) {
             let leftovers = &self.record().await?.verification_leftovers;
@@ -234,6 +236,17 @@ impl Job {
         let record = self.apply_once(change).await?;
         log_run!(info, record, event = "run_completed", outcome = %outcome, "completed as {outcome}");
         Ok(describe_completion(&record))
+    }
+
+    /// Lets a watcher list the next task meanwhile. Its round waits until the token is dropped.
+    fn announce_finishing(&self) -> TaskTrackerToken {
+        let token = self.tree.finishing.token();
+        if self.tree.is_watcher {
+            self.tree
+                .dispatcher()
+                .nudge(dispatcher::Message::SlotFreeing);
+        }
+        token
     }
 
     /// Giving up must not wait for a slow `repo add`. It leaves a run's own provisioning alone.

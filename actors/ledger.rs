@@ -314,8 +314,16 @@ impl Ledger {
         is_news
     }
 
-    pub fn has_queue(&self) -> bool {
+    /// Whether tasks are queued, and none that a completion could unblock and put first.
+    pub fn waits_only_for_slots(&self) -> bool {
+        let listings = self
+            .sources
+            .values()
+            .filter_map(|polled| polled.listing.as_ref());
         !self.queue.is_empty()
+            && !listings
+                .flat_map(|listing| &listing.tasks)
+                .any(|task| task.blocked)
     }
 
     pub fn started(&mut self, task: &TaskId) {

@@ -49,9 +49,26 @@ impl Drop for Deciding {
 
 struct ListingUnderWay(Arc<Tree>, String);
 
+impl ListingUnderWay {
+    /// A source that hangs gets no second call. A refill is made up for once it has answered,
+    /// since that answer may be older than the refill's cause.
+    fn begin(tree: &Arc<Tree>, source: &str, is_timed: bool) -> Option<Self> {
+        let mut listing = lock(&tree.listing);
+        if let Some(was_passed_over) = listing.get_mut(source) {
+            *was_passed_over |= !is_timed;
+            return None;
+        }
+        listing.insert(source.to_owned(), false);
+        Some(Self(tree.clone(), source.to_owned()))
+    }
+}
+
 impl Drop for ListingUnderWay {
     fn drop(&mut self) {
-        lock(&self.0.listing).remove(&self.1);
+        let was_passed_over = lock(&self.0.listing).remove(&self.1) == Some(true);
+        if was_passed_over {
+            self.0.dispatcher().nudge(Message::Refill);
+        }
     }
 }
 
@@ -142,12 +159,13 @@ impl Round {
         let mut awaited = HashMap::new();
         for source in &self.context.config.sources {
             let name = source.name.clone();
-            // A source that hangs gets no second call.
-            let under_way = match self.watcher {
-                Some(_) if !lock(&self.tree.listing).insert(name.clone()) => continue,
-                Some(_) => Some(ListingUnderWay(self.tree.clone(), name.clone())),
-                None => None,
-            };
+            let mut under_way = None;
+            if self.watcher.is_some() {
+                under_way = ListingUnderWay::begin(&self.tree, &name, is_timed);
+                if under_way.is_none() {
+                    continue;
+                }
+            }
             let ticket = dispatcher
                 .call(|reply| Message::Ticket(name.clone(), is_timed, reply))
                 .await?;
@@ -216,13 +234,14 @@ impl Round {
     /// Returns once a decision need not wait for a run that is about to free the only slot.
     async fn freeing_slot(&self) {
         let slots = self.context.config.orchestrator.maximum_in_progress;
-        let is_settled = || {
-            let board = self.tree.board();
-            board.slot_holders().count() < slots
-                || !board.slot_holders().any(|run| run.is_decided())
-        };
+        let is_full = || self.tree.board().slot_holders().count() >= slots;
         let mut changes = self.tree.changes.subscribe();
-        while !is_settled() && changes.changed().await.is_ok() {}
+        while is_full() && !self.tree.finishing.is_empty() {
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = self.tree.finishing.wait() => {}
+            }
+        }
     }
 
     async fn list(&self, ticket: Ticket) -> Option<Arc<Listing>> {

@@ -138,16 +138,11 @@ impl RunActor {
         if let Some(after) = &edited.after.record
             && let Some(before) = &edited.before.record
             && before.holds_slot()
+            && !after.holds_slot()
             && before.run_id == after.run_id
             && self.tree.is_watcher
         {
-            if !after.holds_slot() {
-                self.tree.dispatcher().nudge(dispatcher::Message::SlotFreed);
-            } else if after.is_decided() && !before.is_decided() {
-                self.tree
-                    .dispatcher()
-                    .nudge(dispatcher::Message::SlotFreeing);
-            }
+            self.tree.dispatcher().nudge(dispatcher::Message::SlotFreed);
         }
         if edited.before != edited.after {
             self.tree.changes.send_replace(());

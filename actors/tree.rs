@@ -1,6 +1,6 @@
 //! The running tree: what its actors share, and how each is found.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -33,8 +33,10 @@ pub(crate) struct Tree {
     pub changes: watch::Sender<()>,
     /// The blocks handed out by this process, which records show only a moment later.
     pub ports: Mutex<HashMap<Slug, PortBlock>>,
-    /// Sources with a listing of the watcher's under way.
-    pub listing: Mutex<HashSet<String>>,
+    /// Sources with a listing of the watcher's under way, and whether a refill has passed them over.
+    pub listing: Mutex<HashMap<String, bool>>,
+    /// Holds a token for each `crew done` that is likely to free a slot.
+    pub finishing: TaskTracker,
     board: Mutex<Board>,
     settings: Mutex<Settings>,
     dispatcher: OnceLock<Handle<dispatcher::Message>>,
@@ -73,6 +75,8 @@ impl Tree {
         let announce = changes.clone();
         let work = TaskTracker::new();
         work.close();
+        let finishing = TaskTracker::new();
+        finishing.close();
         Ok(Arc::new(Self {
             is_watcher,
             started_at: Timestamp::now(),
@@ -83,6 +87,7 @@ impl Tree {
             changes,
             ports: Mutex::default(),
             listing: Mutex::default(),
+            finishing,
             board: Mutex::new(Board::load(&context.store)?),
             settings: Mutex::new(Settings {
                 context: Arc::new(context),

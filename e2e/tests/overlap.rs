@@ -129,3 +129,78 @@ fn the_next_task_is_listed_during_the_writeback_and_gets_the_slot_after_it() {
     );
     assert_eq!(source.events("T-1", "claimed").len(), 1);
 }
+
+/// Replaces one of the source's commands with a script, in which `$real` is that command.
+fn wrap(scenario: &Scenario, command: &str, script: &str) {
+    let bundle = scenario.config_directory().join("task-sources/fixture");
+    let name = format!("wrapped-{command}");
+    let real = quote(text(bundle.join(command)));
+    write_executable(
+        bundle.join(&name),
+        format!("#!/bin/sh -e\nreal={real}\n{script}\n"),
+    );
+    scenario
+        .source()
+        .manifest(json!({"commands": {command: name}}));
+}
+
+#[test]
+fn a_task_that_a_completion_unblocks_gets_its_slot_by_priority() {
+    let scenario = Scenario::new();
+    scenario.slots(1);
+    let source = scenario.source();
+    source.offer([
+        task_with("A", &[], json!({"priority": 5})),
+        task_with("B", &[], json!({"priority": 4, "blocked": true})),
+        task_with("C", &[], json!({"priority": 1})),
+    ]);
+    source.misbehave(Call::Completed, Fault::Hang);
+    let _watcher = scenario.watch();
+    scenario.run("A").wait_for_state("running");
+
+    let done = scenario.spawn(scenario.crew_command(["done", "--task", "A"]));
+    wait_until("the writeback", || {
+        source
+            .calls_of("update")
+            .iter()
+            .any(|call| call["request"]["event"]["type"] == "completed")
+    });
+    source.change("B", json!({"blocked": false}));
+    source.recover();
+    done.finish().success();
+
+    scenario.run("B").wait_for_state("running");
+    scenario.run("C").assert_absent();
+}
+
+#[test]
+fn a_slow_listing_from_before_a_completion_is_followed_by_another() {
+    let scenario = Scenario::new();
+    scenario.slots(1);
+    scenario.poll_every(3_600_000);
+    let source = scenario.source();
+    source.offer([task("A", &[]), task("C", &["missing"])]);
+    let (gate, held) = (scenario.root().join("gate"), scenario.root().join("held"));
+    let (gate_word, held_word) = (quote(text(&gate)), quote(text(&held)));
+    let script = format!(
+        r#"reply=$("$real")
+        while [ -e {gate_word} ]; do touch {held_word}; sleep 0.05; done
+        printf %s "$reply""#
+    );
+    wrap(&scenario, "list", &script);
+    let _watcher = scenario.watch();
+    scenario.run("A").wait_for_state("running");
+
+    write(&gate, "");
+    scenario.crew(["done", "--task", "A"]).success();
+    wait_until("the listing", || held.exists());
+    source.add(task("B", &[]));
+    wait_until("the listing to be overdue", || {
+        scenario
+            .crew(["status"])
+            .mentions("has not answered this poll yet")
+    });
+    std::fs::remove_file(gate).unwrap();
+
+    scenario.run("B").wait_for_state("running");
+}

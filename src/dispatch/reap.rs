@@ -21,6 +21,10 @@ pub fn endings(listing: &Listing, runs: &Runs) -> Vec<Ending> {
         if terminal && run.is_complete() {
             return Some(Ending::Reap(task));
         }
+        // Its own writeback may have closed it, a moment before the run is complete.
+        if terminal && run.is_decided() {
+            return None;
+        }
         (terminal != run.task_terminal).then_some(Ending::Flag { task, terminal })
     };
     listing.tasks.iter().filter_map(ending).collect()

@@ -250,6 +250,10 @@ impl RunRecord {
                     && run_id == self.run_id.0
                 {
                     self.note("writeback_completed", None, now);
+                    // Spares the write that settling would take next.
+                    if self.completion.is_some() {
+                        return self.settle(now);
+                    }
                 }
             }
             Change::WritebackFailed { id, error } => {
