@@ -180,7 +180,11 @@ fn only_the_exact_name_is_closed(desk: &Desk) {
     desk.open("crew-t-12", "sleep 600");
     desk.presenter.close("crew-t-1").unwrap();
     assert_eq!(desk.live(), ["crew-t-12"]);
-    desk.open("crew-t-1", "echo $$ >pid; exec sleep 600");
+    // Under nohup, zellij would pass on an ignored SIGHUP. A session host handles it itself.
+    desk.open(
+        "crew-t-1",
+        "exec env --default-signal=HUP sh -c 'echo $$ >pid; exec sleep 600'",
+    );
     wait_until("it started", || desk.machine.read("pid").ends_with('\n'));
     desk.presenter.close("crew-t-1").unwrap();
     assert_eq!(desk.live(), ["crew-t-12"]);
