@@ -71,11 +71,11 @@ pub enum LaunchError {
     )]
     ProgramMissing { profile: String, program: String },
     #[error(
-        "the profile {profile} has no `resume` command; add `agents.profiles.{profile}.resume`, or start a new conversation with `crew resume --fresh`"
+        "the profile {profile} has no `resume` command; add `agents.profiles.{profile}.resume`, or start a new conversation with `crew resume <task> --fresh`"
     )]
     CannotResume { profile: String },
     #[error(
-        "no {profile} conversation was saved for this task; start one with `crew resume --fresh`"
+        "no {profile} conversation was saved for this task; start one with `crew resume <task> --fresh`"
     )]
     NoConversation { profile: String },
     #[error(
