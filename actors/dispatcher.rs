@@ -17,7 +17,7 @@ use crate::facts::{self, Facts};
 use crate::handle::Reply;
 use crate::ledger::{Ledger, Ticket};
 use crate::round::Round;
-use crate::tree::Tree;
+use crate::tree::{Tree, lock};
 
 /// How many new verdicts one decision shows on the console. The log file gets them all.
 const VERDICTS_SHOWN: usize = 8;
@@ -30,6 +30,8 @@ pub(crate) enum Message {
     /// A `crew done` is under way, and is likely to free a slot.
     SlotFreeing,
     SlotFreed,
+    /// A listing that a refill had to pass over has ended.
+    ListAgain,
     /// Polls at once, which also sets the timer to the new interval.
     Reconfigured,
     /// The watcher's round has made its decision.
@@ -146,7 +148,11 @@ impl Actor for Dispatcher {
             Message::Tick(token) if token == state.token => self.poll(&myself, state, true),
             Message::Tick(_) => {}
             Message::Reconfigured => self.poll(&myself, state, true),
-            Message::Refill => self.poll(&myself, state, false),
+            Message::Refill => {
+                lock(&tree.listings).note_reason_to_refill();
+                self.poll(&myself, state, false);
+            }
+            Message::ListAgain => self.poll(&myself, state, false),
             // The listing for the next task overlaps the last one's dirty check and writeback.
             Message::SlotFreeing => {
                 if ledger.waits_only_for_slots()
@@ -156,7 +162,10 @@ impl Actor for Dispatcher {
                     self.poll(&myself, state, false);
                 }
             }
-            Message::SlotFreed => state.has_freed_slot = true,
+            Message::SlotFreed => {
+                lock(&tree.listings).note_reason_to_refill();
+                state.has_freed_slot = true;
+            }
             Message::RoundDecided => {
                 if state.polling.take() == Some(true) {
                     state.token += 1;
@@ -170,7 +179,6 @@ impl Actor for Dispatcher {
                         Message::Tick(token)
                     });
                 }
-
                 if let Some(is_timed) = state.wanted.take() {
                     self.poll(&myself, state, is_timed);
                 }

@@ -33,6 +33,7 @@ mod job_session;
 mod job_verification;
 mod job_workflow;
 mod ledger;
+mod listings;
 pub mod notifications;
 mod presenter;
 mod reconciler;

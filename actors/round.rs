@@ -49,25 +49,11 @@ impl Drop for Deciding {
 
 struct ListingUnderWay(Arc<Tree>, String);
 
-impl ListingUnderWay {
-    /// A source that hangs gets no second call. A refill is made up for once it has answered,
-    /// since that answer may be older than the refill's cause.
-    fn begin(tree: &Arc<Tree>, source: &str, is_timed: bool) -> Option<Self> {
-        let mut listing = lock(&tree.listing);
-        if let Some(was_passed_over) = listing.get_mut(source) {
-            *was_passed_over |= !is_timed;
-            return None;
-        }
-        listing.insert(source.to_owned(), false);
-        Some(Self(tree.clone(), source.to_owned()))
-    }
-}
-
 impl Drop for ListingUnderWay {
     fn drop(&mut self) {
-        let was_passed_over = lock(&self.0.listing).remove(&self.1) == Some(true);
+        let was_passed_over = lock(&self.0.listings).end(&self.1);
         if was_passed_over {
-            self.0.dispatcher().nudge(Message::Refill);
+            self.0.dispatcher().nudge(Message::ListAgain);
         }
     }
 }
@@ -159,13 +145,11 @@ impl Round {
         let mut awaited = HashMap::new();
         for source in &self.context.config.sources {
             let name = source.name.clone();
-            let mut under_way = None;
-            if self.watcher.is_some() {
-                under_way = ListingUnderWay::begin(&self.tree, &name, is_timed);
-                if under_way.is_none() {
-                    continue;
-                }
-            }
+            let under_way = match self.watcher {
+                Some(_) if !lock(&self.tree.listings).begin(&name) => continue,
+                Some(_) => Some(ListingUnderWay(self.tree.clone(), name.clone())),
+                None => None,
+            };
             let ticket = dispatcher
                 .call(|reply| Message::Ticket(name.clone(), is_timed, reply))
                 .await?;

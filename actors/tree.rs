@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use crate::board::Board;
 use crate::facts::Sessions;
 use crate::handle::{Handle, blocking, on_behalf_of};
+use crate::listings::Listings;
 use crate::{Context, Supervision, dispatcher, presenter, reconciler, run, source, terminal};
 
 pub(crate) struct Tree {
@@ -33,8 +34,7 @@ pub(crate) struct Tree {
     pub changes: watch::Sender<()>,
     /// The blocks handed out by this process, which records show only a moment later.
     pub ports: Mutex<HashMap<Slug, PortBlock>>,
-    /// Sources with a listing of the watcher's under way, and whether a refill has passed them over.
-    pub listing: Mutex<HashMap<String, bool>>,
+    pub listings: Mutex<Listings>,
     /// Holds a token for each `crew done` that is likely to free a slot.
     pub finishing: TaskTracker,
     board: Mutex<Board>,
@@ -86,7 +86,7 @@ impl Tree {
             cancellation: Cancellation::new(),
             changes,
             ports: Mutex::default(),
-            listing: Mutex::default(),
+            listings: Mutex::default(),
             finishing,
             board: Mutex::new(Board::load(&context.store)?),
             settings: Mutex::new(Settings {
