@@ -1,11 +1,12 @@
 //! Real clones with local bare remotes.
 
-use crate::{Output, Scenario, text, write};
+use crate::{Output, Run, Scenario, text, wait_until, write};
 use std::path::{Path, PathBuf};
 
 /// A clone under the base directory.
 pub struct Repo<'a> {
     scenario: &'a Scenario,
+    name: String,
     pub path: PathBuf,
     /// Its bare `origin`, which does not exist for [`Scenario::local_repo`].
     pub remote: PathBuf,
@@ -32,12 +33,21 @@ impl Scenario {
     pub fn local_repo(&self, name: &str, branch: &str) -> Repo<'_> {
         let repo = Repo {
             scenario: self,
+            name: name.into(),
             path: self.base_directory().join(name),
             remote: self.root().join(format!("remotes/{name}.git")),
         };
         self.git(self.home(), ["init", "-b", branch, &text(&repo.path)]);
         repo.commit("README.md", &format!("# {name}\n"), "Begin");
         repo
+    }
+
+    /// Every store, whole or not, under the default root of workspaces.
+    pub fn stores(&self) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.worktree_directory());
+        let entries = entries.into_iter().flatten().flatten();
+        let stores = entries.filter(|entry| text(entry.file_name()).contains(".store-"));
+        stores.map(|entry| entry.path()).collect()
     }
 
     /// Runs git, which must succeed, and gives its trimmed output.
@@ -116,6 +126,21 @@ impl Repo<'_> {
         (output.code == 0).then(|| output.stdout.trim().to_owned())
     }
 
+    /// Waits until a branch is at a commit. A confined agent's commit takes a moment to arrive.
+    #[track_caller]
+    pub fn wait_for_tip(&self, branch: &str, commit: &str) {
+        wait_until(&format!("{branch} to be at {commit}"), || {
+            self.tip(branch).as_deref() == Some(commit)
+        });
+    }
+
+    /// Drops every object that no ref holds, as a thorough user or enough time would.
+    #[track_caller]
+    pub fn prune(&self) {
+        self.git(["reflog", "expire", "--expire=now", "--all"]);
+        self.git(["gc", "--quiet", "--prune=now"]);
+    }
+
     /// The refs from which a commit can be reached.
     #[track_caller]
     pub fn refs_holding(&self, commit: &str) -> Vec<String> {
@@ -131,5 +156,45 @@ impl Repo<'_> {
             .lines()
             .filter_map(|line| line.strip_prefix("worktree "));
         paths.skip(1).map(PathBuf::from).collect()
+    }
+
+    /// The stores that borrow from this clone.
+    pub fn stores(&self) -> Vec<PathBuf> {
+        let ending = format!(".store-{}", self.name.replace('/', "+"));
+        let mut stores = self.scenario.stores();
+        stores.retain(|store| text(store).ends_with(&ending));
+        stores
+    }
+
+    /// Asserts that these tasks, and no others, have a worktree of this clone: each in a store if
+    /// the sandbox is on, and registered in the clone if it is off.
+    #[track_caller]
+    pub fn assert_worktrees_of<'r>(&self, runs: impl IntoIterator<Item = &'r Run<'r>>) {
+        let (mut registered, mut stores) = (Vec::new(), Vec::new());
+        for run in runs {
+            match self.scenario.is_sandboxed() {
+                true => stores.push(run.store(&self.name)),
+                false => registered.push(run.worktree(&self.name)),
+            }
+        }
+        let sorted = |mut paths: Vec<PathBuf>| {
+            paths.sort();
+            paths
+        };
+        assert_eq!(sorted(self.worktrees()), sorted(registered), "registered");
+        assert_eq!(sorted(self.stores()), sorted(stores), "stores");
+    }
+
+    /// Asserts that a task has left no registration, no store, and no ref that served a store.
+    #[track_caller]
+    pub fn assert_nothing_left_of(&self, run: &Run) {
+        let mut left = self.worktrees();
+        left.retain(|worktree| worktree.iter().any(|part| *part == *run.slug));
+        let beginning = format!("/.{}.store-", run.slug);
+        let stores = self.scenario.stores().into_iter();
+        left.extend(stores.filter(|store| text(store).contains(&beginning)));
+        assert!(left.is_empty(), "{} has left {left:?}", run.task_id);
+        let refs = format!("refs/crew/stores/{}/", run.slug);
+        assert_eq!(self.git(["for-each-ref", &refs]), "");
     }
 }

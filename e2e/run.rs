@@ -82,6 +82,12 @@ impl Run<'_> {
         self.workspace().join(repo)
     }
 
+    /// The private repository of a confined worktree.
+    pub fn store(&self, repo: &str) -> PathBuf {
+        let name = format!(".{}.store-{}", self.slug, repo.replace('/', "+"));
+        self.scenario.worktree_directory().join(name)
+    }
+
     pub fn marker_file(&self) -> PathBuf {
         self.workspace().join(".groundcrew/task.json")
     }

@@ -41,6 +41,21 @@ impl Scenario {
         scenario
     }
 
+    /// Whether later commands run with the sandbox on.
+    pub fn is_sandboxed(&self) -> bool {
+        self.variable("GROUNDCREW_SANDBOX").is_none()
+    }
+
+    /// Turns the sandbox on or off, once no host with the earlier setting is left to answer.
+    #[track_caller]
+    pub fn confine(&self, is_on: bool) {
+        self.wait_for_no_host();
+        match is_on {
+            true => self.unset("GROUNDCREW_SANDBOX"),
+            false => self.set("GROUNDCREW_SANDBOX", "off"),
+        }
+    }
+
     /// Like [`Scenario::new`], with an awkward or long name for HOME, and so for every path.
     pub fn with_home(name: &str) -> Self {
         let scenario = Self::without_config(name);
@@ -334,7 +349,8 @@ impl Drop for Scenario {
 
 /// The scenario's own programs, then wherever the real tools are, then the system's.
 fn minimal_path(bin: &Path) -> String {
-    let tools = ["git", "tmux", "bwrap", "jq"].map(|name| which::which(name).ok());
+    let tools =
+        ["git", "tmux", "bwrap", "jq", "git-lfs", "git-crypt"].map(|name| which::which(name).ok());
     let homes = tools.iter().flatten().filter_map(|tool| tool.parent());
     let mut directories = vec![text(bin)];
     for directory in homes.chain(["/usr/bin", "/bin"].map(Path::new)).map(text) {

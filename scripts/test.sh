@@ -26,7 +26,7 @@ tools=${XDG_CACHE_HOME:-$HOME/.cache}/groundcrew-test-tools
 missing=
 for pair in cc:build-essential git:git tmux:tmux bwrap:bubblewrap jq:jq curl:curl ssh:openssh-client \
     perl:perl ps:procps openssl:openssl faketime:faketime zsh:zsh fish:fish ip:iproute2 \
-    shellcheck:shellcheck; do
+    shellcheck:shellcheck git-lfs:git-lfs git-crypt:git-crypt; do
     command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 if [ -n "$missing" ]; then

@@ -106,6 +106,8 @@ fn main() {
     starts.dedup();
     assert_eq!(starts.len(), count, "every task has an agent");
     assert!(web.worktrees().is_empty() && scenario.tmux().sessions().is_empty());
+    assert!(scenario.stores().is_empty());
+    assert_eq!(web.git(["for-each-ref", "refs/crew/stores/"]), "");
     let kept = web.git(["rev-list", "--count", "--all", "--grep=^Work$"]);
     assert_eq!(kept, count.to_string(), "every commit is kept");
     let wrote_outside = scenario.root().join("outside-the-sandbox").exists();

@@ -75,11 +75,7 @@ pub fn read_only_source(scenario: &Scenario) -> Source {
 
 /// Turns the sandbox off for a task whose id ends in `-unconfined`, and on for any other.
 pub fn confine_as_named(scenario: &Scenario, task: &str) {
-    scenario.wait_for_no_host();
-    match task.ends_with("-unconfined") {
-        true => scenario.set("GROUNDCREW_SANDBOX", "off"),
-        false => scenario.unset("GROUNDCREW_SANDBOX"),
-    }
+    scenario.confine(!task.ends_with("-unconfined"));
 }
 
 fn entries(directory: &Path) -> Vec<PathBuf> {

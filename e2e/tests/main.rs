@@ -30,6 +30,7 @@ mod session;
 mod setbacks;
 mod setup;
 mod standard_input;
+mod store;
 mod supervision;
 mod surface;
 mod sweep;

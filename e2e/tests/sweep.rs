@@ -3,10 +3,27 @@
 //! The promise: no work lost, no task started twice, no writeback dropped, no working agent killed.
 //! The steps are learnt from a traced life, so a new fault point is swept without being listed here.
 
+use crate::git::with_and_without_sandbox;
 use crew_e2e::*;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::panic::RefUnwindSafe;
+use std::path::PathBuf;
+
+with_and_without_sandbox!(
+    new: killed_while_claiming_provisioning_or_launching,
+    killed_while_reporting,
+    killed_while_pausing_or_resuming,
+    killed_while_completing_or_writing_back,
+    killed_while_cleaning_up,
+    killed_while_restoring,
+    killed_while_adding_a_repo,
+    killed_while_rolling_back_onto_a_branch_that_was_there_before,
+    killed_while_delivering_later_commits,
+);
+
+/// Makes a scenario, with the sandbox on or off.
+type New = fn() -> Scenario;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Phase {
@@ -32,14 +49,22 @@ struct Life<'a> {
     web: Repo<'a>,
     run: Run<'a>,
     commit: String,
+    /// Gains a line at each start of an agent, confined or not, and outlives the workspace.
+    starts: PathBuf,
 }
 
 impl<'a> Life<'a> {
     fn new(scenario: &'a Scenario) -> Self {
         scenario.configure(json!({"workspace": {"prepareWorktree": "true"}}));
         scenario.source().offer([task("T-1", &["web"])]);
+        let starts = scenario.root().join("notes/starts");
+        write(&starts, "");
+        scenario.configure(json!({"sandbox": {"writableDirectories": [starts.parent()]}}));
+        let note = format!("[ $1 = resume ] || echo >>{}", quote(text(&starts)));
+        scenario.script_agents(&note);
         Self {
             scenario,
+            starts,
             web: scenario.repo("web"),
             run: scenario.run("T-1"),
             commit: String::new(),
@@ -110,7 +135,7 @@ impl<'a> Life<'a> {
             Phase::Cleanup => {
                 self.insist(|| crew("cleanup T-1 --force"), || run.state() == "absent");
                 run.assert_absent();
-                assert!(self.web.worktrees().is_empty());
+                self.web.assert_nothing_left_of(run);
                 assert_eq!(self.web.tip(&run.branch()), None);
             }
             Phase::Restore => {
@@ -126,15 +151,12 @@ impl<'a> Life<'a> {
         let (scenario, run) = (self.scenario, &self.run);
         self.restart();
 
-        assert_eq!(scenario.agent_starts().len(), 1, "the task started once");
-        assert!(
-            !self.web.refs_holding(&self.commit).is_empty(),
-            "the commit is kept"
-        );
+        assert_eq!(read(&self.starts), "\n", "the task started once");
+        self.web.wait_for_tip(&run.branch(), &self.commit);
         let work = "git -C web rev-parse HEAD; cat web/draft.txt notes.md";
         let found = run.agent().step(work).success().stdout;
         assert_eq!(found, format!("{}\ndraft\nnotes\n", self.commit));
-        assert_eq!(self.web.worktrees(), [run.worktree("web")]);
+        self.web.assert_worktrees_of([run]);
         assert_eq!(scenario.tmux().sessions(), [run.session_name()]);
 
         let source = scenario.source();
@@ -169,32 +191,42 @@ impl<'a> Life<'a> {
 /// Wraps the part of a story that is swept.
 type Window<'a> = &'a dyn Fn(&mut dyn FnMut());
 
+/// A session's host publishes commits in its own time, so a window may or may not see these points.
+fn is_publication(point: &str) -> bool {
+    point.starts_with("publication_")
+}
+
+fn sweep(new: New, story: impl Fn(&Scenario, Window) + RefUnwindSafe) {
+    // Those in actors' handlers are for panics, and mark no durable step.
+    let is_swept = |point: &str| !point.starts_with("actor.") && !is_publication(point);
+    sweep_points(new, is_swept, story);
+}
+
 /// Tells a story once to learn the points in its window, then once more for a kill at each.
-fn sweep(story: impl Fn(&Scenario, Window) + RefUnwindSafe) {
+fn sweep_points(
+    new: New,
+    is_swept: fn(&str) -> bool,
+    story: impl Fn(&Scenario, Window) + RefUnwindSafe,
+) {
     let points = RefCell::new(BTreeSet::new());
-    let traced = Scenario::new();
+    let traced = new();
     traced.trace_fault_points();
     story(&traced, &|work| {
         let earlier = traced.fault_points().len();
         work();
         let passed = traced.fault_points().into_iter().skip(earlier);
-        // Those in actors' handlers are for panics, and mark no durable step.
-        points.replace(
-            passed
-                .filter(|point| !point.starts_with("actor."))
-                .collect(),
-        );
+        points.replace(passed.filter(|point| is_swept(point)).collect());
     });
     drop(traced);
     let mut points = points.take();
     assert!(
         !points.is_empty(),
-        "no fault points: the sweep needs a debug build"
+        "no fault points in the window: the sweep needs a debug build"
     );
 
     let kill_at = |point: &String| {
         println!("killing crew at {point}");
-        let scenario = Scenario::new();
+        let scenario = new();
         let trap = scenario.trap(&format!("kill:{point}"));
         story(&scenario, &|work| {
             trap.arm();
@@ -206,8 +238,8 @@ fn sweep(story: impl Fn(&Scenario, Window) + RefUnwindSafe) {
     assert!(points.is_empty(), "a kill at {points:?} broke the promise");
 }
 
-fn sweep_phase(swept: Phase) {
-    sweep(|scenario, window| {
+fn sweep_phase(new: New, swept: Phase) {
+    sweep(new, |scenario, window| {
         let mut life = Life::new(scenario);
         for phase in PHASES.into_iter().filter(|phase| *phase < swept) {
             life.live(phase);
@@ -221,39 +253,32 @@ fn sweep_phase(swept: Phase) {
     });
 }
 
-#[test]
-fn killed_while_claiming_provisioning_or_launching() {
-    sweep_phase(Phase::Dispatch);
+fn killed_while_claiming_provisioning_or_launching(new: New) {
+    sweep_phase(new, Phase::Dispatch);
 }
 
-#[test]
-fn killed_while_reporting() {
-    sweep_phase(Phase::Report);
+fn killed_while_reporting(new: New) {
+    sweep_phase(new, Phase::Report);
 }
 
-#[test]
-fn killed_while_pausing_or_resuming() {
-    sweep_phase(Phase::PauseAndResume);
+fn killed_while_pausing_or_resuming(new: New) {
+    sweep_phase(new, Phase::PauseAndResume);
 }
 
-#[test]
-fn killed_while_completing_or_writing_back() {
-    sweep_phase(Phase::Done);
+fn killed_while_completing_or_writing_back(new: New) {
+    sweep_phase(new, Phase::Done);
 }
 
-#[test]
-fn killed_while_cleaning_up() {
-    sweep_phase(Phase::Cleanup);
+fn killed_while_cleaning_up(new: New) {
+    sweep_phase(new, Phase::Cleanup);
 }
 
-#[test]
-fn killed_while_restoring() {
-    sweep_phase(Phase::Restore);
+fn killed_while_restoring(new: New) {
+    sweep_phase(new, Phase::Restore);
 }
 
-#[test]
-fn killed_while_adding_a_repo() {
-    sweep(|scenario, window| {
+fn killed_while_adding_a_repo(new: New) {
+    sweep(new, |scenario, window| {
         let mut life = Life::new(scenario);
         let api = scenario.repo("api");
         life.live(Phase::Dispatch);
@@ -264,14 +289,13 @@ fn killed_while_adding_a_repo() {
 
         let commit = agent.commit("api", "more.txt", "More work");
         life.check(Phase::Dispatch);
-        assert_eq!(api.tip(&run.branch()), Some(commit));
-        assert_eq!(api.worktrees(), [run.worktree("api")]);
+        api.wait_for_tip(&run.branch(), &commit);
+        api.assert_worktrees_of([run]);
     });
 }
 
-#[test]
-fn killed_while_rolling_back_onto_a_branch_that_was_there_before() {
-    sweep(|scenario, window| {
+fn killed_while_rolling_back_onto_a_branch_that_was_there_before(new: New) {
+    sweep(new, |scenario, window| {
         let life = Life::new(scenario);
         let (web, run) = (&life.web, &life.run);
         web.git(["switch", "-c", &run.branch()]);
@@ -286,17 +310,17 @@ fn killed_while_rolling_back_onto_a_branch_that_was_there_before() {
 
         scenario.source().change("T-1", json!({"blocked": true}));
         life.restart();
-        assert!(!run.workspace().exists() && web.worktrees().is_empty());
+        assert!(!run.workspace().exists());
+        web.assert_nothing_left_of(run);
         assert_eq!(web.tip(&run.branch()), Some(earlier));
         let last_heard = scenario.source().history("T-1").pop().unwrap();
         assert_eq!(last_heard["type"], "completed", "the claim is released");
-        assert!(scenario.agent_starts().is_empty());
+        assert_eq!(read(&life.starts), "");
     });
 }
 
-#[test]
-fn killed_while_delivering_later_commits() {
-    sweep(|scenario, window| {
+fn killed_while_delivering_later_commits(new: New) {
+    sweep(new, |scenario, window| {
         let mut life = Life::new(scenario);
         life.live(Phase::Dispatch);
         life.live(Phase::Done);
@@ -315,5 +339,67 @@ fn killed_while_delivering_later_commits() {
         assert_eq!(run.state(), "complete");
         agent.step("true").success();
         assert_eq!(agent.launches().len(), 1);
+    });
+}
+
+#[test]
+fn killed_while_moving_a_worktree_into_a_store() {
+    sweep(Scenario::new, |scenario, window| {
+        let mut life = Life::new(scenario);
+        life.live(Phase::Dispatch);
+        let (run, agent) = (&life.run, life.run.agent());
+        let stage = "cd web; echo staged >README.md; git add README.md; echo edited >README.md";
+        agent.step(stage).success();
+        let describe = "cd web; git status -sb; git diff; git diff --cached";
+        let before = agent.step(describe).success().stdout;
+        scenario.crew(["pause", "T-1"]).success();
+        scenario.confine(true);
+
+        window(&mut || {
+            let is_resumed = || run.state() == "running" && run.has_session();
+            life.insist(|| scenario.crew(["resume", "T-1"]), is_resumed);
+            agent.wait_for_launch(2);
+            scenario.wait_for_no_host();
+        });
+
+        life.check(Phase::Dispatch);
+        assert_eq!(agent.step(describe).success().stdout, before);
+    });
+}
+
+#[test]
+fn killed_while_publishing_a_commit() {
+    sweep_points(Scenario::sandboxed, is_publication, |scenario, window| {
+        let mut life = Life::new(scenario);
+        life.live(Phase::Dispatch);
+        let (branch, agent) = (life.run.branch(), life.run.agent());
+        // The first commit's publication must be over, or its points would fall in the window.
+        life.web.wait_for_tip(&branch, &life.commit);
+        wait_for_no_publisher(scenario);
+
+        window(&mut || {
+            life.commit = agent.commit("web", "more.txt", "More work");
+            life.web.wait_for_tip(&branch, &life.commit);
+            wait_for_no_publisher(scenario);
+        });
+
+        life.check(Phase::Dispatch);
+        life.web.git(["fsck"]);
+        // A publication that was cut short is not taken for the person's own move of the branch.
+        let next = agent.commit("web", "last.txt", "The last work");
+        life.web.wait_for_tip(&branch, &next);
+    });
+}
+
+/// Waits until the session's host has no `crew` child, which passes points after the branch moves.
+#[track_caller]
+fn wait_for_no_publisher(scenario: &Scenario) {
+    let is_publisher = |process: &Process| {
+        let others = ["__session", "__tree", "__source", "__sandbox"];
+        let command = process.command.split(' ').nth(1).unwrap_or_default();
+        command.starts_with("__") && !others.iter().any(|name| command.starts_with(name))
+    };
+    wait_until("the publication to end", || {
+        !scenario.processes().iter().any(is_publisher)
     });
 }

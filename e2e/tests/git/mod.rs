@@ -2,8 +2,16 @@
 
 use crew_e2e::*;
 
-/// Makes two tests of each function that takes a scenario.
+/// Makes two tests of each function that takes a scenario, or after `new:`, a maker of scenarios.
 macro_rules! with_and_without_sandbox {
+    (new: $($name:ident),* $(,)?) => {
+        mod unconfined {
+            $(#[test] fn $name() { super::$name(crew_e2e::Scenario::new) })*
+        }
+        mod sandboxed {
+            $(#[test] fn $name() { super::$name(crew_e2e::Scenario::sandboxed) })*
+        }
+    };
     ($($name:ident),* $(,)?) => {
         mod unconfined {
             $(#[test] fn $name() { super::$name(&crew_e2e::Scenario::new()) })*
@@ -22,8 +30,15 @@ with_and_without_sandbox!(
     included_files_are_there_for_the_hook,
     submodules,
     filters_like_lfs,
+    git_lfs,
+    an_unlocked_git_crypt_clone,
     sparse_checkout,
+    split_index,
     reftable,
+    sha_256,
+    shallow_clone,
+    partial_clone,
+    alternates_that_have_alternates,
     work_in_a_submodule_survives_cleanup,
     a_worktree_deleted_by_hand_comes_back_on_its_branch,
 );
@@ -72,7 +87,7 @@ fn eight_tasks_start_at_once_in_one_repo(scenario: &Scenario) {
         assert_eq!(run.state(), "running");
         assert_eq!(web.tip(&run.branch()).as_ref(), Some(&tip));
     }
-    assert_eq!(web.worktrees().len(), 8);
+    web.assert_worktrees_of(&scenario.runs());
     assert_eq!(read(fetches), "fetch\n");
 }
 
@@ -126,12 +141,14 @@ fn assert_whole_life(scenario: &Scenario, web: &Repo, is_right: &str) {
 
     scenario.crew(["cleanup", "T-1"]).success();
     run.assert_absent();
-    assert_eq!((web.worktrees(), web.tip(&run.branch())), (vec![], None));
+    web.assert_nothing_left_of(&run);
+    assert_eq!(web.tip(&run.branch()), None);
 
     scenario.crew(["resume", "T-1", "--restore"]).success();
     run.agent().wait_for_launch(2);
     run.agent().step(&is_right).success();
     assert_eq!(web.tip(&run.branch()), Some(commit));
+    web.git(["fsck"]);
 }
 
 fn repo_with_submodule(scenario: &Scenario) -> Repo<'_> {
@@ -172,6 +189,82 @@ fn filters_like_lfs(scenario: &Scenario) {
     web.publish("model.big", "plain\n");
     assert_eq!(web.git(["show", "HEAD:model.big"]), "cynva");
     assert_whole_life(scenario, &web, "grep plain model.big");
+}
+
+fn git_lfs(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    web.git(["lfs", "install"]);
+    web.publish(
+        ".gitattributes",
+        "*.big filter=lfs diff=lfs merge=lfs -text\n",
+    );
+    web.publish("model.big", "weights\n");
+    assert!(web.git(["show", "HEAD:model.big"]).contains("oid sha256:"));
+    assert_whole_life(scenario, &web, "grep weights model.big");
+}
+
+fn an_unlocked_git_crypt_clone(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    web.git(["crypt", "init"]);
+    web.publish(".gitattributes", "*.key filter=git-crypt diff=git-crypt\n");
+    web.publish("deploy.key", "plain\n");
+    let is_right = "grep plain deploy.key; git cat-file blob HEAD:deploy.key | grep -qa GITCRYPT";
+    assert_whole_life(scenario, &web, is_right);
+}
+
+fn split_index(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    web.git(["config", "core.splitIndex", "true"]);
+    web.publish("more.txt", "more");
+    assert_ne!(web.git(["rev-parse", "--shared-index-path"]), "");
+    assert_whole_life(scenario, &web, "test -f more.txt");
+}
+
+fn sha_256(scenario: &Scenario) {
+    scenario.set("GIT_DEFAULT_HASH", "sha256");
+    let web = scenario.repo("web");
+    // crew must learn the format from the clone.
+    scenario.unset("GIT_DEFAULT_HASH");
+    let is_right = "git rev-parse --show-object-format | grep sha256";
+    assert_whole_life(scenario, &web, is_right);
+}
+
+/// Replaces the clone with one made by a URL, since git ignores some options for a path.
+pub(crate) fn clone_again(scenario: &Scenario, repo: &Repo, option: &str) {
+    std::fs::remove_dir_all(&repo.path).unwrap();
+    let url = format!("file://{}", text(&repo.remote));
+    scenario.git(scenario.home(), ["clone", option, &url, &text(&repo.path)]);
+}
+
+fn shallow_clone(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    web.publish("more.txt", "more");
+    clone_again(scenario, &web, "--depth=1");
+    let is_right = "git rev-parse --is-shallow-repository | grep true; git log --oneline";
+    assert_whole_life(scenario, &web, is_right);
+}
+
+fn partial_clone(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    web.publish("README.md", "The clone never gets the first version.\n");
+    scenario.git(&web.remote, ["config", "uploadpack.allowFilter", "true"]);
+    clone_again(scenario, &web, "--filter=blob:none");
+    // The checkout has to fetch this file's content.
+    web.advance_remote("new.txt", "fetched late");
+    let objects = web.git(["rev-list", "--objects", "--missing=print", "HEAD"]);
+    assert!(objects.contains('?'), "the clone lacks nothing");
+    assert_whole_life(scenario, &web, "grep late new.txt");
+}
+
+fn alternates_that_have_alternates(scenario: &Scenario) {
+    let web = scenario.repo("web");
+    let [remote, clone] = [&web.remote, &web.path].map(|path| quote(text(path)));
+    let chain = format!(
+        "mv {clone} first; git clone -q --shared first second; git clone -q --shared second {clone}
+        git -C {clone} remote set-url origin {remote}"
+    );
+    scenario.shell(scenario.home(), &chain).success();
+    assert_whole_life(scenario, &web, "git log --oneline | grep Begin");
 }
 
 fn sparse_checkout(scenario: &Scenario) {

@@ -105,3 +105,33 @@ fn archives_restore_with_their_content() {
         }
     }
 }
+
+#[test]
+fn work_and_stashes_move_into_a_store_when_they_are_next_confined() {
+    for scenario in each("at-rest") {
+        scenario.confine(true);
+        for id in [
+            "paused",
+            "paused-unconfined",
+            "archived",
+            "archived-unconfined",
+        ] {
+            let restore = id.starts_with("archived").then_some("--restore");
+
+            scenario
+                .crew(["resume", id].into_iter().chain(restore))
+                .success();
+
+            let run = scenario.run(id);
+            assert_finds_its_work(&run);
+            let stashes = run.agent().step("git -C api stash list --patch").success();
+            stashes
+                .says(format!("Stash of fixture:{id}\n"))
+                .says("+stashed");
+            assert!(run.store("api").is_dir(), "{id} has no store");
+            let clone = scenario.base_directory().join("api");
+            let registered = scenario.git(clone, ["worktree", "list"]);
+            assert!(!registered.contains(&text(run.worktree("api"))));
+        }
+    }
+}

@@ -23,9 +23,8 @@ with_and_without_sandbox!(
 );
 
 #[track_caller]
-fn assert_only_archived(repo: &Repo, commit: &str) {
-    repo.git(["reflog", "expire", "--expire=now", "--all"]);
-    repo.git(["gc", "--prune=now"]);
+pub(crate) fn assert_only_archived(repo: &Repo, commit: &str) {
+    repo.prune();
     let holders = repo.refs_holding(commit);
     let is_archive = |name: &String| name.starts_with("refs/crew/archive/");
     assert!(
@@ -103,10 +102,8 @@ fn a_failed_launch_leaves_a_branch_that_existed_before(scenario: &Scenario) {
 
     assert_eq!(run.wait_for_state("complete")["reason"], "launch");
     assert!(!run.workspace().exists());
-    assert_eq!(
-        (web.worktrees(), web.tip(&run.branch())),
-        (vec![], Some(commit))
-    );
+    web.assert_nothing_left_of(&run);
+    assert_eq!(web.tip(&run.branch()), Some(commit));
 }
 
 fn an_edited_marker_redirects_nothing(scenario: &Scenario) {
@@ -122,7 +119,8 @@ fn an_edited_marker_redirects_nothing(scenario: &Scenario) {
     scenario.crew(["cleanup", "T-1"]).success();
 
     run.assert_absent();
-    assert_eq!(web.worktrees(), [other.worktree("web")]);
+    web.assert_worktrees_of([&other]);
+    web.assert_nothing_left_of(&run);
     assert!(web.tip("precious").is_some() && api.path.join("README.md").exists());
     assert!(other.has_session());
 }
@@ -139,7 +137,7 @@ fn a_changed_worktree_directory_redirects_nothing(scenario: &Scenario) {
     scenario.crew(["cleanup", "T-1"]).success();
 
     run.assert_absent();
-    assert!(web.worktrees().is_empty());
+    web.assert_nothing_left_of(&run);
     assert_eq!(read(namesake), "mine");
 }
 
@@ -184,6 +182,7 @@ fn an_orphan_is_archived_before_it_is_removed(scenario: &Scenario) {
 
     cleanup.success().says("refs/crew/archive/");
     run.assert_absent();
+    web.assert_nothing_left_of(&run);
     assert_only_archived(&web, &commit);
     let holders = web.refs_holding(&commit);
     let snapshot = holders.iter().find(|name| name.ends_with("/uncommitted"));
@@ -207,6 +206,7 @@ fn a_killed_cleanup_is_finished_without_loss(scenario: &Scenario) {
         scenario.crew(["cleanup", id, "--force"]);
 
         run.assert_absent();
+        web.assert_nothing_left_of(&run);
         assert_only_archived(&web, &commit);
         scenario.crew(["resume", id, "--restore"]).success();
         assert_eq!(read(&draft), latest);

@@ -42,7 +42,8 @@ fn a_base_directory_behind_a_link_keeps_working(scenario: &Scenario) {
     fs::remove_file(run.worktree("web").join("draft.txt")).unwrap();
     scenario.crew(["start"]).success();
     run.wait_for_state("absent");
-    assert_eq!((web.worktrees(), web.tip(&run.branch())), (vec![], None));
+    web.assert_nothing_left_of(&run);
+    assert_eq!(web.tip(&run.branch()), None);
     scenario.crew(["resume", "T-1", "--restore"]).success();
     agent.wait_for_launch(3);
     assert_eq!(web.tip(&run.branch()), Some(commit));
@@ -114,6 +115,6 @@ fn a_worktree_that_may_be_elsewhere_is_not_gone(scenario: &Scenario) {
     refusal.says("mount");
     fs::rename(&elsewhere, scenario.home().join("disk")).unwrap();
     assert_kept();
-    assert_eq!(web.worktrees().len(), 1);
+    web.assert_worktrees_of([&run]);
     assert_eq!(read(run.worktree("web").join("draft.txt")), "draft");
 }

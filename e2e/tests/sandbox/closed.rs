@@ -43,10 +43,14 @@ fn sandbox_06_the_clones_hooks_and_config_are_refused() {
             .map(|name| format!("echo '# planted' >>{}", word(git.join(name)))),
     );
 
+    let own = r#"cd web; git config alias.planted status
+        hooks=$(git rev-parse --git-path hooks); mkdir -p "$hooks"; echo '# planted' >"$hooks/pre-commit""#;
+    run.agent().step(own).success();
+
     assert_eq!(read(git.join("config")), config);
     assert!(!git.join("hooks/pre-commit").exists());
     let commit = run.agent().commit("web", "fix.txt", "Fix it");
-    assert_eq!(web.tip(&run.branch()), Some(commit));
+    web.wait_for_tip(&run.branch(), &commit);
 }
 
 /// Plants a secret in each private place, and gives a script for each that would print it.
@@ -214,13 +218,15 @@ fn host_sockets_and_processes_are_out_of_reach() {
 fn the_users_own_branches_cannot_be_moved() {
     let scenario = Scenario::sandboxed();
     let (web, api) = (scenario.repo("web"), scenario.repo("api"));
+    for repo in [&web, &api] {
+        repo.git(["branch", "packed"]);
+        repo.git(["pack-refs", "--all"]);
+        repo.git(["branch", "feature/loose"]);
+    }
     let agent = scenario.start_task("T-1", &["web"]).agent();
     agent.crew(["repo", "add", "api"]).success();
 
     for (repo, name) in [(&web, "web"), (&api, "api")] {
-        repo.git(["branch", "packed"]);
-        repo.git(["pack-refs", "--all"]);
-        repo.git(["branch", "feature/loose"]);
         let branches = || repo.git(["rev-parse", "main", "packed", "feature/loose"]);
         let before = branches();
         agent.commit(name, "fix.txt", "Fix it");
@@ -232,16 +238,18 @@ fn the_users_own_branches_cannot_be_moved() {
             "branch -D feature/loose",
             "push . +HEAD:packed",
         ];
-        refused(
-            &agent,
-            moves.map(|arguments| format!("git -C {name} {arguments}")),
-        );
+        // These move only the agent's own copies.
+        for arguments in moves {
+            agent.step(&format!("git -C {name} {arguments}")).success();
+        }
         refused(
             &agent,
             ["packed-refs", "refs/heads/main"]
                 .map(|file| format!("echo >{}", word(repo.path.join(".git").join(file)))),
         );
 
+        // Whatever crew carries into the clone is there before `status` answers.
+        scenario.crew(["status"]).success();
         assert_eq!(branches(), before);
     }
 }
@@ -253,15 +261,12 @@ fn a_clone_is_closed_until_it_is_added() {
     write(api.path.join(".env"), "private");
     let agent = scenario.start_task("T-1", &[]).agent();
 
-    refused(
-        &agent,
-        [format!("cat {}", word(api.path.join(".git/HEAD")))],
-    );
+    let list_objects = format!("ls {}", word(api.path.join(".git/objects")));
+    let read_head = format!("cat {}", word(api.path.join(".git/HEAD")));
+    refused(&agent, [&list_objects, &read_head]);
     agent.crew(["repo", "add", "api"]).success();
 
-    agent
-        .step(&format!("cat {}", word(api.path.join(".git/HEAD"))))
-        .success();
+    agent.step(&list_objects).success();
     refused(
         &agent,
         [

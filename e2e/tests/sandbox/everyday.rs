@@ -6,14 +6,14 @@ use super::servers::serve_remote;
 use super::word;
 
 #[test]
-fn sandbox_05_a_commit_is_on_the_task_branch_at_once() {
+fn sandbox_05_a_commit_reaches_the_task_branch_by_itself() {
     let scenario = Scenario::sandboxed();
     let web = scenario.repo("web");
     let run = scenario.start_task("T-1", &["web"]);
 
     let commit = run.agent().commit("web", "fix.txt", "Fix it");
 
-    assert_eq!(web.tip(&run.branch()), Some(commit));
+    web.wait_for_tip(&run.branch(), &commit);
 }
 
 fn a_whole_task(with_watcher: bool) {
@@ -45,9 +45,10 @@ fn a_whole_task(with_watcher: bool) {
         scenario.git(&web.remote, ["log", "-1", "--format=%s", &branch]),
         "Amended"
     );
-    wait_until("the push to show in the clone", || {
-        web.tip(&format!("origin/{branch}")) == web.tip(&branch)
-    });
+    assert_eq!(
+        web.tip(&branch),
+        Some(scenario.git(&web.remote, ["rev-parse", &branch]))
+    );
     assert_eq!(api.tip(&branch).as_ref(), Some(&added));
     assert_eq!(scenario.git(&api.remote, ["rev-parse", &branch]), added);
     assert_eq!(
@@ -78,15 +79,11 @@ fn the_host_can_pack_refs_under_a_working_agent() {
     let run = scenario.start_task("T-1", &["web"]);
     let first = run.agent().commit("web", "one.txt", "One");
 
+    web.wait_for_tip(&run.branch(), &first);
     web.git(["gc", "--quiet"]);
-    wait_until("the packed branch to show inside", || {
-        run.agent()
-            .step("git -C web rev-parse HEAD")
-            .mentions(&first)
-    });
     let second = run.agent().commit("web", "two.txt", "Two");
 
-    assert_eq!(web.tip(&run.branch()), Some(second));
+    web.wait_for_tip(&run.branch(), &second);
     assert_eq!(web.tip(&format!("{}^", run.branch())), Some(first));
 }
 
@@ -109,7 +106,7 @@ fn a_resumed_agent_finds_its_stash_its_caches_and_its_added_repo() {
         .success()
         .says("later\nwarm");
     let commit = agent.commit("api", "fix.txt", "Fix it");
-    assert_eq!(api.tip(&run.branch()), Some(commit));
+    api.wait_for_tip(&run.branch(), &commit);
     assert!(!scenario.home().join(".cache/file").exists());
 }
 
@@ -123,7 +120,7 @@ fn reftable_clones_work() {
 
     let commit = run.agent().commit("web", "fix.txt", "Fix it");
 
-    assert_eq!(web.tip(&run.branch()), Some(commit));
+    web.wait_for_tip(&run.branch(), &commit);
 }
 
 #[test]

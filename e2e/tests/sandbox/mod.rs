@@ -9,7 +9,7 @@ mod odd_paths;
 mod opting_out;
 mod other_user;
 mod planted;
-mod servers;
+pub(crate) mod servers;
 mod sources;
 mod terminal;
 
@@ -18,13 +18,13 @@ use std::path::Path;
 use crew_e2e::*;
 
 /// A path as one word of a script.
-fn word(path: impl AsRef<Path>) -> String {
+pub(crate) fn word(path: impl AsRef<Path>) -> String {
     quote(text(path))
 }
 
 /// Each script must fail, and not merely because a program is missing.
 #[track_caller]
-fn refused(agent: &Agent, scripts: impl IntoIterator<Item: AsRef<str>>) {
+pub(crate) fn refused(agent: &Agent, scripts: impl IntoIterator<Item: AsRef<str>>) {
     for script in scripts {
         let output = agent.step(script.as_ref());
         assert!(

@@ -74,7 +74,7 @@ fn a_todo_task_reaches_a_delivered_branch_with_the_watcher_killed_at_a_gate_and_
         scenario.git(run.worktree("web"), ["status", "--porcelain"]),
         ""
     );
-    assert_eq!(repo.worktrees(), [run.worktree("web")]);
+    repo.assert_worktrees_of([&run]);
     let documents = record["artifacts"]
         .as_array()
         .unwrap()
@@ -170,6 +170,7 @@ fn cleanup_aborts_a_working_role_and_keeps_its_changes() {
     wait_for_no_role(&scenario);
     scenario.run("todo-txt:greet").assert_absent();
     assert!(repo.worktrees().is_empty());
+    repo.assert_nothing_left_of(&scenario.run("todo-txt:greet"));
     let archived = repo.git([
         "for-each-ref",
         "--format=%(refname)",

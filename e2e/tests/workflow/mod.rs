@@ -55,8 +55,10 @@ fn changes(repo: &Repo) -> String {
 fn wait_for_holding_role(repo: &Repo) -> PathBuf {
     wait_for("the role to be at work", || {
         // Not `git worktree list`, which fails on a worktree that git is still adding.
-        let entries = std::fs::read_dir(repo.path.join(".git/worktrees")).ok()?;
-        entries.flatten().find_map(|entry| {
+        let stores = repo.stores().into_iter().map(|store| store.join("outer"));
+        let repositories = stores.chain([repo.path.join(".git")]);
+        let lists = repositories.flat_map(|it| std::fs::read_dir(it.join("worktrees")));
+        lists.flatten().flatten().find_map(|entry| {
             let link = std::fs::read_to_string(entry.path().join("gitdir")).ok()?;
             let worktree = Path::new(link.trim_end()).parent()?.to_owned();
             worktree.join("working").exists().then_some(worktree)
