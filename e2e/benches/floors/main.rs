@@ -3,6 +3,7 @@
 //! `cargo bench -p crew-e2e --bench floors -- [--small] [ROW…]`
 
 mod everyday;
+mod large_clone;
 mod rig;
 #[cfg(target_os = "linux")]
 mod sandbox;
@@ -39,6 +40,7 @@ const ROWS: &[Row] = &[
     ("scale-queue", scale::queue),
     ("scale-archive", scale::archive),
     ("scale-repo", scale::repo),
+    ("large-clone", large_clone::dispatch),
 ];
 
 fn main() -> ExitCode {

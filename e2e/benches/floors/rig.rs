@@ -10,7 +10,7 @@ const IDLE: [&str; 2] = ["sleep", "3600"];
 
 pub struct Rig {
     pub scenario: Scenario,
-    clone: PathBuf,
+    pub clone: PathBuf,
 }
 
 impl Rig {
