@@ -82,8 +82,12 @@ impl Paths {
         self.state_directory.join("agent-homes").join(slug)
     }
 
+    pub fn sandboxes_directory(&self) -> PathBuf {
+        self.state_directory.join("sandboxes")
+    }
+
     pub fn sandbox_directory(&self, slug: &str) -> PathBuf {
-        self.state_directory.join("sandboxes").join(slug)
+        self.sandboxes_directory().join(slug)
     }
 
     /// Holds the state and documents of the task's gated workflows, one directory for each run.

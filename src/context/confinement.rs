@@ -1,5 +1,6 @@
 //! Turns the config and a run's record into sandbox policies, for sessions and for the workspace module's commands.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -86,7 +87,9 @@ pub(crate) fn agent_policy(
     policy.configure_ssh_agent(host, &context.config, &remote_urls);
     policy.readable.extend_from_slice(&launch.readable);
     policy.writable.extend_from_slice(&launch.writable);
-    policy.git.extend(worktrees.iter().map(git_grant));
+    for worktree in worktrees {
+        grant_git(&mut policy, worktree, GitAccess::Agent);
+    }
     (policy, baseline)
 }
 
@@ -114,8 +117,13 @@ pub(crate) fn for_session(
         launch,
     );
     policy.readable.extend(crew_programs());
+    let unnamed = Worktree {
+        workspace_directory: record.workspace_directory.clone(),
+        ..Worktree::default()
+    };
     policy.future_clones = record.branch.clone().map(|branch| FutureClones {
         base_directory: config.workspace.base_directory.clone(),
+        store_prefix: unnamed.place_for_store().directory,
         branch,
     });
     policy.ports = ports;
@@ -125,7 +133,7 @@ pub(crate) fn for_session(
     launch
         .environment
         .insert(SESSION_SOCKET_VARIABLE.into(), SESSION_SOCKET.into());
-    let policy = with_task_files(policy, &host, paths, record.slug.as_str());
+    let policy = with_task_caches(policy, &host, paths, record.slug.as_str());
     Confinement::Sandboxed(Box::new((policy, baseline)))
 }
 
@@ -141,12 +149,9 @@ pub fn widen(
     let mut policy = Policy::default();
     let baseline: Baseline = policy.configure(&host, config, paths, &[], &remote_urls);
     policy.configure_ssh_agent(&host, config, &remote_urls);
-    policy.git.extend(
-        worktrees
-            .iter()
-            .filter(|worktree| crew_workspace::is_present(worktree))
-            .map(git_grant),
-    );
+    for worktree in worktrees.iter().filter(|it| crew_workspace::is_present(it)) {
+        grant_git(&mut policy, worktree, GitAccess::Agent);
+    }
     let file = SessionFiles::new(paths, &record.slug).confinement();
     crew_durable::write_json(&file, &(policy, baseline))
 }
@@ -181,44 +186,30 @@ impl ConfinedRunner {
             .host
             .get_or_init(|| Host::configured(&self.config, &self.paths, &self.environment));
         let mut policy = Policy::tools(host);
-        // Never writable as a whole: the `.git` files of the other worktrees are not pinned in this sandbox.
-        policy.readable.extend(
-            worktrees
-                .iter()
-                .map(|worktree| worktree.workspace_directory.clone()),
-        );
-        if matches!(purpose, Purpose::Inspect | Purpose::Snapshot) {
-            for worktree in worktrees {
-                policy.git.push(GitGrant {
-                    writable: false,
-                    ..git_grant(worktree)
-                });
-                let (objects, large_files) = (
-                    worktree.common_directory.join("objects"),
-                    worktree.common_directory.join("lfs"),
-                );
-                if purpose == Purpose::Snapshot {
-                    policy.writable.extend([
-                        objects.clone(),
-                        large_files,
-                        worktree.administrative_directory.clone(),
-                    ]);
-                    policy.readable.push(objects.join("info"));
-                } else {
-                    // Git LFS writes there even to compare a file.
-                    policy.temporary.push(large_files);
-                }
+        if purpose == Purpose::Overview {
+            return overview_policy(policy, worktrees);
+        }
+        for worktree in worktrees {
+            let access = match purpose {
+                Purpose::Hook | Purpose::Checkout | Purpose::Submodules => GitAccess::Tool,
+                Purpose::Export => GitAccess::Store,
+                Purpose::Inspect | Purpose::Overview | Purpose::Snapshot => GitAccess::Inspection,
+            };
+            grant_git(&mut policy, worktree, access);
+            if purpose != Purpose::Export {
+                // Never writable as a whole: the `.git` files of the other worktrees are not pinned in this sandbox.
+                policy.readable.push(worktree.workspace_directory.clone());
             }
+            if matches!(purpose, Purpose::Snapshot | Purpose::Export) {
+                policy.writable.push(worktree.outbox());
+            }
+        }
+        if !policy.git.iter().any(|grant| grant.writable) {
+            policy.only_inspects = true;
             return policy;
         }
-        policy.configure(
-            host,
-            &self.config,
-            &self.paths,
-            &[],
-            &remote_urls(worktrees),
-        );
-        policy.git.extend(worktrees.iter().map(git_grant));
+        let remote_urls = remote_urls(worktrees);
+        policy.configure(host, &self.config, &self.paths, &[], &remote_urls);
         // A worktree that lies elsewhere belongs to no task, so nothing would ever remove its caches.
         let workspace = worktrees
             .first()
@@ -227,7 +218,7 @@ impl ConfinedRunner {
             .filter(|workspace| workspace.starts_with(self.config.worktree_directory()))
             .and_then(|workspace| slug(workspace))
         {
-            Some(slug) => with_task_files(policy, host, &self.paths, slug),
+            Some(slug) => with_task_caches(policy, host, &self.paths, slug),
             None => policy.with_temporary_caches(host),
         }
     }
@@ -249,14 +240,58 @@ pub(crate) fn run_confined(
     })
 }
 
-pub(crate) fn git_grant(worktree: &Worktree) -> GitGrant {
-    GitGrant {
-        common_directory: worktree.common_directory.clone(),
-        administrative_directory: worktree.administrative_directory.clone(),
-        worktree: worktree.path.clone(),
-        branch: worktree.branch.clone(),
-        writable: true,
+/// The directory that holds the workspaces and their stores is granted whole. Mounts for each task
+/// would take longer than git does.
+fn overview_policy(mut policy: Policy, worktrees: &[Worktree]) -> Policy {
+    for worktree in worktrees {
+        let root = worktree.workspace_directory.parent();
+        policy.readable.extend(root.map(Path::to_owned));
+        policy.readable.push(worktree.common_directory.clone());
+        policy
+            .readable
+            .extend(crew_workspace::borrowed_paths(worktree, false));
     }
+    policy.readable.sort();
+    policy.readable.dedup();
+    let roots = worktrees
+        .iter()
+        .filter_map(|it| it.workspace_directory.parent());
+    let roots = BTreeSet::from_iter(
+        BTreeSet::from_iter(roots)
+            .iter()
+            .flat_map(|it| it.canonicalize()),
+    );
+    (policy.hidden).retain(|path| !path.canonicalize().is_ok_and(|real| roots.contains(&real)));
+    policy.only_inspects = true;
+    policy
+}
+
+/// What a confined process may do with one worktree's git data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum GitAccess {
+    /// Writes, with the credentials in the clone's settings.
+    Agent,
+    /// Writes, without them.
+    Tool,
+    /// Reads, without them.
+    Reader,
+    /// Reads, with them, since a filter may need one. It must have no network.
+    Inspection,
+    /// The same, without the worktree's files.
+    Store,
+}
+
+pub(crate) fn grant_git(policy: &mut Policy, worktree: &Worktree, access: GitAccess) {
+    let credentials = !matches!(access, GitAccess::Tool | GitAccess::Reader);
+    (policy.readable).extend(crew_workspace::borrowed_paths(worktree, credentials));
+    policy.git.push(GitGrant {
+        common_directory: worktree.repository_directory(),
+        administrative_directory: worktree.administrative_directory.clone(),
+        worktree: Some(worktree.path.clone()).filter(|_| access != GitAccess::Store),
+        store: worktree.store().map(|store| store.directory),
+        branch: worktree.branch.clone(),
+        writable: matches!(access, GitAccess::Agent | GitAccess::Tool),
+    });
 }
 
 pub(crate) fn remote_urls(worktrees: &[Worktree]) -> Vec<String> {
@@ -270,10 +305,8 @@ fn slug(workspace_directory: &Path) -> Option<&str> {
     workspace_directory.file_name()?.to_str()
 }
 
-/// One task's hooks and agent share caches and git settings. Between tasks, those would carry
-/// code from one sandbox into another.
-fn with_task_files(mut policy: Policy, host: &Host, paths: &Paths, slug: &str) -> Policy {
-    let directory = paths.sandbox_directory(slug);
-    policy.git_settings_directory = Some(directory.join("git-settings"));
-    policy.with_caches(host, &directory.join("cache"))
+/// One task's hooks and agent share caches. Between tasks, those would carry code from one sandbox
+/// into another.
+fn with_task_caches(policy: Policy, host: &Host, paths: &Paths, slug: &str) -> Policy {
+    policy.with_caches(host, &paths.sandbox_directory(slug).join("cache"))
 }

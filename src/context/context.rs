@@ -239,6 +239,8 @@ impl Context {
             hook_timeout: Duration::from_millis(workspace.hook_timeout_milliseconds),
             environment: self.environment.clone(),
             confined_environment: confinement::confined_environment(self),
+            confines: self.sandboxed,
+            sandboxes_directory: Some(self.paths.sandboxes_directory()),
         };
         Workspaces::new(settings, confinement::runner(self, on_refused))
     }
@@ -247,7 +249,7 @@ impl Context {
         format!("{}/{slug}", self.config.git.branch_prefix)
     }
 
-    /// The workspace as recorded. Only a record with just the documented fields needs a look at git.
+    /// The workspace as recorded, with each store and clone where it is now. Only a record with just the documented fields needs a look at git.
     pub fn workspace_of(&self, record: &RunRecord) -> Result<Workspace, crew_workspace::Error> {
         let directory = record.workspace_directory.clone();
         if record.branch.is_none() && record.worktrees.is_empty() {
@@ -256,7 +258,12 @@ impl Context {
                 .workspaces()
                 .rebuild(&directory, &record.repos, &branch);
         }
-        let mut worktrees: Vec<Worktree> = record.worktrees.clone();
+        let workspaces = self.workspaces();
+        let located = record
+            .worktrees
+            .iter()
+            .map(|it| workspaces.locate(it.clone()));
+        let mut worktrees: Vec<Worktree> = located.collect();
         // A repo that is on disk is checked and archived, whether or not the record describes it.
         let is_undescribed = |repo: &&String| {
             worktrees.iter().all(|worktree| worktree.repo != **repo)
@@ -269,10 +276,7 @@ impl Context {
             .cloned()
             .collect();
         if let (Some(branch), None, false) = (&record.branch, record.stage(), repos.is_empty()) {
-            let mut found = self
-                .workspaces()
-                .rebuild(&directory, &repos, branch)?
-                .worktrees;
+            let mut found = workspaces.rebuild(&directory, &repos, branch)?.worktrees;
             found.retain(|new| worktrees.iter().all(|known| known.path != new.path));
             worktrees.extend(found);
         }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use crew_config::{Config, Error as ConfigError};
 use crew_process::{Cancellation, Environment, Invocation, Output, Overflow};
 use crew_run::RunRecord;
-use crew_sandbox::{GitGrant, Host, Policy};
+use crew_sandbox::{Host, Policy};
 use crew_session::{EnvironmentRequest, HeadlessRequest, Profile};
 use crew_workflow::{
     Assignment, Errand, ExecutionPolicy, ROLE_VARIABLE, Store, TaskWorkflow, Tools, Workflow,
 };
 use crew_workspace::{Workspaces, Worktree};
 
-use crate::confinement;
+use crate::confinement::{self, GitAccess};
 use crate::context::{Context, Shipped};
 
 const ROLE_TIMEOUT_VARIABLE: &str = "GROUNDCREW_ROLE_TIMEOUT_MILLISECONDS";
@@ -107,10 +107,14 @@ impl Confined {
     fn policy(&self, host: &Host, worktree: Option<&Worktree>, writable: bool) -> Policy {
         let mut policy = Policy::tools(host);
         policy.hidden.push(self.state_directory.clone());
-        policy.git.extend(worktree.map(|worktree| GitGrant {
-            writable,
-            ..confinement::git_grant(worktree)
-        }));
+        let access = if writable {
+            GitAccess::Tool
+        } else {
+            GitAccess::Reader
+        };
+        if let Some(worktree) = worktree {
+            confinement::grant_git(&mut policy, worktree, access);
+        }
         policy
     }
 

@@ -16,8 +16,8 @@ pub use client::{Client, Error, Subscription, TEMPORARY_HOST_COMMAND, ask_sessio
 pub use overview::{ActorHealth, HeldProfile, Overview, Queued, SourceView, Watcher};
 pub use request::{Action, Envelope, PROTOCOL, Report, Request, Variables, WorkflowAnswer};
 pub use session::{
-    Confinement, LAUNCHING_TIME, SESSION_HOST_COMMAND, SESSION_SOCKET_VARIABLE, SessionFiles,
-    SessionPlan, without_session,
+    Confinement, LAUNCHING_TIME, PUBLISH_COMMAND, SESSION_HOST_COMMAND, SESSION_SOCKET_VARIABLE,
+    SessionFiles, SessionPlan, without_session,
 };
 pub use socket::{IN_SESSION_LIMIT, bind, connect, encode, read_line};
 

@@ -17,6 +17,8 @@ use crate::Variables;
 
 /// `crew __session <state directory> <slug> <token>`
 pub const SESSION_HOST_COMMAND: &str = "__session";
+/// `crew __publish <config file> <slug>`, which a session host runs when its agent has committed.
+pub const PUBLISH_COMMAND: &str = "__publish";
 pub const SESSION_SOCKET_VARIABLE: &str = "GROUNDCREW_SESSION_SOCKET";
 /// How long a session host may take to start its agent.
 pub const LAUNCHING_TIME: Duration = Duration::from_secs(60);

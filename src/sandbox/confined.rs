@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, mpsc};
 
-use crew_process::{Cancellation, Invocation, Output, Tether};
+use crew_process::{Cancellation, Environment, Invocation, Output, Tether};
 
 use crate::availability::PROVEN;
 use crate::network::proxy::Proxy;
@@ -34,8 +34,7 @@ const HOST_SERVICES: &[&str] = &[
 pub(crate) struct Launch<'a> {
     pub runner: &'a Path,
     pub invocation: Invocation,
-    /// Present for a session, whose git state must last across resumes.
-    pub files_directory: Option<&'a Path>,
+    pub is_session: bool,
     pub proxy: Arc<Proxy>,
 }
 
@@ -43,7 +42,7 @@ impl<'a> Launch<'a> {
     fn new(
         policy: &'a Policy,
         mut invocation: Invocation,
-        files_directory: Option<&'a Path>,
+        is_session: bool,
         on_refused_host: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self, Unavailable> {
         let runner = policy.runner.as_deref();
@@ -66,9 +65,16 @@ impl<'a> Launch<'a> {
             runner: runner.ok_or_else(Unavailable::runner_missing)?,
             proxy: Arc::new(Proxy::new(policy, environment, Box::new(on_refused_host))),
             invocation,
-            files_directory,
+            is_session,
         })
     }
+}
+
+/// Sets `lfs.storage` as `git -c` would, for every git command in the sandbox.
+pub(crate) fn keep_large_files_in(directory: &Path, environment: &mut Environment) {
+    let quoted = directory.display().to_string().replace('\'', r"'\''");
+    let setting = format!("'lfs.storage={quoted}'");
+    environment.insert("GIT_CONFIG_PARAMETERS".into(), setting.into());
 }
 
 /// What a confined command did.
@@ -87,7 +93,7 @@ pub fn run(
 ) -> Result<Confined, Error> {
     let (sender, refusals) = mpsc::channel();
     let on_refused_host = move |host: &str| drop(sender.send(host.to_owned()));
-    let launch = Launch::new(policy, invocation.clone(), None, on_refused_host)?;
+    let launch = Launch::new(policy, invocation.clone(), false, on_refused_host)?;
     let (enclosure, command) = Enclosure::prepare(policy, launch)?;
     let output = invocation.tethered().run_command(command, cancellation)?;
     // A runner that was killed had no chance to report.
@@ -119,15 +125,13 @@ impl SessionSandbox {
     /// the sandbox dies with that thread. It becomes the foreground process group, and exits as the agent does, with
     /// 128 + n for a signal and 126 or 127 when the program cannot be executed.
     ///
-    /// `files_directory` is the run's own (`sandboxes/<slug>`). `on_refused_host` hears once of each refused host,
-    /// on another thread.
+    /// `on_refused_host` hears once of each refused host, on another thread.
     pub fn prepare(
         policy: &Policy,
         invocation: Invocation,
-        files_directory: &Path,
         on_refused_host: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<(Self, Command), Error> {
-        let launch = Launch::new(policy, invocation, Some(files_directory), on_refused_host)?;
+        let launch = Launch::new(policy, invocation, true, on_refused_host)?;
         let (enclosure, mut command) = Enclosure::prepare(policy, launch)?;
         let _tether = Tether::attach(&mut command)?;
         Ok((Self { enclosure, _tether }, command))
@@ -141,6 +145,11 @@ impl SessionSandbox {
     /// Grants what `repo add` brings, as far as it is missing: the git grants, the readable paths and the SSH agent of `policy`.
     pub fn widen(&self, policy: &Policy) -> Result<(), Error> {
         self.enclosure.widen(policy)
+    }
+
+    /// Makes read-only again each of git's files that the host has replaced, which takes its mount away.
+    pub fn pin_again(&self) -> Result<(), Error> {
+        self.enclosure.pin_again()
     }
 
     /// After the command has exited: why, if the sandbox never got as far as running the agent.

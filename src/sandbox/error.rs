@@ -18,6 +18,11 @@ pub enum Error {
         .0.display()
     )]
     PlantedLink(PathBuf),
+    /// Only a watcher from before stores asks for this, of a session host that was installed under it.
+    #[error(
+        "the running watcher is older than the installed crew, and would let the agent write in your clone; restart `crew start --watch`"
+    )]
+    NoStore,
     #[error("the sandbox could not start the command: {0}; `crew doctor` tests the sandbox")]
     Setup(String),
     #[error(

@@ -1,12 +1,8 @@
 //! The session's sandbox, kept in step with the config and with `repo add`.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use crew_config::{Config, Paths};
 use crew_control::{SessionFiles, SessionPlan};
@@ -14,14 +10,13 @@ use crew_process::Environment;
 use crew_run::Slug;
 use crew_sandbox::{Baseline, Policy, SessionSandbox};
 
-/// Editors save by renaming and dotfile managers use links, so a look at the file beats watching for either.
-const CONFIG_INTERVAL: Duration = Duration::from_millis(500);
+use crate::ticker::{Stamp, Ticker, stamp};
 
 /// Dropping it ends every process in the sandbox.
 pub(crate) struct Confined {
     live: Arc<Mutex<Live>>,
     widened_file: PathBuf,
-    follower: Option<(Sender<()>, JoinHandle<()>)>,
+    _follower: Ticker,
 }
 
 struct Live {
@@ -40,9 +35,8 @@ impl Confined {
         slug: &Slug,
         on_refused: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<(Self, Command), String> {
-        let files = paths.sandbox_directory(slug.as_str());
         let (sandbox, command) =
-            SessionSandbox::prepare(&policy, plan.launch.invocation(), &files, on_refused)
+            SessionSandbox::prepare(&policy, plan.launch.invocation(), on_refused)
                 .map_err(|error| error.to_string())?;
         let live = Arc::new(Mutex::new(Live {
             sandbox,
@@ -51,17 +45,17 @@ impl Confined {
             network: policy.network,
         }));
 
-        let (stop, stopped) = mpsc::channel();
         let (shared, file) = (Arc::clone(&live), plan.config_file.clone());
         let environment = Environment::from_iter(plan.dispatcher_environment.clone());
-        let thread = thread::spawn(move || {
-            let mut seen = None;
-            while stopped.recv_timeout(CONFIG_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                if let Some(config) = changed_config(&file, &environment, &mut seen) {
-                    let mut live = lock(&shared);
-                    live.config = Some(config);
-                    live.update_network();
-                }
+        let mut seen = None;
+        let _follower = Ticker::start(move || {
+            let config = changed_config(&file, &environment, &mut seen);
+            let mut live = lock(&shared);
+            // If this fails, as before the sandbox has started, the next tick tries again.
+            let _ = live.sandbox.pin_again();
+            if config.is_some() {
+                live.config = config;
+                live.update_network();
             }
         });
         let widened_file = SessionFiles::new(paths, slug).confinement();
@@ -69,7 +63,7 @@ impl Confined {
             Self {
                 live,
                 widened_file,
-                follower: Some((stop, thread)),
+                _follower,
             },
             command,
         ))
@@ -98,15 +92,6 @@ impl Confined {
     }
 }
 
-impl Drop for Confined {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.follower.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
-}
-
 impl Live {
     fn update_network(&mut self) {
         let network = self
@@ -120,17 +105,13 @@ impl Live {
     }
 }
 
-/// Which file it is, its length, and when it last changed.
-type Stamp = (u64, u64, i64, i64);
-
-/// A missing or invalid file changes nothing. An unchanged one is not opened, because that would wake the watcher.
+/// A missing or invalid file changes nothing.
 fn changed_config(
     file: &Path,
     environment: &Environment,
     seen: &mut Option<Stamp>,
 ) -> Option<Config> {
-    let found = file.metadata().ok()?;
-    let stamp = (found.ino(), found.len(), found.ctime(), found.ctime_nsec());
+    let stamp = stamp(file)?;
     (seen.replace(stamp) != Some(stamp)).then(|| Config::load(file, environment).ok())?
 }
 

@@ -1,12 +1,14 @@
 //! The small process between a presenter and its agent. It outlives the watcher.
 //!
 //! It fetches the prompt and environment from the tree, so that neither passes through the
-//! multiplexer; starts the agent, confined; serves the one socket that the agent can reach; and
-//! says how the agent ended. It uses a few threads and no async runtime.
+//! multiplexer; starts the agent, confined; serves the one socket that the agent can reach; has
+//! its commits published; and says how the agent ended. It uses a few threads and no async runtime.
 
 mod confined;
 mod leftovers;
+mod publisher;
 mod relay;
+mod ticker;
 
 use std::io::{IsTerminal, stdin};
 use std::os::unix::process::ExitStatusExt;
@@ -28,7 +30,9 @@ use nix::unistd::Pid;
 use signal_hook::consts;
 
 use crate::confined::Confined;
+use crate::publisher::Publisher;
 use crate::relay::Relay;
+use crate::ticker::Ticker;
 
 /// Long enough for a shell to say that it cannot execute the agent. A later "cannot" still counts
 /// as a failed launch, but by then `crew start` has said that the task started.
@@ -194,6 +198,8 @@ fn host_agent(
         .context("cannot write in the session's directory")?;
     let _login = plan.launch.share_login();
     relay.serve(listener, confined.as_ref().map(Arc::downgrade));
+    let mut publisher = Publisher::new(&relay.client, &relay.slug);
+    let publishing = Ticker::start(move || publisher.tick());
     let had_terminal = stdin().is_terminal();
     let program = plan.launch.program.display();
     let mut agent = command
@@ -224,6 +230,7 @@ fn host_agent(
         }
     };
     let failure = confined.and_then(|confined| confined.setup_failure());
+    drop(publishing);
     leftovers::end(&files.socket());
     match failure.filter(|_| status.is_some()) {
         Some(failure) => bail!("{failure}"),

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use crew_context::Shipped;
-use crew_control::{Exit, SESSION_HOST_COMMAND, TEMPORARY_HOST_COMMAND};
+use crew_control::{Exit, PUBLISH_COMMAND, SESSION_HOST_COMMAND, TEMPORARY_HOST_COMMAND};
 
 use crate::shell::Shell;
 
@@ -83,6 +83,12 @@ pub fn run(arguments: Vec<OsString>, shipped: Shipped) -> ExitCode {
             let (slug, token) = (slug.to_string_lossy(), token.to_string_lossy());
             crew_session_host::run(Path::new(state_directory), &slug, &token)
                 .map(|()| Exit::Success)
+        }
+        [_, hidden, config_file, slug] if hidden == PUBLISH_COMMAND => {
+            let slug = crew_run::Slug(slug.to_string_lossy().into_owned());
+            let environment = crew_process::current_environment();
+            crew_context::publish_for_session(Path::new(config_file), &slug, &environment, shipped)
+                .map(output::exit)
         }
         _ => match Cli::try_parse_from(arguments) {
             Ok(cli) => perform(cli.command, &Shell::new(shipped, cli.verbose)),

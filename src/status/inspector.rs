@@ -201,7 +201,7 @@ impl Inspector {
                     });
                     repo.commits = commits.collect();
                     repo.commits_ahead = Some(repo.commits.len());
-                    repo.head = observation.head;
+                    (repo.head, repo.unpublished) = (observation.head, observation.unpublished);
                 }
                 Err(error) => repo.error = Some(error.to_string()),
             }

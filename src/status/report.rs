@@ -157,6 +157,8 @@ pub struct Repo {
     pub commits: Vec<Commit>,
     /// Absent when it could not be told, which never means clean.
     pub dirty_files: Option<Vec<String>>,
+    /// Why the clone's task branch lacks the task's commits, and where they are.
+    pub unpublished: Option<String>,
     /// Why something is absent.
     pub error: Option<String>,
 }

@@ -53,7 +53,7 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, config: &Config) -> Run {
         has_repos: !record.repos.is_empty(),
         workflow: record.workflow().cloned(),
         needs: needs_of(record, &seen, config),
-        flags: flags(record, &seen.session, config),
+        flags: flags(record, &seen, config),
         verified: verified(record, &seen.repos),
         session: seen.session,
         observed: Observed { repos: seen.repos },
@@ -134,7 +134,7 @@ fn moved_repos<'a>(record: &RunRecord, repos: &'a [Repo]) -> Vec<&'a str> {
     moved.map(|repo| repo.repo.as_str()).collect()
 }
 
-fn flags(record: &RunRecord, session: &Session, config: &Config) -> Vec<Flag> {
+fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, config: &Config) -> Vec<Flag> {
     let cleanup = format!("crew cleanup {}", record.task_id.quoted());
     let mut flags = Vec::from_iter(pending_writebacks(&record.pending_writebacks));
     if let Some(Stage::RollingBack { reason, message }) = record.stage() {
@@ -156,6 +156,8 @@ fn flags(record: &RunRecord, session: &Session, config: &Config) -> Vec<Flag> {
         let message = "the task is terminal at its source, yet this run is unfinished";
         flags.push(Flag::new("task-terminal", message).hint(&cleanup));
     }
+    let unpublished = repos.iter().filter_map(|repo| repo.unpublished.as_ref());
+    flags.extend(unpublished.map(|why| Flag::new("unpublished", why)));
     if session.state == SessionState::Live && session.sandboxed == Some(false) {
         flags.push(Flag::new("unsandboxed", "its session is unsandboxed"));
     }

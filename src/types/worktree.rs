@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::GitStore;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Worktree {
@@ -13,7 +15,7 @@ pub struct Worktree {
     pub clone: PathBuf,
     /// The clone's `.git`.
     pub common_directory: PathBuf,
-    /// `<common_directory>/worktrees/<name>`: this worktree's `--git-dir`.
+    /// This worktree's `--git-dir`: `worktrees/<name>` in the clone's `.git`, or in its store.
     pub administrative_directory: PathBuf,
     /// The directory that holds `path`, or is `path` for a worktree that stands alone.
     pub workspace_directory: PathBuf,
@@ -37,6 +39,41 @@ impl Worktree {
         (self.path.strip_prefix(&self.workspace_directory)).unwrap_or(Path::new(&self.repo))
     }
 
+    /// The worktree's repository, unless that is the clone itself.
+    pub fn store(&self) -> Option<GitStore> {
+        Some(self.place_for_store())
+            .filter(|store| self.administrative_directory.starts_with(&store.directory))
+    }
+
+    /// Where its store is, or would be.
+    pub fn place_for_store(&self) -> GitStore {
+        let directory = self.beside_workspace("store");
+        GitStore { directory }
+    }
+
+    /// Where a confined command leaves what is to cross into the clone.
+    pub fn outbox(&self) -> PathBuf {
+        self.beside_workspace("outbox")
+    }
+
+    /// A hidden path that is this worktree's own, on its file system and out of its agent's reach.
+    pub fn beside_workspace(&self, purpose: &str) -> PathBuf {
+        let repo = self.repo.replace('/', "+");
+        let name = format!(".{}.{purpose}-{repo}", self.workspace_name());
+        self.workspace_directory.with_file_name(name)
+    }
+
+    /// For a task's worktree, the task's slug.
+    pub fn workspace_name(&self) -> String {
+        let name = self.workspace_directory.file_name().unwrap_or_default();
+        name.display().to_string()
+    }
+
+    /// The `--git-common-dir` of this worktree.
+    pub fn repository_directory(&self) -> PathBuf {
+        (self.store()).map_or_else(|| self.common_directory.clone(), |store| store.outer())
+    }
+
     /// The git directory and the working directory of the repository at `relative`, which is empty
     /// for the worktree itself.
     pub fn repository_at(&self, relative: &Path) -> [PathBuf; 2] {
@@ -49,7 +86,7 @@ impl Worktree {
         }
     }
 
-    /// This worktree's HEAD, as git names it from the clone's side.
+    /// The HEAD of a worktree without a store, as git names it from the clone's side.
     pub fn head_revision(&self) -> String {
         let name = self.administrative_directory.file_name();
         format!("worktrees/{}/HEAD", name.unwrap_or_default().display())

@@ -276,7 +276,7 @@ impl Workflow {
         }
     }
 
-    /// Git in the user's own checkout, which shares its objects with every worktree.
+    /// Git in the user's own checkout, whose objects every worktree can read.
     pub(crate) fn clone_side(&self) -> Git<'_> {
         let clone = self.task_worktree.as_ref().map(|worktree| &worktree.clone);
         Git::new(

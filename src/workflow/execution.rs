@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crew_durable::fault_point;
-use crew_workspace::Worktree;
+use crew_workspace::{Author, Worktree};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::now;
@@ -136,6 +136,10 @@ impl Mutation<'_> {
     pub(crate) fn capture(&self, worktree: &Worktree) -> Result<Capture, Error> {
         let (clone, base) = (self.workflow.clone_side(), &worktree.base_commit);
         let tree = self.workflow.git_in(worktree).write_tree(base)?;
+        self.workflow
+            .tools
+            .workspaces()
+            .import(worktree, &[&tree])?;
         if let Some(path) = clone.nested_repository(base, &tree)? {
             return Err(Error::NestedRepository(worktree.path.join(path)));
         }
@@ -217,7 +221,13 @@ impl Mutation<'_> {
         let (path, journal) = (store.worktree(&self.run.run_id), self.journal());
         let clone = self.workflow.clone_side();
         let provisioned = workspaces
-            .provision_detached(clone.directory(), base_commit, &path, &journal)
+            .provision_detached(
+                clone.directory(),
+                base_commit,
+                Author::Person,
+                &path,
+                &journal,
+            )
             .inspect_err(|_| {
                 // If this fails as well, the journal stays and the next attempt rolls back first.
                 let _ = workspaces.roll_back(&journal);
@@ -254,7 +264,8 @@ impl Mutation<'_> {
         let is_whole = workspace.is_some_and(|workspace| !workspace.rebuilding);
         match self.saved_worktree()? {
             Some(saved) if is_whole && crew_workspace::is_in_place(&saved.worktree)? => {
-                Ok(Some(saved.worktree))
+                let workspaces = self.workflow.tools.workspaces();
+                Ok(Some(workspaces.ready_to_confine(&saved.worktree)?))
             }
             _ => Ok(None),
         }
@@ -267,7 +278,7 @@ impl Mutation<'_> {
         if let Some(SavedWorktree { worktree, serial }) = self.saved_worktree()? {
             let name = format!("workflow/{}/{serial}", self.run.run_id);
             let archive = self.scratch().join(format!("archive-{serial}"));
-            workspaces.archive_and_remove(&worktree.into(), &archive, &name)?;
+            workspaces.archive_and_remove(&workspaces.locate(worktree).into(), &archive, &name)?;
             crew_durable::remove(&self.worktree_file())?;
         }
         Ok(())

@@ -117,6 +117,7 @@ impl<'a> Git<'a> {
                 invocation("unset GIT_DIR GIT_WORK_TREE\n", self.tools.environment()).run(&never)
             }
             Place::Confined(worktree) => {
+                let worktree = &self.tools.workspaces().ready_to_confine(worktree)?;
                 let invocation = invocation("", self.tools.confined_environment())
                     .variable("GIT_DIR", &worktree.administrative_directory)
                     .variable("GIT_WORK_TREE", &worktree.path);

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path};
 
@@ -43,8 +43,7 @@ impl Directory {
 
     /// Makes the directories above `relative`, and returns the last with the name left over.
     pub fn make_parents<'a>(&self, relative: &'a Path) -> io::Result<(Self, &'a OsStr)> {
-        let (parent, name) =
-            (relative.parent().zip(relative.file_name())).ok_or(io::ErrorKind::InvalidInput)?;
+        let (parent, name) = split(relative)?;
         Ok((self.walk(parent, true)?, name))
     }
 
@@ -76,16 +75,36 @@ impl Directory {
         Ok(symlinkat(target, &self.0, name)?)
     }
 
-    /// Reads a small regular file. A named pipe in its place is refused, not waited for.
-    pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+    /// Opens a regular file for reading. A named pipe in its place is refused, not waited for.
+    pub fn open_file(&self, relative: &Path) -> io::Result<File> {
+        let (parent, name) = split(relative)?;
         let flags = NO_LINKS | OFlag::O_NONBLOCK;
-        let file = File::from(openat(&self.0, name, flags, Mode::empty())?);
-        if !file.metadata()?.is_file() {
-            return Err(io::ErrorKind::InvalidData.into());
+        let file = File::from(openat(self.descend(parent)?.0, name, flags, Mode::empty())?);
+        match file.metadata()?.is_file() {
+            true => Ok(file),
+            false => Err(io::ErrorKind::InvalidData.into()),
         }
+    }
+
+    /// Reads a small regular file.
+    pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        self.read_below(name.as_ref(), SMALL_FILE_LIMIT)
+    }
+
+    pub fn read_below(&self, relative: &Path, limit: u64) -> io::Result<Vec<u8>> {
         let mut contents = Vec::new();
-        file.take(SMALL_FILE_LIMIT).read_to_end(&mut contents)?;
+        (self.open_file(relative)?.take(limit)).read_to_end(&mut contents)?;
         Ok(contents)
+    }
+
+    /// Writes a file by renaming a new one over it, and makes the directories above it.
+    pub fn replace(&self, relative: &Path, contents: &[u8]) -> io::Result<()> {
+        let (directory, name) = self.make_parents(relative)?;
+        let mut draft = name.to_owned();
+        draft.push(".new");
+        directory.unlink(&draft)?;
+        directory.create_file(&draft, 0o666)?.write_all(contents)?;
+        directory.rename(&draft, &directory, name)
     }
 
     /// Removes a file or a link; a missing one is fine.
@@ -103,4 +122,9 @@ impl Directory {
     pub fn sync(self) -> io::Result<()> {
         File::from(self.0).sync_all()
     }
+}
+
+fn split(relative: &Path) -> io::Result<(&Path, &OsStr)> {
+    let parts = relative.parent().zip(relative.file_name());
+    parts.ok_or(io::ErrorKind::InvalidInput.into())
 }

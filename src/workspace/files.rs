@@ -174,6 +174,17 @@ pub(crate) fn sync(directory: &Path) -> Result<(), Error> {
         .map_err(cannot("write", directory))
 }
 
+pub(crate) fn sync_tree(root: &Path) -> Result<(), Error> {
+    for entry in WalkDir::new(root) {
+        let entry = entry.map_err(cannot("write", root))?;
+        if !entry.path_is_symlink() {
+            let synced = File::open(entry.path()).and_then(|file| file.sync_all());
+            synced.map_err(cannot("write", entry.path()))?;
+        }
+    }
+    Ok(())
+}
+
 /// How many files and links a tree holds.
 pub(crate) fn count(path: &Path) -> usize {
     match is_directory(path) {

@@ -4,7 +4,8 @@
 //!
 //! - A worktree's contents belong to an agent. Whatever looks inside one, or runs a hook or filter
 //!   that it could name, goes through the caller's [`CommandRunner`], and no file operation follows
-//!   a symbolic link in it. Git runs on the host only from the clone's side.
+//!   a symbolic link in it. Git runs on the host only from the clone's side. A worktree that is
+//!   confined belongs to a store of its own, so that none of that can write in the clone.
 //! - Any step may be the last before a crash, so creation and removal each keep a journal.
 //! - What cannot be read or found is an error. It is never clean, gone or empty.
 //!
@@ -13,6 +14,7 @@
 //! | find a repo | [`Workspaces::repositories`], [`Repositories::find`] |
 //! | create | [`Workspaces::provision`], [`Workspaces::add_repo`], [`Workspaces::provision_detached`]; then [`keep`] or [`Workspaces::roll_back`] |
 //! | look | [`Workspaces::observe`], [`Workspaces::dirty_files`], [`Workspaces::changes_of_each`], [`Workspaces::diff`], [`Workspaces::forecast_conflicts`], [`Workspaces::repository_settings`] |
+//! | keep a store and its clone in step | [`Workspaces::publish`], [`Workspaces::import`], [`Workspaces::catch_up`], [`Workspaces::ready_to_confine`], [`Workspaces::locate`] |
 //! | remove | [`Workspaces::archive_and_remove`], [`Workspaces::restore`], [`Workspaces::expire`], [`unfinished_removal`] |
 //! | recover | [`Workspaces::rebuild`], [`Workspaces::rebuild_orphan`], [`workspace_directories`] |
 //!
@@ -28,6 +30,7 @@ mod marker;
 mod port;
 mod provision;
 mod settings;
+mod store;
 mod workspace;
 
 use std::sync::Arc;
@@ -47,8 +50,9 @@ pub use port::{Access, CommandRunner, Purpose, Unconfined};
 pub use provision::origin::FetchCache;
 pub use provision::repositories::{LookupError, Repositories, Repository};
 pub use provision::rollback::{RolledBack, keep};
-pub use provision::{Provisioned, Request};
+pub use provision::{Author, Provisioned, Request};
 pub use settings::{RepositorySettings, Settings};
+pub use store::borrowed_paths;
 pub use workspace::Workspace;
 
 /// The entry point. Cheap to clone, and safe to use from many threads at once.

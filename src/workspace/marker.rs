@@ -1,6 +1,6 @@
 //! The file by which in-session commands find their task.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -44,15 +44,11 @@ impl Marker {
 
     /// Not synced to disk: the record is the truth, and the next provisioning writes it again.
     fn replace_in(&self, workspace: &Path) -> io::Result<()> {
-        const TEMPORARY: &str = "task.json.new";
         let workspace = Directory::open(workspace)?;
         if workspace.descend(Path::new(DIRECTORY)).is_err() {
             workspace.unlink(DIRECTORY)?;
         }
-        let (directory, name) = workspace.make_parents(Path::new(MARKER_PATH))?;
-        directory.unlink(TEMPORARY)?;
         let contents = serde_json::to_string_pretty(self)? + "\n";
-        (directory.create_file(TEMPORARY, 0o666)?).write_all(contents.as_bytes())?;
-        directory.rename(TEMPORARY.as_ref(), &directory, name)
+        workspace.replace(MARKER_PATH.as_ref(), contents.as_bytes())
     }
 }

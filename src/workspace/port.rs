@@ -13,11 +13,15 @@ pub enum Purpose {
     Checkout,
     /// Initialising submodules. Needs what a hook needs, and reads the clone's `modules`.
     Submodules,
-    /// `git status` and the like, perhaps for several workspaces at once. Writes only to `/tmp`.
+    /// `git status` and the like, in one workspace. Writes only to `/tmp`.
     Inspect,
-    /// Turning uncommitted changes into a commit. Writes the clone's objects and the worktree's
-    /// administrative directory; the workspace and all references stay read-only.
+    /// `git status` in many workspaces at once, as on the host: with the clone's settings, and none
+    /// that an agent wrote. Only a person sees the result.
+    Overview,
+    /// Turning uncommitted changes into a pack. Writes only to `/tmp` and the worktree's outbox.
     Snapshot,
+    /// Packing a store's commits. It writes as a snapshot does, and needs no worktree.
+    Export,
 }
 
 /// What a command touches.

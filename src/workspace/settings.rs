@@ -25,6 +25,10 @@ pub struct Settings {
     /// For everything that goes through the [`crate::CommandRunner`], hooks included: the user's
     /// environment without credentials, plus `workspace.environment`.
     pub confined_environment: Environment,
+    /// Whether that runner confines, so that each worktree needs a store of its own.
+    pub confines: bool,
+    /// Where versions without stores kept each task's stashes and git settings.
+    pub sandboxes_directory: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,6 +51,8 @@ impl Settings {
             hook_timeout: Duration::from_secs(30 * 60),
             confined_environment: environment.clone(),
             environment,
+            confines: false,
+            sandboxes_directory: None,
         }
     }
 

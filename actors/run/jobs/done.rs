@@ -5,7 +5,7 @@ use std::iter::once;
 use crew_control::Data;
 use crew_protocol::{Outcome, Verification};
 use crew_run::{Change, Commits, Conclusion, Refusal};
-use crew_workspace::Workspace;
+use crew_workspace::{Error, Workspace};
 
 use super::launch::{claim, new_follow_up};
 use super::{recovery, session, verification};
@@ -16,8 +16,23 @@ use crate::run::message::{JobRequest, Message, VerificationState};
 
 pub(super) async fn done(
     job: &Job,
+    conclusion: Conclusion,
+    allow_dirty: bool,
+) -> Fallible<Notices> {
+    let mut unpublished = Vec::new();
+    let mut notices = conclude(job, conclusion, allow_dirty, &mut unpublished).await?;
+    if matches!(notices.first(), Some(Notice::Completed(_))) {
+        notices.extend(unpublished.into_iter().map(Notice::Warning));
+    }
+    Ok(notices)
+}
+
+/// Adds to `unpublished` why any clone's branch lacks the commits.
+async fn conclude(
+    job: &Job,
     mut conclusion: Conclusion,
     allow_dirty: bool,
+    unpublished: &mut Vec<String>,
 ) -> Fallible<Notices> {
     if conclusion.waiver.is_some() && job.session.is_some() {
         return Err(Failure::WaiverFromSession);
@@ -41,9 +56,9 @@ pub(super) async fn done(
         }
         Ok(())
     };
-    let has_moved;
-    (conclusion.commits, has_moved) = commits(job, &record, &workspace).await?;
-    let is_repeat = record.is_complete() && !has_moved;
+    let position = position(job, &record, &workspace, conclusion.outcome).await?;
+    (conclusion.commits, *unpublished) = (position.commits, position.unpublished);
+    let is_repeat = record.is_complete() && !position.has_moved;
     if let Some(outcome) = record.outcome().filter(|it| *it != conclusion.outcome) {
         // Only a person may take back a verdict that the work has failed or is to stop.
         if is_repeat || (outcome != Outcome::Delivered && job.session.is_some()) {
@@ -104,27 +119,47 @@ async fn settled_record(job: &Job) -> Fallible<Record> {
     Ok(record)
 }
 
-/// Where each repo stands, and whether any has left the commit at which the run completed.
-async fn commits(job: &Job, record: &Record, workspace: &Workspace) -> Fallible<(Commits, bool)> {
+/// Where the repos stand.
+#[derive(Default)]
+struct Position {
+    commits: Commits,
+    /// Whether any has left the commit at which the run completed.
+    has_moved: bool,
+    unpublished: Vec<String>,
+}
+
+async fn position(
+    job: &Job,
+    record: &Record,
+    workspace: &Workspace,
+    outcome: Outcome,
+) -> Fallible<Position> {
     let worktrees = workspace.worktrees.clone();
     let observed = job
         .on_disk(move |job| job.workspaces().observe_each(&worktrees))
         .await;
-    let (mut commits, mut has_moved) = (Commits::new(), false);
+    let mut position = Position::default();
     for (worktree, observation) in workspace.worktrees.iter().zip(observed) {
         let observation = match observation {
-            // An agent must be able to give up on a broken repo. A delivery meets the same
+            // Commits that the clone refuses cannot be delivered.
+            Err(error @ (Error::Git { .. } | Error::NotRun { .. } | Error::File { .. }))
+                if outcome == Outcome::Delivered && worktree.store().is_some() =>
+            {
+                return Err(error.into());
+            }
+            // An agent must be able to give up on a broken repo. A delivery meets any other
             // error in the dirty check and in verification.
             Err(_) if !record.is_complete() => continue,
             observation => observation?,
         };
+        position.unpublished.extend(observation.unpublished);
         if let Some(head) = observation.head {
             let committed_at = observation.commits.first().map(|commit| commit.time);
-            has_moved |= record.has_moved(&worktree.repo, &head, committed_at);
-            commits.insert(worktree.repo.clone(), head);
+            position.has_moved |= record.has_moved(&worktree.repo, &head, committed_at);
+            position.commits.insert(worktree.repo.clone(), head);
         }
     }
-    Ok((commits, has_moved))
+    Ok(position)
 }
 
 /// Nothing has been committed since the run completed, so the source has nothing new to hear.

@@ -10,7 +10,7 @@ use crew_run::{Change, NewRun, RunRecord};
 use crew_workspace::FetchCache;
 use jiff::Timestamp;
 
-use super::provision::{apply_and_roll_back, journal, provision, roll_back};
+use super::provision::{apply_and_roll_back, catch_up, journal, provision, roll_back};
 use super::recovery::undo_start;
 use super::session::{self, Opened};
 use crate::dispatcher::message::ProfileHealth;
@@ -169,7 +169,14 @@ async fn set_up(
     fetches: FetchCache,
     prompting: Prompting,
 ) -> Fallible<Notices> {
-    let provisioned = match provision(job, &record, journal(job, &record), fetches).await {
+    let provisioning = async {
+        let mut provisioned = provision(job, &record, journal(job, &record), fetches).await?;
+        let mut reused = provisioned.workspace.worktrees.clone();
+        reused.retain(|worktree| provisioned.reused.contains(&worktree.repo));
+        (provisioned.warnings).extend(catch_up(job, &record, reused).await?);
+        Ok::<_, crew_workspace::Error>(provisioned)
+    };
+    let provisioned = match provisioning.await {
         Ok(provisioned) => provisioned,
         Err(_) if job.actor.life.cancellation.is_cancelled() => {
             undo_start(job, &record).await?;
@@ -185,10 +192,9 @@ async fn set_up(
     };
     let warning = |warning| Notice::Warning(format!("{}: {warning}", record.task_id));
     let mut notices: Notices = provisioned.warnings.iter().map(warning).collect();
-    let worktrees = provisioned.workspace.worktrees.clone();
     if record.workflow().is_some() {
         job.apply(Change::Provisioned {
-            worktrees,
+            worktrees: provisioned.workspace.worktrees,
             session: None,
             session_id: None,
         })
@@ -210,7 +216,7 @@ async fn set_up(
     let (session, session_id) = (Some(opening.mark.clone()), opening.session_id.clone());
     let record = job
         .apply(Change::Provisioned {
-            worktrees,
+            worktrees: opening.worktrees.clone(),
             session,
             session_id,
         })

@@ -32,6 +32,23 @@ pub(super) async fn provision(
     Ok(provisioned)
 }
 
+/// Before an agent goes on in worktrees that exist. Returns warnings, which it has logged.
+pub(super) async fn catch_up(
+    job: &Job,
+    record: &Record,
+    worktrees: Vec<Worktree>,
+) -> Result<Vec<String>, Error> {
+    let mut warnings = Vec::new();
+    for worktree in worktrees {
+        let caught_up = job.on_disk(move |job| job.workspaces().catch_up(&worktree));
+        warnings.extend(caught_up.await?);
+    }
+    for warning in &warnings {
+        log_run!(warn workspace::catch_up_warning, record, "{warning}");
+    }
+    Ok(warnings)
+}
+
 pub(super) async fn request(
     job: &Job,
     record: &Record,

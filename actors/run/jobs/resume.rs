@@ -6,7 +6,7 @@ use crew_run::{Change, SessionEnd, State};
 use crew_workspace::{FetchCache, Workspace};
 
 use super::launch::{launch, new_follow_up};
-use super::provision::{add_to_workspace, provision};
+use super::provision::{add_to_workspace, catch_up, provision};
 use super::session::{self, Opened};
 use super::{archive, recovery, workflow};
 use crate::dispatcher::message::ProfileHealth;
@@ -29,7 +29,9 @@ pub(super) async fn pause(job: &Job, reason: Option<String>) -> Fallible<Notices
     // A role that was waiting for its lane may have begun meanwhile.
     job.stop_slow_work();
     log_run!(info run::run_paused, record, "paused");
-    Ok(vec![Notice::Paused(task)])
+    let unpublished = job.on_disk(move |job| crew_context::publish(&job.context, &record));
+    let warnings = unpublished.await.into_iter().map(Notice::Warning);
+    Ok([Notice::Paused(task)].into_iter().chain(warnings).collect())
 }
 
 pub(super) async fn resume(
@@ -103,7 +105,13 @@ async fn reach_running(job: &Job, record: &Record, prompting: Prompting) -> Fall
 
 async fn reopen(job: &Job, record: &Record, prompting: Prompting) -> Fallible<Notices> {
     let workspace = mended_workspace(job, record).await?;
+    let warnings = catch_up(job, record, workspace.worktrees.clone()).await?;
     let opening = session::prepare(job, record, workspace, prompting).await?;
+    if opening.worktrees != record.worktrees {
+        let (repos, worktrees) = (Vec::new(), opening.worktrees.clone());
+        job.apply(Change::WorktreesChanged { repos, worktrees })
+            .await?;
+    }
     let attach = opening.terminal.access_hint(&job.context);
     let (session, session_id) = (Some(opening.mark.clone()), opening.session_id.clone());
     let record = job
@@ -115,7 +123,10 @@ async fn reopen(job: &Job, record: &Record, prompting: Prompting) -> Fallible<No
     let end = match session::open(job, &record, opening).await {
         Ok(Opened::Started(_)) => {
             log_run!(info run::run_resumed, record, "resumed");
-            return Ok(vec![Notice::Resumed { record, attach }]);
+            let warnings = warnings.into_iter().map(Notice::Warning);
+            return Ok(warnings
+                .chain([Notice::Resumed { record, attach }])
+                .collect());
         }
         Ok(Opened::Ended(end)) => end,
         Err(failure) => SessionEnd {
@@ -134,11 +145,7 @@ async fn mended_workspace(job: &Job, record: &Record) -> Fallible<Workspace> {
         return Ok(workspace);
     }
     let mend = async |journal| provision(job, record, journal, FetchCache::new()).await;
-    let workspace = add_to_workspace(job, mend).await?.workspace;
-    let (repos, worktrees) = (Vec::new(), workspace.worktrees.clone());
-    job.apply(Change::WorktreesChanged { repos, worktrees })
-        .await?;
-    Ok(workspace)
+    Ok(add_to_workspace(job, mend).await?.workspace)
 }
 
 async fn follow_up(job: &Job, record: &Record, prompting: Prompting) -> Fallible<Notices> {

@@ -7,7 +7,7 @@ use crew_control::{Confinement, LAUNCHING_TIME, SESSION_HOST_COMMAND, SessionPla
 use crew_durable::fault_point;
 use crew_run::{Change, SessionEnd, SessionMark, Stage, State};
 use crew_sandbox::PortBlock;
-use crew_workspace::Workspace;
+use crew_workspace::{Workspace, Worktree};
 use jiff::Timestamp;
 
 use super::provision::apply_and_roll_back;
@@ -26,6 +26,8 @@ pub(super) struct Opening {
     pub terminal: Terminal,
     pub mark: SessionMark,
     pub session_id: Option<String>,
+    /// As they are for this session, which may have moved them into stores.
+    pub worktrees: Vec<Worktree>,
     agent: Agent,
 }
 
@@ -44,7 +46,7 @@ pub(super) enum Opened {
 pub(super) async fn prepare(
     job: &Job,
     record: &Record,
-    workspace: Workspace,
+    mut workspace: Workspace,
     prompting: Prompting,
 ) -> Fallible<Opening> {
     let earlier = match record.state() {
@@ -62,6 +64,7 @@ pub(super) async fn prepare(
             return Ok(Opening {
                 mark: mark.clone(),
                 session_id: record.session_id.clone(),
+                worktrees: workspace.worktrees,
                 agent: Agent::Running(message.clone()),
                 terminal,
             });
@@ -76,9 +79,14 @@ pub(super) async fn prepare(
         .map(|first| PortBlock { first });
     let ports = |reply| dispatcher::Message::Ports(job.slug.clone(), own, reply);
     let (ports, planned) = (job.peers.dispatcher.insist(ports).await?, record.clone());
-    let plan =
-        job.on_disk(move |job| plan_session(&job.context, &planned, &workspace, prompting, ports));
-    let (plan, session_id) = plan.await.map_err(Failure::other)?;
+    let plan = job.on_disk(move |job| {
+        for worktree in &mut workspace.worktrees {
+            *worktree = job.workspaces().ready_to_confine(worktree)?;
+        }
+        let plan = plan_session(&job.context, &planned, &workspace, prompting, ports);
+        Fallible::Ok((plan.map_err(Failure::other)?, workspace.worktrees))
+    });
+    let ((plan, session_id), worktrees) = plan.await?;
     Ok(Opening {
         mark: SessionMark {
             token: format!("{:016x}", fastrand::u64(..)),
@@ -88,6 +96,7 @@ pub(super) async fn prepare(
             first_port: ports.map(|ports| ports.first),
         },
         session_id: Some(session_id),
+        worktrees,
         agent: Agent::ToLaunch(Box::new(plan)),
         terminal,
     })

@@ -9,7 +9,7 @@ use crew_context::confinement;
 use crew_protocol::{Verification, VerifiedCommand};
 use crew_run::{Change, Commits};
 use crew_workflow::verification::{self, CommandResult};
-use crew_workspace::{Access, Purpose, Workspace, Workspaces, Worktree};
+use crew_workspace::{Access, Author, Purpose, Workspace, Workspaces, Worktree};
 
 use crate::results::{Failure, Fallible, Notices};
 use crate::run::job::{Job, log_run};
@@ -106,8 +106,8 @@ pub(super) async fn verify(job: &Job, checks: Vec<Check>) -> Fallible<Notices> {
 }
 
 /// A worktree that is clean before and after is the commit, with its dependencies installed.
-/// Any other is not, so the commit gets a checkout of its own. Returns also the files that the
-/// commands left in that checkout.
+/// Any other is not, so the commit gets a checkout of its own. So does one that has no store to be
+/// confined in. Returns also the files that the commands left in that checkout.
 fn run_check(job: &Job, check: &Check) -> Fallible<(Vec<CommandResult>, Vec<String>)> {
     let Check {
         worktree, commit, ..
@@ -121,7 +121,7 @@ fn run_check(job: &Job, check: &Check) -> Fallible<(Vec<CommandResult>, Vec<Stri
                 .observe(worktree)
                 .is_ok_and(|it| it.head.as_ref() == Some(commit))
     };
-    if is_the_commit() {
+    if workspaces.can_write_in(worktree) && is_the_commit() {
         let results = run_commands(job, check, worktree)?;
         if is_the_commit() {
             return Ok((results, Vec::new()));
@@ -136,7 +136,8 @@ fn run_check(job: &Job, check: &Check) -> Fallible<(Vec<CommandResult>, Vec<Stri
         .worktree_directory()
         .join(".verification");
     let path = checkouts.join(job.slug.as_str());
-    let checkout = workspaces.provision_detached(&worktree.clone, commit, &path, &journal);
+    let checkout =
+        workspaces.provision_detached(&worktree.clone, commit, Author::Agent, &path, &journal);
     let results = checkout.map_err(Failure::from).and_then(|checkout| {
         let checkout = checkout.workspace.worktrees.first();
         let checkout = checkout.ok_or_else(|| Failure::other("the checkout is empty"))?;

@@ -132,6 +132,13 @@ async fn deliver(job: &Job, record: &Record, delivery: Delivery) -> Fallible<()>
         )
         .await?;
     }
+    let promoted = record.clone();
+    for why in job
+        .on_disk(move |job| crew_context::publish(&job.context, &promoted))
+        .await
+    {
+        log_run!(warn workspace::promotion_not_published, record, "{why}");
+    }
     let mut conclusion = Conclusion::new(Outcome::Delivered, None);
     conclusion.waiver = delivery.waiver;
     if let (Some(commit), Some(repo)) = (delivery.commit, record.repos.first().cloned()) {

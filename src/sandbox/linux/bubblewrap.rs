@@ -3,7 +3,6 @@
 use std::io::Read;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,21 +10,18 @@ use std::sync::Arc;
 
 use crew_process::Invocation;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
-use tempfile::TempDir;
 
-use crate::confined::Launch;
+use crate::confined::{Launch, keep_large_files_in};
 use crate::linux::bubblewrap_start::{Running, Start};
 use crate::linux::crossings::PROXY_PORT;
-use crate::linux::git_keeper::{GitKeeper, Repin};
-use crate::linux::git_view::{GitView, Settings, read_only_mounts};
+use crate::linux::git_mounts::GitMounts;
 use crate::linux::layout::Layout;
 use crate::linux::namespace::Namespaces;
 use crate::linux::{bubblewrap_command, live_mount};
 use crate::network::allowlist::Allowlist;
 use crate::network::gateway::point_at_proxy;
 use crate::network::proxy::Proxy;
-use crate::{Error, GitGrant, Mount, Policy, helper};
+use crate::{Error, Mount, Policy, helper};
 
 pub(crate) const PROGRAM: &str = "bwrap";
 pub(crate) const MISSING: &str = "bubblewrap (bwrap) is not on PATH";
@@ -43,17 +39,7 @@ pub(crate) struct Enclosure {
     channel: UnixStream,
     is_session: bool,
     running: Arc<Mutex<Running>>,
-    git: Mutex<Git>,
-}
-
-struct Git {
-    layout: Layout,
-    grants: Vec<GitGrant>,
-    keeper: Option<GitKeeper>,
-    repin: Repin,
-    settings: Settings,
-    lasting: Option<PathBuf>,
-    temporary: Option<TempDir>,
+    git: Mutex<GitMounts>,
 }
 
 impl Enclosure {
@@ -61,28 +47,16 @@ impl Enclosure {
         let Launch {
             runner,
             mut invocation,
-            files_directory,
+            is_session,
             proxy,
         } = launch;
-        let is_session = files_directory.is_some();
         let is_connected = is_session || !policy.network.is_empty() || policy.ports.is_some();
 
         let proxy_port = is_connected.then_some(PROXY_PORT);
         point_at_proxy(&mut invocation.environment, proxy_port, &proxy);
 
         let running = Arc::new(Mutex::default());
-        let mut git = Git {
-            layout: Layout::new(policy)?,
-            grants: Vec::new(),
-            keeper: None,
-            settings: Settings {
-                redacts: policy.redacts_git_config,
-                directory: policy.git_settings_directory.clone(),
-            },
-            repin: repin(Arc::clone(&running), is_session),
-            lasting: files_directory.map(|directory| directory.join("git")),
-            temporary: None,
-        };
+        let mut git = GitMounts::new(Layout::new(policy)?);
         let mut mounts = policy.mounts.clone();
         mounts.extend(services(policy, &mut invocation, is_session, is_connected)?);
         mounts.sort_by(|one, other| one.target.cmp(&other.target));
@@ -94,8 +68,8 @@ impl Enclosure {
         }
         git.layout.finish();
         if !is_session {
-            for grant in git.grants.iter().filter(|grant| grant.writable) {
-                bubblewrap_command::guard(&mut invocation, &grant.worktree)?;
+            for worktree in git.writable_worktrees() {
+                bubblewrap_command::guard(&mut invocation, worktree)?;
             }
         }
 
@@ -162,6 +136,11 @@ impl Enclosure {
         mounts.iter().try_for_each(|mount| layout.mount(mount))
     }
 
+    pub fn pin_again(&self) -> Result<(), Error> {
+        let namespaces = self.namespaces()?;
+        (self.git.lock()).pin_again(|mounts| extend(&namespaces, mounts))
+    }
+
     /// bubblewrap reports an exit code only for a command that it managed to execute. It reports none if it is killed
     /// itself, so a session counts as begun once crew has released it: its work must not be rolled back as a failed launch.
     pub fn setup_failure(&self) -> Option<String> {
@@ -189,58 +168,6 @@ impl Drop for Enclosure {
     }
 }
 
-impl Git {
-    /// `apply` gets the grant's mounts, parents first, before they are counted as made.
-    fn admit(
-        &mut self,
-        grant: &GitGrant,
-        apply: impl FnOnce(&[Mount]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let grant = self.layout.admit(grant)?;
-        if self.grants.contains(&grant) {
-            return Ok(());
-        }
-        let view = grant
-            .writable
-            .then(|| GitView::create(grant.clone(), &self.view_directory(&grant)?, &self.settings))
-            .transpose()?;
-        let mut mounts = self.layout.anchors(&grant.worktree);
-        mounts.extend(match &view {
-            Some(view) => view.mounts()?,
-            None => read_only_mounts(&grant),
-        });
-        apply(&mounts)?;
-        mounts
-            .iter()
-            .try_for_each(|mount| self.layout.mount(mount))?;
-        self.grants.push(grant);
-        if let Some(view) = view {
-            let keeper = self.keeper.take().map_or_else(
-                || GitKeeper::start(self.lasting.is_some(), Arc::clone(&self.repin)),
-                Ok,
-            )?;
-            self.keeper.insert(keeper).add(view);
-        }
-        Ok(())
-    }
-
-    fn view_directory(&mut self, grant: &GitGrant) -> Result<PathBuf, Error> {
-        let digest = Sha256::digest(grant.common_directory.as_os_str().as_encoded_bytes());
-        let name = &format!("{digest:x}")[..16];
-        if let Some(lasting) = &self.lasting {
-            return Ok(lasting.join(name));
-        }
-        let temporary = match self.temporary.take() {
-            Some(temporary) => temporary,
-            None => tempfile::Builder::new()
-                .prefix("crew-sandbox-")
-                .permissions(PermissionsExt::from_mode(0o700))
-                .tempdir()?,
-        };
-        Ok(self.temporary.insert(temporary).path().join(name))
-    }
-}
-
 /// What crew's own first command in a session runs on: the system, and the libraries that crew has loaded.
 fn needed_to_enter() -> Vec<PathBuf> {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
@@ -256,19 +183,6 @@ fn extend(namespaces: &Namespaces, mounts: &[Mount]) -> Result<(), Error> {
     live_mount::add(namespaces, mounts).map_err(|error| Error::Extension(error.to_string()))
 }
 
-fn repin(running: Arc<Mutex<Running>>, is_session: bool) -> Repin {
-    Arc::new(move |mount| {
-        let namespaces = running.lock().namespaces.clone().filter(|_| is_session);
-        if let Some(Err(error)) = namespaces.map(|namespaces| extend(&namespaces, &[mount])) {
-            tracing::warn!(
-                module = "sandbox",
-                event = "worktree_config_not_pinned",
-                "{error}"
-            );
-        }
-    })
-}
-
 /// Mounts what crew itself provides inside, and points the command at it.
 fn services(
     policy: &Policy,
@@ -279,6 +193,9 @@ fn services(
     let mut mounts = Vec::new();
     let environment = &mut invocation.environment;
     environment.insert("TMPDIR".into(), "/tmp".into());
+    if policy.only_inspects {
+        keep_large_files_in("/tmp/lfs".as_ref(), environment);
+    }
     let ssh_agent = policy.ssh_agent.as_ref().filter(|socket| socket.exists());
     mounts.extend(ssh_agent.map(|socket| Mount::read_only(socket, SSH_AGENT)));
     // A session's variables are fixed, and `repo add` may bring the socket later.

@@ -49,7 +49,7 @@ impl Layout {
         let mounts = policy.mounts.iter().filter(|mount| mount.writable);
         let writable = (policy.writable.iter())
             .chain(mounts.map(|mount| &mount.source))
-            .chain(policy.git.iter().map(|grant| &grant.worktree));
+            .chain(policy.git.iter().flat_map(|grant| &grant.worktree));
         let mut layout = Self {
             nodes: BTreeMap::new(),
             writable: writable
@@ -79,11 +79,6 @@ impl Layout {
                 }
             }
         }
-        for directory in &policy.temporary {
-            if let Some(real) = layout.follow(directory, false)? {
-                layout.nodes.insert(real, Node::Temporary);
-            }
-        }
         // What is already readable stays so; a read-only island in a writable directory would not survive a rename.
         for file in &policy.redacted {
             if let (Ok(Some(real)), Ok(contents)) = (layout.follow(file, false), fs::read(file))
@@ -106,7 +101,8 @@ impl Layout {
         Ok(GitGrant {
             common_directory: real(&grant.common_directory)?,
             administrative_directory: real(&grant.administrative_directory)?,
-            worktree: real(&grant.worktree)?,
+            worktree: grant.worktree.as_deref().map(&mut real).transpose()?,
+            store: grant.store.as_deref().map(&mut real).transpose()?,
             ..grant.clone()
         })
     }

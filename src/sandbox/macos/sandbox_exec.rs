@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use crate::confined::Launch;
+use crate::confined::{Launch, keep_large_files_in};
 use crate::network::allowlist::Allowlist;
 use crate::network::gateway::{Entrance, Gateway, point_at_proxy};
 use crate::network::proxy::Proxy;
@@ -30,12 +30,15 @@ impl Enclosure {
         let Launch {
             runner,
             mut invocation,
-            files_directory,
+            is_session,
             proxy,
         } = launch;
 
+        for grant in &policy.git {
+            grant.store()?;
+        }
         let (mut port, mut served) = (None, None);
-        if files_directory.is_some() || !policy.network.is_empty() {
+        if is_session || !policy.network.is_empty() {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let (gateway, proxy) = (Gateway::start()?, Arc::clone(&proxy));
             port = Some(listener.local_addr()?.port());
@@ -50,6 +53,12 @@ impl Enclosure {
         }
         point_at_proxy(environment, port, &proxy);
         environment.insert("TMPDIR".into(), temporary.path().into());
+        // The outer directory's settings keep large files in the clone, which cannot be written.
+        let large_files = match policy.only_inspects {
+            true => temporary.path().join("lfs"),
+            false => "../inner/lfs".into(),
+        };
+        keep_large_files_in(&large_files, environment);
         if let Some(socket) = &policy.ssh_agent {
             environment.insert("SSH_AUTH_SOCK".into(), socket.into());
         }
@@ -67,7 +76,7 @@ impl Enclosure {
             .envs(&invocation.environment)
             .current_dir(directory);
         command.arg("-p").arg(seatbelt_profile(&policy, port));
-        if files_directory.is_some() {
+        if is_session {
             helper::hand_over_terminal(command.arg(crew).arg(helper::ENTER).arg(directory));
         }
         command.arg(&invocation.program).args(&invocation.arguments);
@@ -86,6 +95,11 @@ impl Enclosure {
     /// A profile cannot change. It covers new clones through [`Policy::future_clones`], and the rest waits for the
     /// next session.
     pub fn widen(&self, _policy: &Policy) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Rules go by path, so they hold for a file that has been replaced.
+    pub fn pin_again(&self) -> Result<(), Error> {
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::network::allowlist::Allowlist;
-use crate::policy::branch_directory;
+use crate::policy::PINNED;
 use crate::{Policy, PortBlock};
 
 const PREAMBLE: &str = r#"(version 1)
@@ -78,7 +78,7 @@ fn file_rules(policy: &Policy) -> Vec<String> {
     for path in policy.readable.iter().chain(&policy.known_hosts) {
         add(path, Access::Read);
     }
-    for path in policy.writable.iter().chain(&policy.temporary) {
+    for path in &policy.writable {
         add(path, Access::Write);
     }
     for path in &policy.hidden {
@@ -89,7 +89,12 @@ fn file_rules(policy: &Policy) -> Vec<String> {
     }
     for grant in &policy.git {
         add(&grant.common_directory, Access::Read);
-        add(&grant.worktree, access(grant.writable));
+        if let Ok(Some(store)) = grant.store() {
+            add(&store.inner(), Access::Read);
+        }
+        if let Some(worktree) = &grant.worktree {
+            add(worktree, access(grant.writable));
+        }
     }
     // No copy can stand in for a file here, so one that holds a credential stays out of reach.
     let is_harmless = |file: &&PathBuf| {
@@ -117,59 +122,37 @@ fn file_rules(policy: &Policy) -> Vec<String> {
     paths.iter().map(rule).collect()
 }
 
-/// Rules go by path and not by mount, so the real `.git` can be used: a rename on the host changes nothing.
+/// Nothing can be mounted, so git uses a store's outer directory, and writes through its links into the inner one.
 fn git_rules(policy: &Policy) -> Vec<String> {
     let mut rules = Vec::new();
-    let mut grant = |common: &str, administrative: &str, branch: &str| {
-        let prefix = escaped(&branch_directory(branch));
-        let branch = escaped(Path::new(branch));
-        rules.push(format!(
-            "(allow file-write* {} {} {} {})",
-            pattern(&format!(
-                r"{common}/(objects|lfs|reftable|(logs/)?refs/(remotes|tags))(/|$)"
-            )),
-            pattern(&format!(
-                r"{common}/((logs/)?(refs/heads/{branch}|refs/stash)(\.lock)?|packed-refs\.lock)$"
-            )),
-            pattern(&format!(r"{common}/(logs/)?{prefix}$")),
-            pattern(&format!("{administrative}/")),
-        ));
-        rules.push(format!(
-            "(deny file-write* {} {})",
-            pattern(&format!("{common}/objects/info(/|$)")),
-            pattern(&format!(
-                r"{administrative}/(commondir|gitdir|config\.worktree)$"
-            )),
-        ));
-    };
-    for writable in policy.git.iter().filter(|grant| grant.writable) {
-        grant(
-            &escaped(&real(&writable.common_directory)),
-            &escaped(&real(&writable.administrative_directory)),
-            writable.branch.as_deref().unwrap_or_default(),
-        );
-    }
+    let writable = policy.git.iter().filter(|grant| grant.writable);
+    let stores = writable.flat_map(|grant| &grant.store);
+    let mut stores = Vec::from_iter(stores.map(|store| escaped(&real(store))));
     // A profile cannot change once the agent runs, so `repo add` needs its paths granted from the start.
     if let Some(future) = &policy.future_clones {
-        let common = format!(
-            r"{}/[^/.][^/]*(/[^/]+)?/\.git",
-            escaped(&real(&future.base_directory))
-        );
-        // The administrative directory is named as the branch ends, with a number if that name was taken.
-        let name = escaped(Path::new(
-            future.branch.rsplit('/').next().unwrap_or_default(),
-        ));
-        grant(
-            &common,
-            &format!("{common}/worktrees/{name}[0-9]*"),
-            &future.branch,
-        );
+        let (base, prefix) = (escaped(&real(&future.base_directory)), &future.store_prefix);
+        let beside = real(prefix.parent().unwrap_or(prefix));
+        let prefix = beside.join(prefix.file_name().unwrap_or_default());
+        let store = format!("{}[^/]+", escaped(&prefix));
         rules.push(format!(
-            "(allow file-read* {})",
-            pattern(&format!("{common}(/|$)"))
+            "(allow file-read* {} {})",
+            pattern(&format!(r"{base}/[^/.][^/]*(/[^/]+)?/\.git(/|$)")),
+            pattern(&format!("{store}(/|$)")),
+        ));
+        stores.push(store);
+    }
+    let pinned = PINNED.map(|name| escaped(name.as_ref())).join("|");
+    for store in stores {
+        rules.push(format!(
+            "(allow file-write* {})",
+            pattern(&format!(r"{store}/(inner/|outer/(gc\.|worktrees/[^/]+/))")),
+        ));
+        rules.push(format!(
+            "(deny file-write* {})",
+            pattern(&format!("{store}/outer/worktrees/[^/]+/({pinned})$")),
         ));
     }
-    for worktree in policy.git.iter().map(|grant| real(&grant.worktree)) {
+    for worktree in (policy.git.iter().flat_map(|grant| &grant.worktree)).map(|it| real(it)) {
         rules.push(format!(
             "(deny file-write* (literal {}))",
             quoted(&worktree.join(".git"))
@@ -214,7 +197,7 @@ mod tests {
     use super::*;
     use crate::{FutureClones, GitGrant, Mount};
 
-    const CLONE: &str = "/Users/me/dev (old)/web/.git";
+    const STORE: &str = "/Users/me/dev (old)/tasks/.one.store-web";
 
     fn policy() -> Policy {
         Policy {
@@ -226,14 +209,16 @@ mod tests {
                 "/var/cache/groundcrew",
             )],
             git: vec![GitGrant {
-                common_directory: CLONE.into(),
-                administrative_directory: format!("{CLONE}/worktrees/one").into(),
-                worktree: "/Users/me/dev (old)/tasks/one/web".into(),
+                common_directory: format!("{STORE}/outer").into(),
+                administrative_directory: format!("{STORE}/outer/worktrees/one").into(),
+                worktree: Some("/Users/me/dev (old)/tasks/one/web".into()),
+                store: Some(STORE.into()),
                 branch: Some("crew/one".to_owned()),
                 writable: true,
             }],
             future_clones: Some(FutureClones {
                 base_directory: "/Users/me/dev (old)".into(),
+                store_prefix: "/Users/me/dev (old)/tasks/.one.store-".into(),
                 branch: "crew/one".to_owned(),
             }),
             network: vec!["forge.example".to_owned(), "localhost:5432".to_owned()],
@@ -286,34 +271,34 @@ mod tests {
     }
 
     #[test]
-    fn only_the_tasks_git_data_is_writable_also_in_clones_added_later() {
+    fn only_the_tasks_own_stores_are_writable_also_those_added_later() {
         let profile = seatbelt_profile(&policy(), None);
-        for clone in [CLONE, "/Users/me/dev (old)/team/api/.git"] {
-            let writable =
-                |name: &str| permits(&profile, "file-write*", &format!("{clone}/{name}"));
+        let writable = |path: String| permits(&profile, "file-write*", &path);
+        for store in [STORE.to_owned(), STORE.replace("web", "team+api")] {
             for name in [
-                "objects/ab/cdef",
-                "refs/heads/crew/one",
-                "refs/heads/crew/one.lock",
-                "packed-refs.lock",
-                "worktrees/one/index",
+                "inner/objects/ab/cdef",
+                "inner/refs/heads/crew/one.lock",
+                "inner/packed-refs.lock",
+                "outer/gc.pid",
+                "outer/worktrees/one/index",
             ] {
-                assert!(writable(name), "{name} in {clone}");
+                assert!(writable(format!("{store}/{name}")), "{name} in {store}");
             }
             for name in [
-                "config",
-                "hooks/pre-commit",
-                "packed-refs",
-                "refs/heads/main",
-                "refs/heads/crew/one-more",
-                "objects/info/alternates",
-                "worktrees/one/commondir",
-                "worktrees/one/config.worktree",
-                "worktrees/two/index",
+                "inner",
+                "credentials",
+                "outer/config",
+                "outer/hooks",
+                "outer/refs",
+                "outer/worktrees/one",
+                "outer/worktrees/one/commondir",
+                "outer/worktrees/one/config.worktree",
             ] {
-                assert!(!writable(name), "{name} in {clone}");
+                assert!(!writable(format!("{store}/{name}")), "{name} in {store}");
             }
         }
+        assert!(!writable(STORE.replace("one", "two") + "/inner/config"));
+        assert!(!writable("/Users/me/dev (old)/web/.git/objects/ab".into()));
     }
 
     #[test]

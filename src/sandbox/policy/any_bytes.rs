@@ -114,7 +114,7 @@ mod tests {
     /// A policy in the form that version 5.0.0 reads and writes, with `path` in every place that holds one.
     fn written(path: &str) -> Value {
         json!({
-            "readable": [path], "writable": [path], "temporary": [path],
+            "readable": [path], "writable": [path],
             "mounts": [{"source": path, "target": path, "writable": true}],
             "hidden": [path],
             "git": [{

@@ -8,15 +8,6 @@ use std::path::{Path, PathBuf};
 use crate::{Host, Policy};
 
 const MAXIMUM_GIT_FILES: usize = 32;
-const CREDENTIAL_WORDS: &[&str] = &[
-    "token",
-    "password",
-    "secret",
-    "_auth",
-    "authident",
-    "extraheader",
-    "smtppass",
-];
 
 pub(crate) fn grant_identity(policy: &mut Policy, host: &Host) {
     let git = git_files(host);
@@ -148,11 +139,8 @@ pub(crate) fn package_manager_files(host: &Host) -> Vec<PathBuf> {
 /// Drops the settings whose key names a credential, and the user information of HTTP URLs.
 pub(crate) fn redact(text: &str) -> String {
     let is_credential = |line: &str| {
-        let key = line
-            .split_once('=')
-            .or_else(|| line.split_once(": "))
-            .map(|(key, _)| key.to_ascii_lowercase());
-        key.is_some_and(|key| CREDENTIAL_WORDS.iter().any(|word| key.contains(word)))
+        let key = line.split_once('=').or_else(|| line.split_once(": "));
+        key.is_some_and(|(key, _)| crew_types::names_credential(key))
     };
     text.lines()
         .filter(|line| !is_credential(line))

@@ -12,9 +12,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crew_types::GitStore;
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, PortBlock, Registries};
+use crate::{Error, Host, PortBlock, Registries};
 
 /// Whatever is not granted here is out of reach. Of two nested paths the deeper one decides.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,20 +27,14 @@ pub struct Policy {
     /// Files and directories that can be changed. Missing ones are skipped.
     #[serde(with = "any_bytes")]
     pub writable: Vec<PathBuf>,
-    /// Directories replaced by an empty writable one that ends with the sandbox, as `/tmp` always is.
-    #[serde(with = "any_bytes")]
-    pub temporary: Vec<PathBuf>,
     /// Paths shown somewhere else. A missing source is an error.
     pub mounts: Vec<Mount>,
     /// Out of reach even when a parent is granted. A grant below one still holds.
     #[serde(with = "any_bytes")]
     pub hidden: Vec<PathBuf>,
     pub git: Vec<GitGrant>,
-    /// Shows each writable clone's config without its credentials.
-    pub redacts_git_config: bool,
-    /// Where a task's `git config` changes are kept for its later sandboxes. Without it they end with this one.
-    #[serde(with = "any_bytes")]
-    pub git_settings_directory: Option<PathBuf>,
+    /// The command only looks at worktrees. Git LFS writes even to compare a file, so it gets a temporary place.
+    pub only_inspects: bool,
     /// Used only on macOS, where nothing can be granted to a sandbox that is already running.
     pub future_clones: Option<FutureClones>,
     /// `host`, `*.domain`, `host:port` or `*`. Empty means no network.
@@ -98,39 +93,52 @@ impl Mount {
 }
 
 /// One worktree with its git data. The paths must come from crew's record, never from the worktree's `.git` file.
+///
+/// The session host of a released version reads this too, when a repo is added to its live session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GitGrant {
-    /// The clone's `.git`.
+    /// Where git finds the repository: the store's outer directory, or else the clone's `.git`.
     #[serde(with = "any_bytes")]
     pub common_directory: PathBuf,
     /// `<common directory>/worktrees/<name>`
     #[serde(with = "any_bytes")]
     pub administrative_directory: PathBuf,
+    /// `None` grants the git data alone.
     #[serde(with = "any_bytes")]
-    pub worktree: PathBuf,
-    /// The short name, such as `crew/todo-7`. A detached worktree has none, and can move no branch.
+    pub worktree: Option<PathBuf>,
+    /// The store's directory. A grant without one cannot be writable, because that would open the clone.
+    #[serde(default, with = "any_bytes")]
+    pub store: Option<PathBuf>,
+    /// The short name, such as `crew/todo-7`. Only the session host of a released version needs it.
     pub branch: Option<String>,
     /// Without it, the worktree and the git data are read-only.
     pub writable: bool,
 }
 
-/// Where `repo add` may find further clones, and the branch that it would use there.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// The files in an administrative directory that tell git on the host which settings to read.
+pub(crate) const PINNED: [&str; 3] = ["commondir", "gitdir", "config.worktree"];
+
+impl GitGrant {
+    pub(crate) fn store(&self) -> Result<Option<GitStore>, Error> {
+        match self.store.clone() {
+            None if self.writable => Err(Error::NoStore),
+            directory => Ok(directory.map(|directory| GitStore { directory })),
+        }
+    }
+}
+
+/// Where `repo add` may find further clones, and the workspace that it would add them to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct FutureClones {
     #[serde(with = "any_bytes")]
     pub base_directory: PathBuf,
+    /// How the paths of the workspace's stores begin.
+    #[serde(with = "any_bytes")]
+    pub store_prefix: PathBuf,
+    /// Only the session host of a released version needs it.
     pub branch: String,
-}
-
-/// Where the loose ref of a branch lives, relative to the common directory. Git takes its lock in the same place,
-/// so this is the narrowest thing that can be granted.
-pub(crate) fn branch_directory(branch: &str) -> PathBuf {
-    let heads = Path::new("refs/heads");
-    branch
-        .rsplit_once('/')
-        .map_or_else(|| heads.to_owned(), |(prefix, _)| heads.join(prefix))
 }
 
 impl Policy {
@@ -148,7 +156,6 @@ impl Policy {
     pub fn tools(host: &Host) -> Self {
         let mut policy = Self::base(host);
         identity::grant_settings(&mut policy, host);
-        policy.redacts_git_config = true;
         policy
     }
 

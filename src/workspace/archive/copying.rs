@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use crew_durable::fault_point;
 use nix::sys::statvfs::statvfs;
 
-use crate::archive::{Contents, FILES, MODULES, Manifest, REPOSITORIES};
+use crate::archive::git_data::{self, GitData};
+use crate::archive::{Contents, FILES, GIT, MODULES, Manifest, REPOSITORIES};
 use crate::directory::Directory;
 use crate::error::{Error, cannot, unreadable};
 use crate::files::{self, Size};
-use crate::git::registration;
 
 /// Left free for records and logs, without which nothing can start. A small disk keeps a tenth.
 const RESERVE: u64 = 32 << 20;
@@ -28,23 +28,32 @@ pub(crate) struct Part {
 /// What the archive keeps of the workspace, which is now at `root`.
 pub(crate) fn parts(manifest: &Manifest, root: &Path, archive: &Path) -> Result<Vec<Part>, Error> {
     let (mut parts, mut skipped) = (Vec::new(), Vec::new());
-    let mut keep = |from, to| {
-        let skipped = Vec::new();
-        parts.push(Part { from, to, skipped });
-    };
+    let mut keep = |from, to, skipped| parts.push(Part { from, to, skipped });
     for saved in &manifest.worktrees {
         let (worktree, relative) = (&saved.worktree, saved.worktree.relative_path());
         let path = root.join(relative);
-        if saved.keeps_modules && registration::is_registered(worktree) {
-            let modules = worktree.administrative_directory.join(MODULES);
-            keep(modules, archive.join(MODULES).join(&worktree.repo));
+        if saved.has_git_data_to_move() {
+            let place = git_data::place_in(archive, worktree);
+            keep(
+                git_data::directory(worktree),
+                place,
+                git_data::left_out(worktree),
+            );
+            if saved.keeps_modules {
+                let modules = worktree.administrative_directory.join(MODULES);
+                keep(
+                    modules,
+                    archive.join(MODULES).join(&worktree.repo),
+                    Vec::new(),
+                );
+            }
         }
         match saved.contents {
             Contents::InGit => {
                 for nested in &saved.nested {
                     if is_real_directory(root, &relative.join(nested))? {
                         let kept = archive.join(REPOSITORIES).join(&worktree.repo);
-                        keep(path.join(nested), kept.join(nested));
+                        keep(path.join(nested), kept.join(nested), Vec::new());
                     }
                 }
                 skipped.push(path);
@@ -101,7 +110,17 @@ pub(crate) fn copy_ahead(parts: &[Part], archive: &Path) -> Result<(), Error> {
 
 /// Removes everything that the archive keeps as plain files.
 pub(crate) fn discard(archive: &Path) -> Result<(), Error> {
-    ([FILES, REPOSITORIES, MODULES].iter()).try_for_each(|part| files::remove(&archive.join(part)))
+    ([FILES, REPOSITORIES, MODULES, GIT].iter())
+        .try_for_each(|part| files::remove(&archive.join(part)))
+}
+
+/// [`discard`], but for git data that could not be restored.
+pub(crate) fn discard_restored(manifest: &Manifest, archive: &Path) -> Result<(), Error> {
+    match (manifest.worktrees.iter()).any(|saved| saved.git_data == GitData::Damaged) {
+        true => ([FILES, REPOSITORIES, MODULES].iter())
+            .try_for_each(|part| files::remove(&archive.join(part))),
+        false => discard(archive),
+    }
 }
 
 /// Moves a tree, across file systems too. `to` appears whole or not at all, so a repeat after a

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use crew_durable::fault_point;
 
+use crate::archive::git_data::{self, BORROWED, GitData};
 use crate::archive::{Contents, FILES, MODULES, Manifest, REPOSITORIES, Stage, counted};
 use crate::{Error, Workspaces, files};
 
 impl Workspaces {
-    /// Drops the archive's uncommitted changes, its loose files, and the references whose commits a
+    /// Drops the archive's uncommitted changes, its loose files, its git data, and the references whose commits a
     /// branch, tag or remote also holds. Returns sentences about what had to stay. If there are none,
     /// `archive` is gone, with the caller's own files; otherwise it can still be restored,
     /// and expired again later. How old is old enough is the caller's decision.
@@ -20,13 +21,25 @@ impl Workspaces {
                 return Ok(vec![format!("Kept the unfinished archive of {directory}")]);
             }
             // The manifest first, so that it never names a commit that git may have collected.
-            if (manifest.worktrees.iter()).any(|saved| saved.uncommitted.is_some()) {
-                (manifest.worktrees.iter_mut()).for_each(|saved| saved.uncommitted = None);
+            let mut has_changed = false;
+            for saved in &mut manifest.worktrees {
+                has_changed |= saved.uncommitted.take().is_some();
+                if saved.git_data == GitData::Copied {
+                    (saved.git_data, has_changed) = (GitData::Absent, true);
+                }
+            }
+            if has_changed {
                 manifest.write(archive, manifest.stage)?;
                 fault_point("expire_journaled");
             }
             for saved in &manifest.worktrees {
                 let (worktree, prefix) = (&saved.worktree, &manifest.prefix);
+                let place = git_data::place_in(archive, worktree);
+                let keeps_git_data = saved.git_data != GitData::Absent && files::may_exist(&place);
+                match keeps_git_data {
+                    true => kept.push(format!("Kept the git data in {}", place.display())),
+                    false => files::remove(&place)?,
+                }
                 if !worktree.common_directory.is_dir() {
                     // The clone may only have been renamed, and still hold the archived commits.
                     if saved.contents == Contents::InGit {
@@ -40,7 +53,12 @@ impl Workspaces {
                 let (mut unique, mut deletions) = (Vec::new(), Vec::new());
                 let references = self.references(worktree, prefix)?;
                 for (reference, tip) in &references {
-                    if reference.ends_with("/uncommitted")
+                    let is_borrowed = reference.starts_with(&format!("{prefix}/{BORROWED}/"));
+                    if is_borrowed && keeps_git_data {
+                        continue;
+                    }
+                    if is_borrowed
+                        || *reference == format!("{prefix}/uncommitted")
                         || self.count_unique(worktree, &[tip], None)? == 0
                     {
                         deletions.push(format!("delete {reference} {tip}"));

@@ -5,10 +5,12 @@
 //! files/                the workspace without its worktrees
 //! repositories/<repo>/  nested repositories and submodules that hold work, whole
 //! modules/<repo>/       those submodules' git directories
+//! git/<repo>/           the worktree's store, or else its administrative directory
 //! ```
 
 mod copying;
 mod expiry;
+pub(crate) mod git_data;
 mod nested;
 mod removal;
 mod restoration;
@@ -18,12 +20,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Worktree};
+use crate::archive::git_data::GitData;
+use crate::git::registration;
+use crate::{Error, Worktree, files};
 
 pub(crate) const REFERENCE_ROOT: &str = "refs/crew/archive";
 pub(crate) const FILES: &str = "files";
 pub(crate) const REPOSITORIES: &str = "repositories";
 pub(crate) const MODULES: &str = "modules";
+pub(crate) const GIT: &str = "git";
 pub(crate) const MANIFEST: &str = "workspace.json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +75,9 @@ pub(crate) struct Saved {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uncommitted: Option<String>,
     pub unique_commits: usize,
+    pub git_data: GitData,
+    /// Words for the other work in that data, such as "2 stashes".
+    pub other_work: Vec<String>,
     /// Repositories inside the worktree that hold work, relative to it. Bytes, as git gave them.
     pub nested: Vec<std::ffi::OsString>,
     pub keeps_modules: bool,
@@ -153,16 +161,30 @@ impl Manifest {
 }
 
 impl Saved {
+    /// Git reuses the name of an administrative directory, so the recorded one may be another's by now.
+    pub fn has_git_data_to_move(&self) -> bool {
+        match self.worktree.store() {
+            Some(store) => files::may_exist(&store.directory),
+            None => registration::is_registered(&self.worktree),
+        }
+    }
+
     fn sentences(&self, prefix: &str, archive: &Path) -> Vec<String> {
         let repo = &self.worktree.repo;
         let mut sentences = Vec::new();
-        let work = [
-            (self.unique_commits > 0).then(|| counted(self.unique_commits, "commit")),
-            (self.uncommitted.as_ref()).map(|_| "the uncommitted changes".into()),
-        ];
-        let work = Vec::from_iter(work.into_iter().flatten()).join(" and ");
-        if !work.is_empty() {
-            sentences.push(format!("Archived {work} of {repo} under {prefix}/"));
+        let commits = (self.unique_commits > 0).then(|| counted(self.unique_commits, "commit"));
+        let mut work = Vec::from_iter(commits.into_iter().chain(self.other_work.clone()));
+        work.extend((self.uncommitted.as_ref()).map(|_| "the uncommitted changes".into()));
+        if let Some((last, others)) = work.split_last() {
+            let others = Some(others.join(", ") + " and ").filter(|_| !others.is_empty());
+            let others = others.unwrap_or_default();
+            sentences.push(format!("Archived {others}{last} of {repo} under {prefix}/"));
+        }
+        if matches!(self.git_data, GitData::OnlyCopy | GitData::Damaged) {
+            sentences.push(format!(
+                "Moved the git data of {repo} to {}, since the clone could not take all of it",
+                git_data::place_in(archive, &self.worktree).display()
+            ));
         }
         if !self.nested.is_empty() || self.keeps_modules {
             sentences.push(format!(

@@ -9,16 +9,16 @@ use std::path::Path;
 
 use crew_durable::fault_point;
 
-use crate::archive::copying;
 use crate::archive::{
     Archived, Contents, FILES, MANIFEST, MODULES, Manifest, REFERENCE_ROOT, REPOSITORIES, Saved,
     Stage,
 };
+use crate::archive::{copying, git_data};
 use crate::directory::Directory;
 use crate::error::{Error, cannot};
-use crate::git::registration;
+use crate::git::{self, registration};
 use crate::inspect::presence;
-use crate::{Marker, Workspace, Workspaces, files};
+use crate::{Marker, Workspace, Workspaces, Worktree, files, store};
 
 impl Workspaces {
     /// Saves the workspace's work, then removes its directory, its worktrees and their branches.
@@ -78,10 +78,7 @@ impl Workspaces {
         let _ = fs::remove_dir(archive);
         for worktree in &workspace.worktrees {
             if presence::require_clone(worktree).is_ok() {
-                let references = self.references(worktree, &format!("{REFERENCE_ROOT}/{name}"))?;
-                let deletions =
-                    (references.iter()).map(|(name, tip)| format!("delete {name} {tip}"));
-                self.update_references(worktree, &Vec::from_iter(deletions))?;
+                self.delete_references(worktree, &format!("{REFERENCE_ROOT}/{name}"))?;
             }
         }
         Ok(())
@@ -194,7 +191,7 @@ impl Workspaces {
         Ok(())
     }
 
-    /// Makes the clone forget the worktree and its branch.
+    /// Moves the worktree's git data to the archive, and makes the clone forget it and its branch.
     fn release(&self, saved: &mut Saved, archive: &Path) -> Result<(), Error> {
         let worktree = &saved.worktree;
         // A later run has taken the path over since this removal was interrupted.
@@ -202,13 +199,16 @@ impl Workspaces {
             return Ok(());
         }
         registration::clear_staging(worktree)?;
-        if registration::is_registered(worktree) {
+        if saved.has_git_data_to_move() {
             if saved.keeps_modules {
                 let modules = worktree.administrative_directory.join(MODULES);
                 copying::transfer(&modules, &archive.join(MODULES).join(&worktree.repo))?;
             }
-            registration::forget(worktree, &worktree.administrative_directory)?;
+            move_git_data(worktree, archive)?;
             fault_point("archive_worktree_forgotten");
+        }
+        if worktree.store().is_some() {
+            self.discard_store(worktree)?;
         }
         if let (Contents::InGit, Some(tip)) = (&saved.contents, &saved.branch_tip) {
             saved.is_branch_deleted = self.delete_branch(worktree, tip)?;
@@ -216,6 +216,21 @@ impl Workspaces {
         }
         Ok(())
     }
+}
+
+fn move_git_data(worktree: &Worktree, archive: &Path) -> Result<(), Error> {
+    let (from, to) = (
+        git_data::directory(worktree),
+        git_data::place_in(archive, worktree),
+    );
+    (git_data::left_out(worktree).iter()).try_for_each(|path| files::remove(path))?;
+    // This keeps out a publication, or a `git worktree add` that would trip over half a worktree.
+    let locks = git::locks(&worktree.common_directory);
+    let _turn = match worktree.store() {
+        Some(_) => (Some(store::lock(&from)?), None),
+        None => (None, Some(locks.registry.lock())),
+    };
+    copying::transfer(&from, &to)
 }
 
 /// Moves the workspace to the trash, where nobody edits it, and makes the copies that the archive needs.

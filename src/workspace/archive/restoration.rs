@@ -5,14 +5,19 @@ use std::path::Path;
 
 use crew_durable::fault_point;
 use crew_process::Environment;
+use crew_types::GitStore;
 
 use crate::archive::copying;
+use crate::archive::git_data::{self, BORROWED, GitData, STASHES};
 use crate::archive::{Contents, FILES, MODULES, Manifest, REPOSITORIES, Saved, Stage};
 use crate::error::{Error, cannot};
+use crate::git;
 use crate::git::registration::{self, Start};
 use crate::inspect::presence;
 use crate::provision::hook_variables;
-use crate::{Marker, Provisioned, Purpose, Workspace, Workspaces, Worktree, files};
+use crate::store::creation::Seed;
+use crate::store::{Held, reading};
+use crate::{Marker, Provisioned, Purpose, Workspaces, Worktree, files};
 
 /// Makes the files those of the snapshot, and the index that of its parent.
 const APPLY_SNAPSHOT: &str = r#"
@@ -21,8 +26,8 @@ git read-tree --reset "$1^"
 git update-index -q --refresh || :"#;
 
 impl Workspaces {
-    /// Recreates the workspace at its old path: branches, HEADs, staged and unstaged changes, nested
-    /// repositories and loose files. Worktrees are prepared again, since ignored files were not
+    /// Recreates the workspace at its old path: branches, HEADs, staged and unstaged changes, stashes,
+    /// an operation in progress, nested repositories and loose files. Worktrees are prepared again, since ignored files were not
     /// kept; a hook that fails is only a warning. Record the returned worktrees in place of the old.
     /// After a failure or a crash, call it again; a repeat after success returns the same workspace.
     pub fn restore(&self, archive: &Path) -> Result<Provisioned, Error> {
@@ -58,11 +63,15 @@ impl Workspaces {
         let Some(found) = registration::find(worktree, &worktree.path) else {
             return Ok(());
         };
-        self.rescue_detached_commits(&Worktree {
+        let successor = Worktree {
             administrative_directory: found.clone(),
             ..worktree.clone()
-        })?;
-        registration::forget(worktree, &found)
+        };
+        self.rescue_detached_commits(&successor)?;
+        match successor.store() {
+            Some(_) => self.discard_store(&successor),
+            None => registration::forget(worktree, &found),
+        }
     }
 
     pub(crate) fn finish_restoring(
@@ -78,9 +87,9 @@ impl Workspaces {
                 .map(|marker| hook_variables(&marker.task_id, &manifest.directory))
                 .unwrap_or_default();
             for index in 0..manifest.worktrees.len() {
-                let saved = &mut manifest.worktrees[index];
+                let (saved, prefix) = (&mut manifest.worktrees[index], &manifest.prefix);
                 if !saved.is_restored {
-                    warnings.extend(self.restore_worktree(saved, archive, &variables)?);
+                    warnings.extend(self.restore_worktree(saved, archive, prefix, &variables)?);
                     saved.is_restored = true;
                     manifest.write(archive, Stage::Restoring)?;
                     fault_point("restore_worktree_finished");
@@ -94,42 +103,59 @@ impl Workspaces {
             manifest.write(archive, Stage::Restored)?;
             fault_point("restore_finished");
         }
-        copying::discard(archive)?;
+        copying::discard_restored(manifest, archive)?;
         let mut workspace = manifest.workspace();
         workspace.worktrees.retain(registration::is_usable);
-        self.drop_restored_references(&workspace, &manifest.prefix)?;
+        for saved in manifest
+            .worktrees
+            .iter()
+            .filter(|it| registration::is_usable(&it.worktree))
+        {
+            self.drop_restored_references(saved, &manifest.prefix)?;
+        }
         Ok(Provisioned {
             workspace,
             warnings,
+            reused: Vec::new(),
         })
     }
 
-    /// A tip that no branch holds stays, under a name that the next removal cannot overwrite.
-    fn drop_restored_references(&self, workspace: &Workspace, prefix: &str) -> Result<(), Error> {
-        for worktree in &workspace.worktrees {
-            let mut commands = Vec::new();
-            for (reference, tip) in self.references(worktree, prefix)? {
-                let visited = format!("{prefix}/visited/{tip}");
-                let is_unique = !reference.ends_with("/uncommitted")
-                    && self.count_unique(worktree, &[&tip], None)? > 0;
-                if !(is_unique && reference == visited) {
-                    commands.push(format!("delete {reference}"));
-                    commands.extend(is_unique.then(|| format!("update {visited} {tip}")));
-                }
+    /// A tip that nothing else holds stays, under a name that the next removal cannot overwrite.
+    fn drop_restored_references(&self, saved: &Saved, prefix: &str) -> Result<(), Error> {
+        let worktree = &saved.worktree;
+        let in_store = worktree.store().map(|store| reading::references(&store));
+        let in_store = in_store.transpose()?.unwrap_or_default();
+        let mut commands = Vec::new();
+        for (reference, tip) in self.references(worktree, prefix)? {
+            let name = reference.get(prefix.len() + 1..).unwrap_or_default();
+            let stays = match name.split('/').next().unwrap_or_default() {
+                "uncommitted" => false,
+                BORROWED if saved.git_data == GitData::Damaged => continue,
+                BORROWED => false,
+                STASHES if worktree.store().is_none() => continue,
+                STASHES => false,
+                _ if in_store.values().any(|id| *id == tip) => false,
+                _ => self.count_unique(worktree, &[&tip], None)? > 0,
+            };
+            let visited = format!("{prefix}/visited/{tip}");
+            if !(stays && reference == visited) {
+                commands.push(format!("delete {reference}"));
+                commands.extend(stays.then(|| format!("update {visited} {tip}")));
             }
-            commands.sort();
-            commands.dedup();
-            self.update_references(worktree, &commands)?;
         }
-        Ok(())
+        commands.sort();
+        commands.dedup();
+        self.update_references(worktree, &commands)
     }
 
     fn restore_worktree(
         &self,
         saved: &mut Saved,
         archive: &Path,
+        prefix: &str,
         variables: &Environment,
     ) -> Result<Vec<String>, Error> {
+        saved.worktree = self.locate(saved.worktree.clone());
         let repo = saved.worktree.repo.clone();
         let is_whole = matches!(saved.contents, Contents::Whole(_));
         let loose = archive.join(FILES).join(saved.worktree.relative_path());
@@ -154,23 +180,37 @@ impl Workspaces {
             )]);
         }
 
+        let (store, administrative) = git_data::archived(archive, &saved.worktree);
+        let has_git_data = matches!(saved.git_data, GitData::Copied | GitData::OnlyCopy);
+        let had_store = saved.worktree.store().is_some();
         let mut warnings = Vec::new();
-        match registration::find(&saved.worktree, &saved.worktree.path) {
-            Some(found) => {
-                saved.worktree.administrative_directory = found;
-                if !presence::is_in_place(&saved.worktree)? {
-                    registration::reattach(&saved.worktree)?;
-                }
+        match (
+            registration::find(&saved.worktree, &saved.worktree.path),
+            store,
+        ) {
+            (Some(found), _) => saved.worktree.administrative_directory = found,
+            (None, Some(store)) if has_git_data => {
+                self.put_back_store(&mut saved.worktree, &store, &administrative, prefix)?;
             }
-            None => warnings.extend(self.register_again(saved)?),
+            (None, _) => warnings.extend(self.register_again(saved, prefix)?),
         }
+        if !presence::is_in_place(&saved.worktree)? {
+            registration::reattach(&saved.worktree)?;
+        }
+        saved.worktree = self.ready_to_confine(&saved.worktree)?;
         let worktree = &saved.worktree;
+        if worktree.store().is_some() {
+            self.hold_archived(worktree, prefix)?;
+        }
         if !registration::is_checked_out(worktree) {
             self.check_out(worktree, None)?;
         }
         self.apply_snapshot(saved)?;
         fault_point("restore_changes_applied");
         self.put_back_repositories(saved, archive)?;
+        if saved.keeps_modules && had_store != worktree.store().is_some() {
+            self.reconnect_submodules(worktree)?;
+        }
         self.copy_included(worktree)?;
         if !saved.keeps_modules || saved.contents != Contents::InGit {
             warnings.extend(self.update_submodules(worktree)?);
@@ -178,17 +218,78 @@ impl Workspaces {
         match self.run_hook(worktree, variables) {
             Err(error) if self.cancellation.is_cancelled() => return Err(error),
             Err(error) => warnings.push(format!("Restored {repo}, but {error}")),
-            Ok(()) => {}
+            Ok(_) => {}
         }
         // Again, in case the hook has regenerated a file that had been edited.
         self.apply_snapshot(saved)?;
+        if has_git_data {
+            self.put_back_operation(saved, &administrative)?;
+        }
         registration::set_prepared(worktree)?;
+        match self.publish(worktree) {
+            Ok(obstacle) => warnings.extend(obstacle),
+            refused => warnings.extend(git::warning_if_refused(refused)?),
+        }
         Ok(warnings)
+    }
+
+    /// The store comes back as it was. If the clone's branch has moved since, publication says so.
+    fn put_back_store(
+        &self,
+        worktree: &mut Worktree,
+        archived: &GitStore,
+        administrative_directory: &Path,
+        prefix: &str,
+    ) -> Result<(), Error> {
+        registration::clear_staging(worktree)?;
+        self.rescue_unpublished(worktree)?;
+        self.discard_store(worktree)?;
+        let held = Held::Borrowed;
+        let borrowed = self.resolve(worktree, &format!("{prefix}/{BORROWED}/{}", held.name()))?;
+        let borrowed = borrowed.unwrap_or(worktree.base_commit.clone());
+        self.update_references(
+            worktree,
+            &[format!("update {} {borrowed}", held.reference(worktree))],
+        )?;
+        let head = reading::text(administrative_directory, "HEAD")?.unwrap_or_default();
+        let draft = self.draft_from_archive(worktree, archived, &head)?;
+        // The checkout follows the worktree's own settings and sparse patterns.
+        git_data::put_back_settings(administrative_directory, &draft.administrative_directory)?;
+        files::sync_tree(&draft.store.directory)?;
+        worktree.administrative_directory = draft.put_in_place(worktree)?;
+        fault_point("restore_store_placed");
+        Ok(())
+    }
+
+    /// The store will borrow what the archive's references hold, which are about to go.
+    fn hold_archived(&self, worktree: &Worktree, prefix: &str) -> Result<(), Error> {
+        let borrowed = self.resolve(worktree, &Held::Borrowed.reference(worktree))?;
+        let tips = self
+            .references(worktree, prefix)?
+            .into_iter()
+            .map(|(_, tip)| tip);
+        let commits =
+            self.complete_commits(worktree, tips.filter(|tip| Some(tip) != borrowed.as_ref()))?;
+        self.hold_since(worktree, commits.iter().map(String::as_str))
+    }
+
+    /// Brings back the index, the reflog and a rebase or merge in progress, if HEAD is as it was.
+    fn put_back_operation(&self, saved: &Saved, archived: &Path) -> Result<(), Error> {
+        let (worktree, to) = (&saved.worktree, &saved.worktree.administrative_directory);
+        let head = (saved.head_branch.clone(), saved.head.clone());
+        if saved.contents == Contents::InGit && self.head(worktree)? == head {
+            git_data::put_back(archived, to)?;
+            let refresh = self.script_in(worktree, "git update-index -q --unmerged --refresh || :");
+            self.confined("refresh the index", Purpose::Checkout, worktree, refresh)?;
+        } else if files::is_directory(&archived.join("logs")) {
+            files::copy(&archived.join("logs"), &to.join("logs"))?;
+        }
+        Ok(())
     }
 
     /// Adds the worktree on the branch it was on. A branch that has moved since is left alone, and
     /// HEAD is detached at the archived commit, unless there is nothing to lose by following it.
-    fn register_again(&self, saved: &mut Saved) -> Result<Option<String>, Error> {
+    fn register_again(&self, saved: &mut Saved, prefix: &str) -> Result<Option<String>, Error> {
         let worktree = &mut saved.worktree;
         let base = worktree.base_commit.clone();
         let existing = |worktree: &Worktree, tip: &Option<String>| match tip {
@@ -208,8 +309,14 @@ impl Workspaces {
             None => worktree.branch.clone(),
         };
         let commit = &head.unwrap_or(tip);
-        let register =
-            |worktree: &mut _, start| self.register(worktree, start, false).map(|()| None);
+        let seed = self.seed(worktree)?;
+        let register = |worktree: &mut _, start| {
+            match &seed {
+                Some(seed) => self.register_with_stashes(worktree, start, seed, prefix),
+                None => self.register(worktree, start, None, false),
+            }
+            .map(|()| None)
+        };
         let Some(name) = &branch else {
             return register(worktree, Start::Detached(commit));
         };
@@ -229,6 +336,26 @@ impl Workspaces {
             "{name} in {} has moved or is checked out elsewhere, so the archived work is on a detached HEAD",
             worktree.repo
         )))
+    }
+
+    /// Makes a new store, with the stashes that the clone has kept for the task. The worktree's
+    /// directory is left to be reattached.
+    fn register_with_stashes(
+        &self,
+        worktree: &mut Worktree,
+        start: Start,
+        seed: &Seed,
+        prefix: &str,
+    ) -> Result<(), Error> {
+        registration::clear_staging(worktree)?;
+        let mut stashes = self.old_stashes(worktree)?;
+        stashes.extend(self.stashes_under(worktree, &format!("{prefix}/{STASHES}/"))?);
+        let draft = self.draft_store(worktree, start, seed)?;
+        self.add_stashes(worktree, &draft, stashes)?;
+        files::sync_tree(&draft.store.directory)?;
+        let in_store = draft.put_in_place(worktree)?;
+        let before = std::mem::replace(&mut worktree.administrative_directory, in_store);
+        self.drop_old_stashes(worktree, &before)
     }
 
     fn apply_snapshot(&self, saved: &Saved) -> Result<(), Error> {

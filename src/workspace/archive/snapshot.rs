@@ -1,29 +1,36 @@
 //! Saving everything in a worktree that removing it would lose.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::slice;
 
+use crate::archive::git_data::{self, Aside, BORROWED, GitData, Kind};
 use crate::archive::nested::has_modules;
 use crate::archive::{Contents, Saved};
 use crate::git::{self, registration};
 use crate::inspect::presence;
+use crate::store::{self, reading};
 use crate::{Error, Purpose, Workspaces, Worktree, files};
 
-/// Commits the index and then the files, much as `git stash` would, without changing either.
-/// Prints nothing when both match HEAD. Standard input lists the paths to take.
+/// Commits the index and then the files, much as `git stash` would, and leaves the two commits as a
+/// pack in the outbox `$2`. It changes nothing in the repository, whose objects are at `$1`. Prints
+/// nothing when both match HEAD. Standard input lists the paths to take.
 const COMMIT_CHANGES: &str = r#"
-export GIT_INDEX_FILE="$GIT_DIR/crew-snapshot"
+outbox=$2
+mkdir -p "$outbox/objects/info"
+printf '%s\n' "$1" >"$outbox/objects/info/alternates"
+export GIT_INDEX_FILE="$outbox/index" GIT_OBJECT_DIRECTORY="$outbox/objects"
 export GIT_AUTHOR_NAME=crew GIT_AUTHOR_EMAIL=crew@localhost
 export GIT_COMMITTER_NAME=crew GIT_COMMITTER_EMAIL=crew@localhost
-save() { git -c core.fsync=committed -c core.splitIndex=false -c core.safecrlf=false "$@"; }
-rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
-trap 'rm -f "$GIT_INDEX_FILE"' EXIT
+save() { git -c lfs.storage="$outbox/lfs" -c core.splitIndex=false -c core.safecrlf=false "$@"; }
 cp -p "$GIT_DIR/index" "$GIT_INDEX_FILE"
 clean=$(git rev-parse --quiet --verify 'HEAD^{tree}') || :
-# An index in the middle of a conflict has no tree; the files carry the conflict. Adding them ends
-# it, without which no flag can be changed.
-staged=$(save write-tree 2>/dev/null) || { staged=$clean; save add --update --sparse; }
+# An index in the middle of a conflict has no tree. Adding the files, which carry the conflict, ends it.
+staged=$(save write-tree 2>/dev/null) || {
+  save diff-files -z --name-only --diff-filter=U >"$outbox/unmerged"
+  save update-index -z --add --remove --replace --stdin <"$outbox/unmerged"
+  staged=$(save write-tree 2>/dev/null) || { staged=$clean; save add --update --sparse; }
+}
 # Edits that git was told to overlook are still work. A sparse checkout sees to its own flags.
 unmark() { git ls-files -z | save update-index -z "$1" --stdin; }
 unmark --no-assume-unchanged
@@ -32,10 +39,12 @@ save add --all --sparse --pathspec-from-file=- --pathspec-file-nul
 files=$(save write-tree)
 [ "$files" != "$clean" ] || [ "$staged" != "$clean" ] || exit 0
 staged=$(save commit-tree --no-gpg-sign ${clean:+-p HEAD} -m 'Staged changes' "$staged")
-save commit-tree --no-gpg-sign -p "$staged" -m 'Uncommitted changes' "$files""#;
+commit=$(save commit-tree --no-gpg-sign -p "$staged" -m 'Uncommitted changes' "$files")
+printf '%s\n' "$commit" ${clean:+^HEAD} | save pack-objects --quiet --revs --stdout >"$outbox/pack"
+echo "$commit""#;
 
 impl Workspaces {
-    /// Writes the worktree's references under `prefix`, and changes nothing else.
+    /// Writes the worktree's references under `prefix`, and changes nothing in the worktree.
     pub(crate) fn save(&self, worktree: &Worktree, prefix: &str) -> Result<Saved, Error> {
         let mut saved = Saved {
             worktree: worktree.clone(),
@@ -45,35 +54,83 @@ impl Workspaces {
         if is_in_place {
             saved.contents = Contents::Whole("its clone no longer knows the worktree".into());
         }
-        match presence::require_clone(worktree) {
-            Err(Error::CloneMissing { .. }) => return Ok(saved),
+        let is_registered = registration::is_registered(worktree);
+        if is_registered || (worktree.store()).is_some_and(|it| files::may_exist(&it.directory)) {
+            // Removal moves this, so what git cannot read there must not pass for damaged or absent.
+            files::measure(&git_data::directory(worktree), &[])?;
+            saved.git_data = GitData::Damaged;
+            saved.keeps_modules = has_modules(worktree);
+        }
+        match presence::require_clone(worktree).and_then(|()| self.require_lender(worktree)) {
+            Err(Error::CloneMissing { .. } | Error::Unregistered { .. }) => return Ok(saved),
             other => other?,
         }
         saved.branch_tip = self.branch_tip(worktree)?;
-        let mut left_behind = Vec::new();
-        if registration::is_registered(worktree) {
-            // Removal deletes this, so what git cannot read there must not pass for damaged or absent.
-            files::measure(&worktree.administrative_directory, &[])?;
-            saved.keeps_modules = has_modules(worktree);
-            let read = self.head(worktree).and_then(|head| {
-                (saved.head_branch, saved.head) = head;
-                left_behind = self.tips_left_behind(worktree)?;
-                match is_in_place {
-                    true => self.save_contents(&mut saved),
-                    false => Ok(()),
-                }
-            });
-            match read {
-                Err(error @ Error::Git { .. }) if is_in_place => {
-                    saved.contents = Contents::Whole(error.to_string());
-                    saved.nested.clear();
-                    saved.keeps_modules = has_modules(worktree);
-                }
-                Ok(()) | Err(Error::Git { .. }) => {}
-                Err(error) => return Err(error),
-            }
+        let mut asides = Vec::new();
+        if is_registered {
+            self.finish_migration(worktree)?;
+            asides = self.save_registered(&mut saved, is_in_place)?;
         }
+        asides.extend(self.left_in_clone(worktree)?.into_iter().map(|id| Aside {
+            id,
+            kind: Kind::Visited,
+        }));
+        self.write_references(&mut saved, &asides, prefix)?;
+        Ok(saved)
+    }
 
+    /// What git refuses to read is not an error: it is kept as plain files.
+    fn save_registered(&self, saved: &mut Saved, is_in_place: bool) -> Result<Vec<Aside>, Error> {
+        let worktree = &saved.worktree.clone();
+        let read = self.publish(worktree).and_then(|_| self.head(worktree));
+        let has_head = read.is_ok();
+        let read = read.and_then(|head| {
+            (saved.head_branch, saved.head) = head;
+            match is_in_place {
+                true => self.save_contents(saved),
+                false => Ok(()),
+            }
+        });
+        match read {
+            Err(error @ Error::Git { .. }) if is_in_place => {
+                saved.contents = Contents::Whole(error.to_string());
+                saved.nested.clear();
+                saved.keeps_modules = has_modules(worktree);
+            }
+            Ok(()) | Err(Error::Git { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        let (asides, is_all) = match self.asides(worktree) {
+            Err(Error::Git { .. }) => (Vec::new(), false),
+            found => found?,
+        };
+        let administrative = &worktree.administrative_directory;
+        let tips = (worktree.store()).map(|store| reading::tips(worktree, &store, administrative));
+        saved.git_data = match tips {
+            None => GitData::Copied,
+            Some(Ok(tips)) if has_head => {
+                saved.branch_tip = tips.branch.or(saved.branch_tip.take());
+                if is_all {
+                    GitData::Copied
+                } else {
+                    GitData::OnlyCopy
+                }
+            }
+            Some(Ok(_)) => GitData::OnlyCopy,
+            Some(Err(_)) => GitData::Damaged,
+        };
+        saved.other_work = git_data::describe(&asides);
+        (saved.other_work).extend(git_data::unfinished_operation(worktree).map(String::from));
+        Ok(asides)
+    }
+
+    fn write_references(
+        &self,
+        saved: &mut Saved,
+        asides: &[Aside],
+        prefix: &str,
+    ) -> Result<(), Error> {
+        let worktree = &saved.worktree;
         let is_work = |tip: &&String| **tip != worktree.base_commit;
         let branch = saved.branch_tip.iter().filter(is_work);
         let head = (saved.head.iter().filter(is_work))
@@ -81,21 +138,59 @@ impl Workspaces {
         let mut tips: Vec<_> = (branch.map(|tip| ("branch".to_owned(), tip)))
             .chain(head.map(|tip| ("head".to_owned(), tip)))
             .collect();
-        for tip in left_behind.iter().filter(is_work) {
+        let (stashes, others): (Vec<_>, Vec<_>) =
+            asides.iter().partition(|it| it.kind == Kind::Stash);
+        for aside @ Aside { id, kind } in others {
             let mut holders = vec![worktree.base_commit.as_str()];
             holders.extend(tips.iter().map(|(_, tip)| tip.as_str()));
-            if self.merge_base(worktree, tip, &holders)?.as_ref() != Some(tip) {
-                tips.push((format!("visited/{tip}"), tip));
+            if *kind != Kind::Visited
+                || self.merge_base(worktree, id, &holders)?.as_ref() != Some(id)
+            {
+                tips.push((aside.name(), id));
             }
         }
         let doomed = (worktree.branch.as_deref()).filter(|_| saved.contents == Contents::InGit);
         let commits = Vec::from_iter(tips.iter().map(|(_, tip)| tip.as_str()));
         let unique_commits = self.count_unique(worktree, &commits, doomed)?;
+        tips.extend(stashes.iter().map(|stash| (stash.name(), &stash.id)));
         tips.extend((saved.uncommitted.iter()).map(|tip| ("uncommitted".to_owned(), tip)));
+        let borrowed = self.borrowed_by(saved, &commits)?;
+        tips.extend(
+            borrowed
+                .iter()
+                .map(|(name, tip)| (format!("{BORROWED}/{name}"), tip)),
+        );
         let updates = (tips.iter()).map(|(name, tip)| format!("update {prefix}/{name} {tip}"));
         self.update_references(worktree, &Vec::from_iter(updates))?;
         saved.unique_commits = unique_commits;
-        Ok(saved)
+        Ok(())
+    }
+
+    /// What the archived git data needs the clone to keep, beyond `tips`: a name and a commit each.
+    fn borrowed_by(&self, saved: &Saved, tips: &[&str]) -> Result<Vec<(String, String)>, Error> {
+        let worktree = &saved.worktree;
+        if saved.git_data == GitData::Absent {
+            return Ok(Vec::new());
+        }
+        if worktree.store().is_some() {
+            let held = [store::Held::Borrowed, store::Held::BorrowedSince].map(|held| {
+                let tip = self.resolve(worktree, &held.reference(worktree))?;
+                Ok(tip.map(|tip| (held.name().to_owned(), tip)))
+            });
+            return held.into_iter().filter_map(Result::transpose).collect();
+        }
+        let mut named = self.named_commits(worktree)?;
+        named.retain(|id| !tips.contains(&id.as_str()));
+        let mut all = Vec::from_iter(named.iter().map(String::as_str));
+        all.extend(tips);
+        if named.is_empty()
+            || self.count_unique(worktree, &all, None)?
+                == self.count_unique(worktree, tips, None)?
+        {
+            return Ok(Vec::new());
+        }
+        let holder = self.holder(worktree, &BTreeSet::from_iter(named))?;
+        Ok(vec![("named".into(), holder)])
     }
 
     pub(crate) fn save_contents(&self, saved: &mut Saved) -> Result<(), Error> {
@@ -110,86 +205,28 @@ impl Workspaces {
         for path in &nested.kept {
             paths.extend([b":(exclude,literal)", path.as_os_str().as_bytes(), b"\0"].concat());
         }
-        let commit = self.script_in(worktree, COMMIT_CHANGES).input(paths);
-        let (commit, worktrees) = (commit.variable("LC_ALL", "C"), slice::from_ref(worktree));
+        let script = (self.script_in(worktree, COMMIT_CHANGES).input(paths))
+            .variable("LC_ALL", "C")
+            .argument(worktree.repository_directory().join("objects"));
         let action = format!("{ACTION} in {}", worktree.repo);
-        let output = self.attempt_confined(&action, Purpose::Snapshot, worktrees, commit)?;
         // A failure may as well be one to write, after which the worktree is kept as plain files.
-        if output.status.success() {
-            git::require_all_read(&worktree.path, &output.stderr)?;
+        let all_read = |stderr: &[u8]| git::require_all_read(&worktree.path, stderr);
+        let commit = self.through_outbox(worktree, &action, Purpose::Snapshot, script, all_read)?;
+        let commit = Some(git::text(&commit)).filter(|commit| !commit.is_empty());
+        if let Some(commit) = &commit {
+            if !reading::is_id(commit) {
+                let cause = "git did not answer with a commit".into();
+                return Err(Error::Git { action, cause });
+            }
+            self.require_complete(worktree, &[commit])?;
+            // The snapshot's large files may be ones that only the store had.
+            self.import(worktree, &[commit])?;
         }
-        let commit = git::text(&git::succeeded(&action, output)?);
-        if !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Err(Error::Git {
-                action: ACTION.into(),
-                cause: "git did not answer with a commit".into(),
-            });
-        }
-        saved.uncommitted = Some(commit).filter(|commit| !commit.is_empty());
+        saved.uncommitted = commit;
         saved.keeps_modules = nested.keeps_modules;
         let paths = nested.kept.into_iter().chain(nested.ignored);
         saved.nested = paths.map(OsString::from).collect();
         saved.contents = Contents::InGit;
         Ok(())
-    }
-
-    /// The commits that HEAD was on each time it switched away. Unlike the rest of its reflog, which
-    /// is amended and rebased drafts, these may be the only trace of finished work.
-    pub(crate) fn tips_left_behind(&self, worktree: &Worktree) -> Result<Vec<String>, Error> {
-        let log = (self.git(&worktree.clone))
-            .arguments(["log", "--walk-reflogs", "--format=%H %gs"])
-            .arguments([&worktree.head_revision(), "--"]);
-        // It fails on a branch without commits, which has no reflog to walk.
-        let log = git::text(&self.attempt("read the reflog", log)?.stdout);
-        let entries = Vec::from_iter(
-            log.lines()
-                .map(|line| line.split_once(' ').unwrap_or((line, ""))),
-        );
-        let mut tips: Vec<String> = Vec::new();
-        for ((_, reason), (before, _)) in entries.iter().zip(entries.iter().skip(1)) {
-            if reason.starts_with("checkout: ") && !tips.iter().any(|tip| tip == before) {
-                tips.push((*before).into());
-            }
-        }
-        Ok(tips)
-    }
-
-    /// Applies commands of `git update-ref --stdin` as one durable change.
-    pub(crate) fn update_references(
-        &self,
-        repo: &Worktree,
-        commands: &[String],
-    ) -> Result<(), Error> {
-        if commands.is_empty() {
-            return Ok(());
-        }
-        let update = (self.git(&repo.clone))
-            .arguments([
-                "-c",
-                "core.fsync=reference",
-                "-c",
-                "core.packedRefsTimeout=10000",
-            ])
-            .arguments(["update-ref", "--stdin"])
-            .input(commands.join("\n") + "\n");
-        let action = format!("update the archive's references in {}", repo.repo);
-        self.host(&action, update).map(drop)
-    }
-
-    /// Each reference under `prefix`, with its commit.
-    pub(crate) fn references(
-        &self,
-        repo: &Worktree,
-        prefix: &str,
-    ) -> Result<Vec<(String, String)>, Error> {
-        let list = (self.git(&repo.clone)).arguments([
-            "for-each-ref",
-            "--format=%(refname) %(objectname)",
-            prefix,
-        ]);
-        let action = format!("list the archive's references in {}", repo.repo);
-        let listed = git::text(&self.host(&action, list)?);
-        let pairs = listed.lines().filter_map(|line| line.split_once(' '));
-        Ok(pairs.map(|(name, tip)| (name.into(), tip.into())).collect())
     }
 }

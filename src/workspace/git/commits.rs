@@ -36,6 +36,9 @@ pub struct Observation {
     pub head: Option<String>,
     /// What HEAD has beyond the base commit and the default branch, newest first.
     pub commits: Vec<Commit>,
+    /// Why the clone's task branch lacks the task's commits, and where they are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unpublished: Option<String>,
 }
 
 pub(crate) fn open(repo: &Worktree) -> Result<Repository, git2::Error> {
@@ -55,44 +58,49 @@ fn time(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap_or_default()
 }
 
-fn observe_in_process(repository: &Repository, worktree: &Worktree) -> Option<Observation> {
+/// The branch and the commit that a worktree without a store has checked out.
+fn head_in_process(repository: &Repository, worktree: &Worktree) -> Option<Head> {
     let head = Directory::open(&worktree.administrative_directory).ok()?;
     let head = git::text(&head.read("HEAD").ok()?);
-    let (branch, head) = match head.strip_prefix("ref: ") {
+    Some(match head.strip_prefix("ref: ") {
         Some(name) => (
             Some(name.strip_prefix("refs/heads/")?.to_owned()),
-            repository.refname_to_id(name).ok()?,
+            Some(repository.refname_to_id(name).ok()?.to_string()),
         ),
-        None => (None, Oid::from_str(&head).ok()?),
-    };
-    let mut commits = Vec::new();
-    if head.to_string() != worktree.base_commit {
-        let mut walk = repository.revwalk().ok()?;
-        walk.set_sorting(Sort::TOPOLOGICAL | Sort::TIME).ok()?;
-        walk.push(head).ok()?;
-        walk.hide(Oid::from_str(&worktree.base_commit).ok()?).ok()?;
-        if let Some(reference) = &worktree.default_reference {
-            found(walk.hide_ref(reference)).ok()?;
-        }
-        for id in walk {
-            let commit = repository.find_commit(id.ok()?).ok()?;
-            commits.push(Commit {
-                id: commit.id().to_string(),
-                subject: git::text(commit.summary_bytes().unwrap_or_default()),
-                time: time(commit.time().seconds()),
-            });
-        }
-    }
-    Some(Observation {
-        branch,
-        head: Some(head.to_string()),
-        commits,
+        None => (None, Some(Oid::from_str(&head).ok()?.to_string())),
     })
 }
 
+fn commits_in_process(
+    repository: &Repository,
+    worktree: &Worktree,
+    head: &str,
+) -> Option<Vec<Commit>> {
+    let mut walk = repository.revwalk().ok()?;
+    walk.set_sorting(Sort::TOPOLOGICAL | Sort::TIME).ok()?;
+    walk.push(Oid::from_str(head).ok()?).ok()?;
+    walk.hide(Oid::from_str(&worktree.base_commit).ok()?).ok()?;
+    if let Some(reference) = &worktree.default_reference {
+        found(walk.hide_ref(reference)).ok()?;
+    }
+    let describe = |id: Result<Oid, _>| {
+        let commit = repository.find_commit(id.ok()?).ok()?;
+        Some(Commit {
+            id: commit.id().to_string(),
+            subject: git::text(commit.summary_bytes().unwrap_or_default()),
+            time: time(commit.time().seconds()),
+        })
+    };
+    walk.map(describe).collect()
+}
+
+/// A branch and a commit.
+type Head = (Option<String>, Option<String>);
+
 impl Workspaces {
-    /// The worktree's branch, HEAD and commits. It works even when the directory is gone, and falls
-    /// back to the task branch once git has forgotten that worktree too.
+    /// The worktree's branch, HEAD and commits, which are all in the clone once this returns. It works
+    /// even when the directory is gone, and falls back to the task branch once git has forgotten that
+    /// worktree too.
     pub fn observe(&self, worktree: &Worktree) -> Result<Observation, Error> {
         self.observe_with(open(worktree).ok().as_ref(), worktree)
     }
@@ -103,12 +111,8 @@ impl Workspaces {
         worktree: &Worktree,
     ) -> Result<Observation, Error> {
         presence::require_clone(worktree)?;
-        let (branch, head) = if registration::is_registered(worktree) {
-            if let Some(observation) = clone.and_then(|it| observe_in_process(it, worktree)) {
-                return Ok(observation);
-            }
-            self.head(worktree)?
-        } else {
+        let mut unpublished = None;
+        let (branch, head) = if !registration::is_registered(worktree) {
             // The task branch says nothing of what a worktree that is still there has checked out.
             if presence::is_in_place(worktree)? {
                 presence::require_usable(worktree)?;
@@ -116,15 +120,24 @@ impl Workspaces {
             let path = worktree.path.clone();
             let tip = self.branch_tip(worktree)?.ok_or(Error::Gone { path })?;
             (worktree.branch.clone(), Some(tip))
+        } else if let Some(store) = worktree.store() {
+            let published = self.published(clone, worktree, &store)?;
+            unpublished = published.obstacle;
+            (published.tips.head_branch, published.tips.head)
+        } else {
+            let in_process = clone.and_then(|it| head_in_process(it, worktree));
+            in_process.map_or_else(|| self.head(worktree), Ok)?
         };
-        let commits = match &head {
-            Some(head) => self.commits_ahead(worktree, head)?,
+        let commits = match head.as_ref().filter(|head| **head != worktree.base_commit) {
+            Some(head) => (clone.and_then(|it| commits_in_process(it, worktree, head)))
+                .map_or_else(|| self.commits_ahead(worktree, head), Ok)?,
             None => Vec::new(),
         };
         Ok(Observation {
             branch,
             head,
             commits,
+            unpublished,
         })
     }
 
@@ -138,11 +151,12 @@ impl Workspaces {
         worktrees.iter().map(observe).collect()
     }
 
-    /// The branch and the commit that a registered worktree has checked out.
-    pub(crate) fn head(
-        &self,
-        worktree: &Worktree,
-    ) -> Result<(Option<String>, Option<String>), Error> {
+    /// The branch and the commit that a registered worktree has checked out. The clone has the commit.
+    pub(crate) fn head(&self, worktree: &Worktree) -> Result<Head, Error> {
+        if let Some(store) = worktree.store() {
+            let tips = (self.published(open(worktree).ok().as_ref(), worktree, &store)?).tips;
+            return Ok((tips.head_branch, tips.head));
+        }
         let revision = worktree.head_revision();
         let branch = self.symbolic_target(&worktree.clone, &revision)?;
         let branch = branch.and_then(|name| Some(name.strip_prefix("refs/heads/")?.to_owned()));
@@ -171,9 +185,18 @@ impl Workspaces {
     /// The commit of a full reference name in the worktree's clone, such as its
     /// `default_reference`. Cheap enough to poll.
     pub fn resolve(&self, repo: &Worktree, reference: &str) -> Result<Option<String>, Error> {
-        match open(repo).and_then(|repository| found(repository.refname_to_id(reference))) {
-            Ok(id) => Ok(id.map(|id| id.to_string())),
-            Err(_) => self.parse_revision(repo, reference),
+        self.resolve_with(open(repo).ok().as_ref(), repo, reference)
+    }
+
+    pub(crate) fn resolve_with(
+        &self,
+        clone: Option<&Repository>,
+        repo: &Worktree,
+        reference: &str,
+    ) -> Result<Option<String>, Error> {
+        match clone.map(|clone| found(clone.refname_to_id(reference))) {
+            Some(Ok(id)) => Ok(id.map(|id| id.to_string())),
+            _ => self.parse_revision(repo, reference),
         }
     }
 

@@ -1,21 +1,23 @@
 //! The two ways of running git: on the host from a clone's side, or through the port in a worktree.
 
 pub(crate) mod commits;
-mod plain_registration;
+mod references;
 pub(crate) mod registration;
+pub(crate) mod stale_locks;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind::DirectoryNotEmpty, ErrorKind::NotFound};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{panic, slice, thread};
 
 use crew_process::{Environment, Invocation, Output};
 use parking_lot::Mutex;
 
+pub(crate) use self::references::Durability;
 use crate::inspect::presence;
 use crate::{Access, Error, Purpose, Workspaces, Worktree, files};
 
@@ -98,6 +100,14 @@ impl Workspaces {
             .arguments(["-c", &script, "sh"])
     }
 
+    /// A script for [`Purpose::Export`], which works even if the worktree is gone.
+    pub(crate) fn script_in_store(&self, worktree: &Worktree, script: &str) -> Invocation {
+        let mut script = (self.script_in(worktree, script).directory("/"))
+            .variable("GIT_DIR", worktree.repository_directory());
+        script.environment.remove(OsStr::new("GIT_WORK_TREE"));
+        script
+    }
+
     pub(crate) fn program_in(&self, name: &str, worktree: &Worktree) -> Invocation {
         program(name, &self.settings.confined_environment)
             .directory(&worktree.path)
@@ -174,6 +184,39 @@ pub(crate) fn succeeded(action: &str, output: Output) -> Result<Vec<u8>, Error> 
         action: action.into(),
         cause: cause.unwrap_or_else(|| format!("git ended with {}", output.status)),
     })
+}
+
+/// Git's refusal as a warning for the user. Any other failure stays one.
+pub(crate) fn warning_if_refused<T>(result: Result<T, Error>) -> Result<Option<String>, Error> {
+    match result {
+        Err(error @ Error::Git { .. }) => Ok(Some(format!("Carrying on, but {error}"))),
+        other => other.map(|_| None),
+    }
+}
+
+/// Does two things side by side, since each mostly waits for a process.
+pub(crate) fn both<A: Send, B>(
+    one: impl FnOnce() -> A + Send,
+    other: impl FnOnce() -> B,
+) -> (A, B) {
+    thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        (
+            one.join().unwrap_or_else(|why| panic::resume_unwind(why)),
+            other,
+        )
+    })
+}
+
+/// For a clone's `.git`, or a worktree's administrative directory.
+pub(crate) fn is_reftable(directory: &Path) -> bool {
+    files::is_directory(&directory.join("reftable"))
+}
+
+/// crew's name and the time, as a commit or a reflog has them.
+pub(crate) fn signature() -> String {
+    let now = jiff::Timestamp::now().as_second();
+    format!("crew <crew@localhost> {now} +0000")
 }
 
 /// Git only warns about a file or directory that it cannot read, and then succeeds without it.

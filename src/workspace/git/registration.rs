@@ -1,10 +1,9 @@
-//! Making a clone know a worktree, and forget it.
+//! Making a repository, which is the clone or a store, know a worktree, and forget it.
 //!
 //! A worktree is built beside its workspace and renamed into place. So it appears whole, and git on
 //! the host never writes through a path that a live agent could redirect.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -12,12 +11,20 @@ use crew_durable::fault_point;
 
 use crate::directory::Directory;
 use crate::error::{Error, cannot};
-use crate::git::{self, plain_registration};
+use crate::git::{self, stale_locks};
 use crate::inspect::presence;
+use crate::store;
+use crate::store::creation::Seed;
 use crate::{Workspaces, Worktree, files};
 
 /// In the administrative directory from a worktree's birth until its hook has succeeded.
-const UNPREPARED: &str = "crew-unprepared";
+pub(crate) const UNPREPARED: &str = "crew-unprepared";
+/// Keeps `git worktree prune` away from a worktree until it is in its place.
+const LOCKED: &str = "locked";
+/// The directory in which git-crypt keeps the key of an unlocked clone.
+pub(crate) const GIT_CRYPT: &str = "git-crypt";
+/// A `git worktree prune` can take the administrative directory in the moment before it is locked.
+const ATTEMPTS_TO_ADD: usize = 5;
 
 /// What a new worktree has checked out.
 #[derive(Clone, Copy)]
@@ -30,9 +37,7 @@ pub(crate) enum Start<'a> {
 /// Where a worktree is built. Git names the administrative directory after the last component, which
 /// is therefore the workspace's name.
 pub(crate) fn staging_path(worktree: &Worktree) -> PathBuf {
-    let workspace = &worktree.workspace_directory;
-    let suffix = format!("new-{}", worktree.repo.replace('/', "+"));
-    files::hidden_sibling(workspace, &suffix).join(workspace.file_name().unwrap_or_default())
+    (worktree.beside_workspace("new")).join(worktree.workspace_name())
 }
 
 /// `path` as git records it: with the links above the workspace resolved, and none within.
@@ -82,9 +87,16 @@ pub(crate) fn is_usable(worktree: &Worktree) -> bool {
     presence::is_present(worktree) && is_registered(worktree)
 }
 
-/// The administrative directory that the clone has for `path`. The clone is asked, never the `.git`
-/// file.
+/// The administrative directory that the worktree's store or the clone has for `path`. They are
+/// asked, never the `.git` file.
 pub(crate) fn find(worktree: &Worktree, path: &Path) -> Option<PathBuf> {
+    let workspace = &worktree.workspace_directory;
+    Some(store::administrative_directory(worktree))
+        .filter(|in_store| points_to(in_store, workspace, &real_path(workspace, path)))
+        .or_else(|| find_in_clone(worktree, path))
+}
+
+pub(crate) fn find_in_clone(worktree: &Worktree, path: &Path) -> Option<PathBuf> {
     let path = real_path(&worktree.workspace_directory, path);
     let all = files::children(&worktree.common_directory.join("worktrees"));
     all.into_iter()
@@ -101,6 +113,7 @@ pub(crate) fn is_unprepared(worktree: &Worktree) -> bool {
 
 pub(crate) fn set_prepared(worktree: &Worktree) -> Result<(), Error> {
     clear_staging(worktree)?;
+    files::remove(&worktree.administrative_directory.join(LOCKED))?;
     files::remove(&worktree.administrative_directory.join(UNPREPARED))
 }
 
@@ -121,43 +134,75 @@ pub(crate) fn clear_staging(worktree: &Worktree) -> Result<(), Error> {
     if !files::may_exist(files::parent(&staging)) {
         return Ok(());
     }
-    if let Some(administrative_directory) = find(worktree, &staging) {
+    if let Some(administrative_directory) = find_in_clone(worktree, &staging) {
         forget(worktree, &administrative_directory)?;
     }
     files::remove(files::parent(&staging))
 }
 
-fn line(prefix: &str, path: &Path) -> Vec<u8> {
+pub(crate) fn line(prefix: &str, path: &Path) -> Vec<u8> {
     [prefix.as_bytes(), path.as_os_str().as_bytes(), b"\n"].concat()
 }
 
+/// What the `gitdir` file in the worktree's administrative directory says.
+pub(crate) fn back_link(worktree: &Worktree) -> Vec<u8> {
+    let path = real_path(&worktree.workspace_directory, &worktree.path);
+    line("", &path.join(".git"))
+}
+
+/// git-crypt looks for the key in each worktree's own directory, where git does not put it.
+pub(crate) fn share_git_crypt_key(
+    worktree: &Worktree,
+    administrative_directory: &Path,
+) -> Result<(), Error> {
+    let key = worktree.common_directory.join(GIT_CRYPT);
+    match files::is_directory(&key) {
+        true => files::copy(&key, &administrative_directory.join(GIT_CRYPT)),
+        false => Ok(()),
+    }
+}
+
+/// Adds what to do about git's refusal to begin at `start`.
+pub(crate) fn with_advice(mut error: Error, start: Start) -> Error {
+    if let Error::Git { cause, .. } = &mut error {
+        match start {
+            Start::Branch(name) => {
+                *cause += &format!(". If {name} is checked out elsewhere, switch away from it")
+            }
+            Start::NewBranch { .. } if cause.contains("refs/heads/") => {
+                *cause += ". Rename the branch in the way, or set git.branchPrefix"
+            }
+            _ => {}
+        }
+    }
+    error
+}
+
 /// Writes a staged directory's `.git` file.
-pub(crate) fn write_link(staging: &Path, administrative_directory: &Path) -> Result<(), Error> {
+fn write_link(staging: &Path, administrative_directory: &Path) -> Result<(), Error> {
     let link = staging.join(".git");
     fs::write(&link, line("gitdir: ", administrative_directory)).map_err(cannot("write", &link))
 }
 
 /// Moves the staged directory to the worktree's path, with the two files that link it to the clone.
-fn move_into_place(worktree: &Worktree, staging: &Path) -> Result<(), Error> {
+pub(crate) fn move_into_place(worktree: &Worktree, staging: &Path) -> Result<(), Error> {
     let administrative = &worktree.administrative_directory;
     write_link(staging, administrative)?;
-    let link = real_path(&worktree.workspace_directory, &worktree.path).join(".git");
     Directory::open(administrative)
         .and_then(|directory| {
             directory.unlink(UNPREPARED)?;
             directory.create_file(UNPREPARED, 0o666)?;
-            if !is_registered(worktree) {
-                let mut file = directory.create_file("gitdir.new", 0o666)?;
-                file.write_all(&line("", &link))?;
-                directory.rename("gitdir.new".as_ref(), &directory, "gitdir".as_ref())?;
+            match is_registered(worktree) {
+                true => Ok(()),
+                false => directory.replace("gitdir".as_ref(), &back_link(worktree)),
             }
-            Ok(())
         })
         .map_err(cannot("write", administrative))?;
     fault_point("worktree_linked");
 
     rename(worktree, staging, Direction::In)?;
     fault_point("worktree_placed");
+    files::remove(&administrative.join(LOCKED))?;
     files::remove(files::parent(staging))
 }
 
@@ -199,33 +244,36 @@ pub(crate) fn reattach(worktree: &Worktree) -> Result<(), Error> {
 }
 
 impl Workspaces {
-    /// Creates the worktree and fills in its administrative directory. Its files are checked out
-    /// here, on the host, only if `is_trusted`: filters such as LFS may need the user's credentials.
+    /// Creates the worktree, in a store if it is to be confined. Its files are checked out here, on
+    /// the host, only if `is_trusted`: filters such as LFS may need the user's credentials.
     pub(crate) fn register(
         &self,
         worktree: &mut Worktree,
         start: Start,
+        seed: Option<&Seed>,
         is_trusted: bool,
     ) -> Result<(), Error> {
         let staging = staging_path(worktree);
-        let begin = || {
-            clear_staging(worktree).and_then(|()| files::create_directory(files::parent(&staging)))
-        };
-        begin()?;
-        let plainly = match start {
-            Start::NewBranch { name, commit } => {
-                plain_registration::register(worktree, &staging, name, commit)
+        clear_staging(worktree)?;
+        stale_locks::wait_out(worktree);
+        worktree.administrative_directory = match seed {
+            Some(seed) => {
+                let draft = self.draft_store(worktree, start, seed)?;
+                let administrative_directory = draft.put_in_place(worktree)?;
+                files::create_directory(&staging)?;
+                write_link(&staging, &administrative_directory)?;
+                administrative_directory
             }
-            _ => None,
-        };
-        worktree.administrative_directory = match plainly {
-            Some(administrative_directory) => administrative_directory,
-            None => begin().and_then(|()| self.register_with_git(worktree, &staging, start))?,
+            None => self.register_in_clone(worktree, &staging, start)?,
         };
         fault_point("worktree_registered");
         if is_trusted {
-            let checkout = self
-                .git(&staging)
+            // What a partial clone fetches for this serves every later task too.
+            let checkout = (self.git(&staging))
+                .variable(
+                    "GIT_OBJECT_DIRECTORY",
+                    worktree.common_directory.join("objects"),
+                )
                 .arguments(["read-tree", "-u", "--reset", "HEAD"]);
             self.host(&format!("check out {}", worktree.repo), checkout)?;
         }
@@ -233,46 +281,61 @@ impl Workspaces {
     }
 
     /// Returns the administrative directory.
-    fn register_with_git(
+    fn register_in_clone(
         &self,
         worktree: &Worktree,
         staging: &Path,
-        start: Start,
+        mut start: Start,
     ) -> Result<PathBuf, Error> {
-        let action = format!("add a worktree of {}", worktree.repo);
-        let add = (self.git(&worktree.clone)).arguments(["worktree", "add", "-q", "--no-checkout"]);
+        let mut added = self.add_worktree(worktree, staging, start);
+        for _ in 1..ATTEMPTS_TO_ADD {
+            if !matches!(&added, Err(Error::Git { cause, .. }) if cause.contains("worktrees")) {
+                break;
+            }
+            clear_staging(worktree)?;
+            if let Start::NewBranch { name, commit } = start
+                && self
+                    .resolve(worktree, &format!("refs/heads/{name}"))?
+                    .as_deref()
+                    == Some(commit)
+            {
+                start = Start::Branch(name);
+            }
+            added = self.add_worktree(worktree, staging, start);
+        }
+        added.map_err(|error| with_advice(error, start))?;
+        let link = staging.join(".git");
+        let link = fs::read(&link).map_err(cannot("read", &link))?;
+        let named = git::path(link.trim_ascii_end());
+        let name = named.file_name().unwrap_or_default();
+        let administrative_directory = worktree.common_directory.join("worktrees").join(name);
+        share_git_crypt_key(worktree, &administrative_directory)?;
+        Ok(administrative_directory)
+    }
+
+    fn add_worktree(&self, worktree: &Worktree, staging: &Path, start: Start) -> Result<(), Error> {
         let (options, revision) = match start {
             Start::NewBranch { name, commit } => (vec!["--no-track", "-b", name], commit),
             Start::Branch(name) => (vec![], name),
             Start::Detached(commit) => (vec!["--detach"], commit),
         };
-        let add = (add.arguments(options).argument("--").argument(staging)).argument(revision);
+        let add = (self.git(&worktree.clone))
+            .arguments(["worktree", "add", "--quiet", "--no-checkout", "--lock"])
+            .arguments(options)
+            .arguments(["--".as_ref(), staging.as_os_str(), revision.as_ref()]);
+        let action = format!("add a worktree of {}", worktree.repo);
         let locks = git::locks(&worktree.common_directory);
-        let registry = locks.registry.lock();
+        let _registry = locks.registry.lock();
         // Not cancellable: it takes milliseconds, and a killed one leaves git's locks behind.
-        let mut added = (self.with_cancellation(&Default::default())).host(&action, add);
-        drop(registry);
-        if let Err(Error::Git { cause, .. }) = &mut added {
-            match start {
-                Start::Branch(name) => {
-                    *cause += &format!(". If {name} is checked out elsewhere, switch away from it")
-                }
-                Start::NewBranch { .. } if cause.contains("refs/heads/") => {
-                    *cause += ". Rename the branch in the way, or set git.branchPrefix"
-                }
-                _ => {}
-            }
-        }
-        added?;
-        let link = staging.join(".git");
-        let link = fs::read(&link).map_err(cannot("read", &link))?;
-        let named = git::path(link.trim_ascii_end());
-        let name = named.file_name().unwrap_or_default();
-        Ok(worktree.common_directory.join("worktrees").join(name))
+        (self
+            .with_cancellation(&Default::default())
+            .host(&action, add))
+        .map(drop)
     }
 
     /// Deletes the task branch if it is still at `tip` and is not checked out anywhere.
     pub(crate) fn delete_branch(&self, worktree: &Worktree, tip: &str) -> Result<bool, Error> {
+        stale_locks::wait_out(worktree);
         let locks = git::locks(&worktree.common_directory);
         let _registry = locks.registry.lock();
         match self.branch_tip(worktree)? {

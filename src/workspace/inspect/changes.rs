@@ -126,7 +126,14 @@ impl Workspaces {
 
     /// Exactly one answer for each worktree.
     fn changes_of_batch(&self, batch: &[Worktree], search: Search) -> Vec<Answer> {
-        let checks = Vec::from_iter(batch.iter().map(presence::require_usable));
+        let check = |worktree| {
+            presence::require_usable(worktree)?;
+            match search {
+                Search::Quick => Ok(()),
+                Search::Thorough => self.require_lender(worktree),
+            }
+        };
+        let checks = Vec::from_iter(batch.iter().map(check));
         let usable = batch.iter().zip(&checks).filter(|(_, check)| check.is_ok());
         let usable = Vec::from_iter(usable.map(|(worktree, _)| worktree.clone()));
         let places = usable.iter().map(|each| each.repository_at(Path::new("")));
@@ -185,7 +192,11 @@ impl Workspaces {
             .timeout(STATUS_TIMEOUT)
             .arguments(["-c", STATUS_OF_EACH, &format!("{search:?}")])
             .arguments(places.iter().flatten());
-        let output = self.attempt_confined(ACTION, Purpose::Inspect, worktrees, script)?;
+        let purpose = match search {
+            Search::Quick => Purpose::Overview,
+            Search::Thorough => Purpose::Inspect,
+        };
+        let output = self.attempt_confined(ACTION, purpose, worktrees, script)?;
         let stderr = output.stderr.clone();
         let printed = git::succeeded(ACTION, output)?;
         let failure = |cause| Error::Git {
@@ -226,9 +237,11 @@ impl Workspaces {
     pub fn diff(&self, worktree: &Worktree) -> Result<Vec<u8>, Error> {
         let prefixes = [("src", "a"), ("dst", "b")]
             .map(|(side, letter)| format!("--{side}-prefix={letter}/{}/", worktree.repo));
+        // A change that the clone refuses can still be looked at.
+        let head = self.head(worktree).ok().and_then(|(_, head)| head);
         let script = (self.script_in(worktree, DIFF))
-            .argument(self.fork_point(worktree, &worktree.head_revision())?)
-            .argument(worktree.common_directory.join("objects"))
+            .argument(self.fork_point(worktree, head.as_ref().unwrap_or(&worktree.base_commit))?)
+            .argument(worktree.repository_directory().join("objects"))
             .arguments(prefixes);
         self.confined("read the changes", Purpose::Inspect, worktree, script)
     }

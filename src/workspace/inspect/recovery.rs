@@ -82,7 +82,7 @@ impl Workspaces {
 
     /// The workspace at exactly `directory`, which has no record, ready for
     /// [`Self::archive_and_remove`]. Neither its marker nor its `.git` files are believed: a
-    /// directory counts as a worktree only if the clone of that name says so. `branch` is the one
+    /// directory counts as a worktree only if its store or the clone of that name says so. `branch` is the one
     /// that the directory's task would have.
     pub fn rebuild_orphan(&self, directory: &Path, branch: &str) -> Result<Workspace, Error> {
         let is_checkout = |path: &PathBuf| files::may_exist(&path.join(".git"));

@@ -11,10 +11,12 @@ use std::sync::Arc;
 use crew_durable::fault_point;
 use crew_process::Environment;
 
+use crate::git;
 use crate::git::registration::{self, Start};
 use crate::inspect::presence;
 use crate::provision::origin::Origin;
 use crate::provision::rollback::{Attempt, Creation};
+use crate::store::reading;
 use crate::{Error, FetchCache, Marker, Repository, Workspace, Workspaces, Worktree, files};
 
 #[derive(Clone, Debug, Default)]
@@ -38,6 +40,15 @@ pub struct Provisioned {
     pub workspace: Workspace,
     /// Sentences for the user, such as a fetch that failed. The caller logs them.
     pub warnings: Vec<String>,
+    /// The repos whose worktrees an earlier run had made.
+    pub reused: Vec<String>,
+}
+
+/// Who may have written a commit, which decides where its files are checked out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    Person,
+    Agent,
 }
 
 struct Plan {
@@ -51,11 +62,17 @@ enum Step {
     Reuse,
     /// An earlier attempt ended before the hook had succeeded.
     Finish,
-    /// The clone knows the worktree, but its directory was deleted.
+    /// Git knows the worktree, but its directory was deleted.
     Reattach,
     AddOnBranch,
     AddWithBranch,
-    AddDetached,
+    AddDetached(Author),
+}
+
+impl Step {
+    fn registers(self) -> bool {
+        !matches!(self, Self::Reuse | Self::Finish | Self::Reattach)
+    }
 }
 
 impl Workspaces {
@@ -94,9 +111,11 @@ impl Workspaces {
             Marker::write(request, &workspace)?;
         }
         fault_point("workspace_provisioned");
+        plans.retain(|plan| !plan.step.registers());
         Ok(Provisioned {
             workspace,
             warnings,
+            reused: plans.into_iter().map(|plan| plan.worktree.repo).collect(),
         })
     }
 
@@ -127,6 +146,7 @@ impl Workspaces {
         &self,
         clone: &Path,
         revision: &str,
+        author: Author,
         path: &Path,
         journal: &Path,
     ) -> Result<Provisioned, Error> {
@@ -137,7 +157,7 @@ impl Workspaces {
             name: name.unwrap_or(clone).display().to_string(),
             clone: clone.into(),
         };
-        let (origin, _) = self.survey(&repository)?;
+        let (mut origin, _) = self.survey(&repository)?;
         let base_commit = self.parse_revision(&origin.template, revision)?;
         let mut worktree = Worktree {
             workspace_directory: path.into(),
@@ -148,7 +168,8 @@ impl Workspaces {
             })?,
             ..origin.template.clone()
         };
-        let step = existing_step(&mut worktree)?.unwrap_or(Step::AddDetached);
+        let step = existing_step(&mut worktree)?.unwrap_or(Step::AddDetached(author));
+        origin.seed = self.seed(&worktree)?;
         let mut plans = [Plan {
             origin: Arc::new(origin),
             worktree,
@@ -160,6 +181,7 @@ impl Workspaces {
         Ok(Provisioned {
             workspace: plan.worktree.clone().into(),
             warnings,
+            reused: Vec::new(),
         })
     }
 
@@ -185,7 +207,9 @@ impl Workspaces {
         let has_branch = self.settle_base(&mut worktree)?;
         // For a new task there is nothing to find, and looking costs a read for every worktree of
         // the clone.
-        let existing = match has_branch || recorded.is_some() || files::may_exist(&worktree.path) {
+        let has_trace =
+            [&worktree.path, &worktree.place_for_store().directory].map(|it| files::may_exist(it));
+        let existing = match has_branch || recorded.is_some() || has_trace.contains(&true) {
             true => existing_step(&mut worktree)?,
             false => None,
         };
@@ -215,27 +239,43 @@ impl Workspaces {
         let (origin, worktree) = (&plan.origin, &mut plan.worktree);
         let (branch, commit) = (worktree.branch.clone(), &worktree.base_commit.clone());
         let name = branch.as_deref().unwrap_or_default();
-        let is_trusted = origin.is_trusted;
+        let seed = origin.seed.as_ref();
         match plan.step {
             Step::Reuse => return Ok(Vec::new()),
             Step::Finish => {}
             Step::Reattach => registration::reattach(worktree)?,
-            Step::AddOnBranch => self.register(worktree, Start::Branch(name), false)?,
+            Step::AddOnBranch => self.register(worktree, Start::Branch(name), seed, false)?,
             Step::AddWithBranch => {
-                self.register(worktree, Start::NewBranch { name, commit }, is_trusted)?;
+                self.register(worktree, Start::NewBranch { name, commit }, seed, true)?;
             }
-            Step::AddDetached => self.register(worktree, Start::Detached(commit), is_trusted)?,
+            Step::AddDetached(author) => {
+                self.register(
+                    worktree,
+                    Start::Detached(commit),
+                    seed,
+                    author == Author::Person,
+                )?;
+            }
         }
+        *worktree = self.ready_to_confine(worktree)?;
         if !registration::is_checked_out(worktree) {
             // If the agent renamed the task branch, HEAD is the best guide to where the work went.
-            let has_branch = self.branch_tip(worktree)?.is_some();
-            self.check_out(worktree, has_branch.then_some(name))?;
+            let has_branch = match worktree.store() {
+                Some(store) => {
+                    reading::tips(worktree, &store, &worktree.administrative_directory)?.branch
+                }
+                None => self.branch_tip(worktree)?,
+            };
+            self.check_out(worktree, has_branch.and(Some(name)))?;
         }
         let mut warnings = Vec::from_iter(origin.warning.clone());
         warnings.extend(self.run_post_checkout(worktree, &origin.post_checkout_hook)?);
         self.copy_included(worktree)?;
         warnings.extend(self.update_submodules(worktree)?);
-        self.run_hook(worktree, variables)?;
+        if self.run_hook(worktree, variables)? {
+            // The hook may have committed.
+            warnings.extend(git::warning_if_refused(self.head(worktree))?);
+        }
         registration::set_prepared(worktree)?;
         Ok(warnings)
     }
@@ -248,14 +288,18 @@ pub(crate) fn hook_variables(task_id: &str, workspace: &Path) -> Environment {
     ])
 }
 
-/// What to do with a worktree that the clone knows already, if it does.
+/// What to do with a worktree that git knows already, if it does.
 fn existing_step(worktree: &mut Worktree) -> Result<Option<Step>, Error> {
     let is_vacant = !files::may_exist(&worktree.path)
         || (presence::is_present(worktree) && files::list(&worktree.path)?.is_empty());
     let found = registration::find(worktree, &worktree.path);
     let is_known = found.is_some();
     worktree.administrative_directory = found.unwrap_or_default();
-    if is_vacant {
+    let store = worktree.place_for_store().directory;
+    if !is_known && files::may_exist(&store) {
+        // It may hold stashes, and a rollback must not take it for this attempt's own.
+        Err(Error::Occupied { path: store })
+    } else if is_vacant {
         Ok(is_known.then_some(Step::Reattach))
     } else if !presence::is_in_place(worktree)? || !is_known {
         let path = worktree.path.clone();
@@ -278,7 +322,7 @@ fn begin(journal: &Path, directory: &Path, plans: &[Plan]) -> Result<bool, Error
         .filter(|plan| !matches!(plan.step, Step::Reuse | Step::Finish))
         .map(|plan| Creation {
             worktree: plan.worktree.clone(),
-            registers: plan.step != Step::Reattach,
+            registers: plan.step.registers(),
             creates_branch: plan.step == Step::AddWithBranch,
         });
     let attempt = Attempt {

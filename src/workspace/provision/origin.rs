@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::store::creation::Seed;
 use crate::{Error, Repository, Workspaces, Worktree, git};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -33,8 +34,9 @@ impl FetchCache {
         if let Some(origin) = &*slot {
             return Ok(Arc::clone(origin));
         }
-        let origin = Arc::new(workspaces.origin(repository, Freshness::Fetched)?);
-        Ok(Arc::clone(slot.insert(origin)))
+        let mut origin = workspaces.origin(repository, Freshness::Fetched)?;
+        origin.seed = workspaces.seed(&origin.template)?;
+        Ok(Arc::clone(slot.insert(origin.into())))
     }
 }
 
@@ -47,9 +49,8 @@ pub(crate) enum Freshness {
 pub(crate) struct Origin {
     /// What every worktree of the repo shares; its `base_commit` is the default branch's tip.
     pub template: Worktree,
-    /// Whether the tip is beyond an agent's influence. Agents fetch, so they can write
-    /// remote-tracking references: only one that crew has just fetched counts.
-    pub is_trusted: bool,
+    /// What its stores start with, if worktrees are to be confined.
+    pub seed: Option<Seed>,
     /// Relative when the hook is itself part of the worktree.
     pub post_checkout_hook: PathBuf,
     pub warning: Option<String>,
@@ -111,7 +112,7 @@ impl Workspaces {
                 remote_urls,
                 ..Worktree::default()
             },
-            is_trusted: true,
+            seed: None,
             post_checkout_hook: match hook.starts_with(".git") {
                 true => clone.join(hook),
                 false => hook,
@@ -154,7 +155,6 @@ impl Workspaces {
             else {
                 continue;
             };
-            origin.is_trusted = is_fresh || reference.starts_with("refs/heads/");
             origin.warning = problem.map(|problem| {
                 format!("Starting {repo} from the local tip of {candidate}: {problem}")
             });
@@ -244,7 +244,7 @@ impl Workspaces {
         })
     }
 
-    fn fetch(&self, repo: &Worktree, branch: &str) -> Result<(), Error> {
+    pub(crate) fn fetch(&self, repo: &Worktree, branch: &str) -> Result<(), Error> {
         let remote = &self.settings.remote;
         let action = format!("fetch {branch} from {remote}");
         let fetch = (self.git(&repo.clone).timeout(FETCH_TIMEOUT))

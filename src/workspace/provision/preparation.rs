@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::directory::Directory;
 use crate::error::cannot;
-use crate::git;
+use crate::git::{self, warning_if_refused};
 use crate::inspect::presence;
 use crate::{Access, Error, Purpose, RepositorySettings, Workspaces, Worktree, files};
 
@@ -153,29 +153,29 @@ impl Workspaces {
         hook: &Path,
     ) -> Result<Option<String>, Error> {
         const RUN: &str = r#"head=$(git rev-parse HEAD) && unset GIT_DIR GIT_WORK_TREE &&
-            { [ ! -x "$1" ] || exec "$1" "$2" "$head" 1; }"#;
-        let hook = worktree.path.join(hook);
-        if !files::may_exist(&hook) {
+            hook=$(command git rev-parse --git-path hooks/post-checkout) &&
+            { [ ! -x "$hook" ] || exec "$(dirname "$hook")/post-checkout" "$1" "$head" 1; }"#;
+        if !files::may_exist(&worktree.path.join(hook)) {
             return Ok(None);
         }
         let no_commit = "0".repeat(worktree.base_commit.len());
         let script = (self.script_in(worktree, RUN).tethered())
             .timeout(self.settings.hook_timeout)
             .output_limit(HOOK_OUTPUT_BYTES, Overflow::KeepEnd)
-            .argument(hook)
             .argument(no_commit);
         let action = "run git's post-checkout hook";
         warning_if_refused(self.confined(action, Purpose::Hook, worktree, script))
     }
 
+    /// Says whether there was a hook to run.
     pub(crate) fn run_hook(
         &self,
         worktree: &Worktree,
         variables: &Environment,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let hook = self.repository_settings(worktree)?.prepare_worktree;
         let Some(command) = hook.filter(|command| !command.trim().is_empty()) else {
-            return Ok(());
+            return Ok(false);
         };
         presence::open(worktree)?;
         let repo = &worktree.repo;
@@ -200,7 +200,7 @@ impl Workspaces {
         let ran = self.runner.run(hook, &access, &self.cancellation);
         fault_point("worktree_hook_ran");
         let (status, printed) = match ran {
-            Ok(output) if output.status.success() => return Ok(()),
+            Ok(output) if output.status.success() => return Ok(true),
             Ok(output) => (output.status.to_string(), [output.stdout, output.stderr]),
             Err(crew_process::Error::TimedOut {
                 timeout,
@@ -228,13 +228,6 @@ impl Workspaces {
             status,
             output: last_lines.flat_map(|line| ["\n  ", line]).collect(),
         })
-    }
-}
-
-fn warning_if_refused<T>(result: Result<T, Error>) -> Result<Option<String>, Error> {
-    match result {
-        Err(error @ Error::Git { .. }) => Ok(Some(format!("Carrying on, but {error}"))),
-        other => other.map(|_| None),
     }
 }
 

@@ -1,11 +1,13 @@
 //! Undoing one attempt at provisioning, and only that one.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crew_durable::fault_point;
 use serde::{Deserialize, Serialize};
 
+use crate::archive::git_data::Kind;
 use crate::archive::{Contents, REFERENCE_ROOT, Saved};
 use crate::git::registration;
 use crate::inspect::presence;
@@ -72,7 +74,7 @@ impl Workspaces {
         let mut worktree = creation.worktree;
         let mut kept = Vec::new();
         registration::clear_staging(&worktree)?;
-        // Only a directory that the clone knows is crew's: anything else there is someone's work.
+        // Only a directory that git knows is crew's: anything else there is someone's work.
         if let Some(found) = registration::find(&worktree, &worktree.path) {
             worktree.administrative_directory = found;
             if may_be_live {
@@ -89,9 +91,12 @@ impl Workspaces {
             if presence::is_present(&worktree) {
                 discard_directory(&worktree)?;
             }
-            if creation.registers {
+            if creation.registers && worktree.store().is_none() {
                 registration::forget(&worktree, &worktree.administrative_directory)?;
             }
+        }
+        if creation.registers {
+            self.discard_store(&worktree)?;
         }
         if creation.creates_branch
             && worktree.common_directory.is_dir()
@@ -119,6 +124,7 @@ impl Workspaces {
             worktree: worktree.clone(),
             ..Saved::default()
         };
+        self.head(worktree).map_err(words)?;
         self.save_contents(&mut saved).map_err(words)?;
         if saved.contents != Contents::InGit || !saved.nested.is_empty() {
             return Err("it holds a repository with work of its own".into());
@@ -135,10 +141,30 @@ impl Workspaces {
         if !files::may_exist(&worktree.administrative_directory.join("HEAD")) {
             return Ok(Vec::new());
         }
-        let mut tips = self.tips_left_behind(worktree)?;
-        tips.extend(self.head(worktree)?.1);
+        let head = match self.head(worktree) {
+            // The clone refuses it, so there is no way to keep it there.
+            Err(Error::Git { .. }) if worktree.store().is_some() => None,
+            head => head?.1,
+        };
+        let mut asides = self.asides(worktree)?.0;
+        // Without a store, stashes are in the clone's own list.
+        asides.retain(|it| worktree.store().is_some() || it.kind == Kind::Visited);
+        let tips = asides.into_iter().map(|it| it.id).chain(head);
+        self.rescue_unique(worktree, tips.chain(self.left_in_clone(worktree)?))
+    }
+
+    /// For a store that is lost, before another takes over its references in the clone.
+    pub(crate) fn rescue_unpublished(&self, worktree: &Worktree) -> Result<(), Error> {
+        (self.rescue_unique(worktree, self.left_in_clone(worktree)?)).map(drop)
+    }
+
+    fn rescue_unique(
+        &self,
+        worktree: &Worktree,
+        tips: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<String>, Error> {
         let mut kept = Vec::new();
-        for tip in tips {
+        for tip in BTreeSet::from_iter(tips) {
             if tip != worktree.base_commit && self.count_unique(worktree, &[&tip], None)? > 0 {
                 kept.push(self.rescue(worktree, "commits", &tip)?);
             }

@@ -262,32 +262,6 @@ fn commits_in_a_submodule_that_is_no_longer_checked_out_are_kept() {
 }
 
 #[test]
-fn git_cannot_tell_a_plain_registration_from_its_own() {
-    for git in gits() {
-        let fixture = with_git(git);
-        fixture.repo("web", "main");
-        let (_, worktree) = fixture.task();
-        let script = r#"
-            git worktree add -q --no-track -b crew/twin "$HOME/twin" crew/t
-            git fsck --no-progress; git worktree prune --dry-run --verbose; git worktree repair
-            for name in t twin; do
-                git reflog --format=%gs crew/$name | cut -c1-20
-                cat .git/worktrees/$name/commondir
-                git worktree list --porcelain | grep -x "branch refs/heads/crew/$name"
-            done"#;
-        let entry = |name| format!("branch: Created from\n../..\nbranch refs/heads/crew/{name}");
-        assert_eq!(
-            fixture.sh("base/web", &format!("exec 2>&1; {script}")),
-            entry("t") + "\n" + &entry("twin")
-        );
-        fixture.sh(
-            &worktree.clone,
-            r#"git worktree remove "$HOME/worktrees/t/web""#,
-        );
-    }
-}
-
-#[test]
 fn a_name_that_another_worktree_has_is_left_to_it() {
     let fixture = Fixture::with_web();
     fixture.sh("base/web", r#"git worktree add -q -b mine "$HOME/own/t""#);

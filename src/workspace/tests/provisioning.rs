@@ -348,9 +348,13 @@ fn a_detached_worktree_is_prepared_removed_and_restored_like_any_other() {
     let head = fixture.commit("base/web", "local", "x");
     let (clone, journal) = (fixture.root.join("base/web"), fixture.root.join("journal"));
     let path = clone.join(".devcrew/worktrees/dc-1");
-    let provisioned = fixture
-        .workspaces()
-        .provision_detached(&clone, "HEAD", &path, &journal);
+    let provisioned = fixture.workspaces().provision_detached(
+        &clone,
+        "HEAD",
+        crew_workspace::Author::Person,
+        &path,
+        &journal,
+    );
     let workspace = provisioned.unwrap().workspace;
     keep(&journal).unwrap();
     assert_eq!(workspace.worktrees[0].base_commit, head);

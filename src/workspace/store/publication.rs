@@ -1,0 +1,303 @@
+//! Keeps the task branch in the clone where the store has it, unless a person has a say in it.
+
+use std::path::PathBuf;
+
+use crew_durable::fault_point;
+use crew_types::GitStore;
+
+use crate::git::{self, registration, stale_locks};
+use crate::store::borrowing::Listing;
+use crate::store::reading::{self, Tips};
+use crate::store::{self, Held};
+use crate::{Error, Workspaces, Worktree, files};
+
+/// How the task branch stands between the two sides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Agreed,
+    /// The clone's branch can be moved without losing anything that a person did.
+    StoreMoved,
+    /// The next session starts from the clone's branch.
+    PersonMoved,
+    BothMoved,
+}
+
+/// `agreed` is where both last had the branch. `contains(a, b)` says whether `b` is in the history of `a`.
+fn standing<E>(
+    store: &str,
+    clone: Option<&str>,
+    agreed: Option<&str>,
+    contains: impl Fn(&str, &str) -> Result<bool, E>,
+) -> Result<Standing, E> {
+    let Some(clone) = clone else {
+        return Ok(Standing::StoreMoved);
+    };
+    let was_rewound = || agreed.map_or(Ok(false), |agreed| contains(agreed, clone));
+    Ok(if store == clone {
+        Standing::Agreed
+    } else if agreed == Some(clone) {
+        Standing::StoreMoved
+    } else if agreed == Some(store) || contains(clone, store)? {
+        Standing::PersonMoved
+    } else if contains(store, clone)? && !was_rewound()? {
+        Standing::StoreMoved
+    } else {
+        Standing::BothMoved
+    })
+}
+
+/// A store's tips, all of which are in the clone.
+#[derive(Default)]
+pub(crate) struct Published {
+    pub tips: Tips,
+    /// Why the clone's branch lacks the task's commits, and where they are.
+    pub obstacle: Option<String>,
+    /// Where a person has moved the branch to.
+    pub persons_tip: Option<String>,
+}
+
+impl Workspaces {
+    /// Brings the task branch and HEAD of the worktree's store into the clone, and keeps what the
+    /// store has borrowed. Returns why the clone's branch could not be moved, if it could not. A
+    /// worktree without a store needs nothing.
+    pub fn publish(&self, worktree: &Worktree) -> Result<Option<String>, Error> {
+        match worktree
+            .store()
+            .filter(|_| registration::is_registered(worktree))
+        {
+            Some(store) => Ok(self.publish_store(worktree, &store)?.0.obstacle),
+            None => Ok(None),
+        }
+    }
+
+    /// Publishes unless the clone is up to date, which takes no process to find out.
+    pub(crate) fn published(
+        &self,
+        clone: Option<&git2::Repository>,
+        worktree: &Worktree,
+        store: &GitStore,
+    ) -> Result<Published, Error> {
+        let tips = reading::tips(worktree, store, &worktree.administrative_directory)?;
+        let resolve = |name: &str| self.resolve_with(clone, worktree, name);
+        let is_branch_settled = match worktree.branch_reference() {
+            Some(name) => {
+                tips.branch.is_some()
+                    && resolve(&name)? == tips.branch
+                    && resolve(&Held::Published.reference(worktree))? == tips.branch
+            }
+            None => true,
+        };
+        let is_head_there = tips.head == tips.branch
+            || tips.head.as_ref() == Some(&worktree.base_commit)
+            || tips.head == resolve(&Held::Head.reference(worktree))?;
+        match is_branch_settled && is_head_there {
+            true => Ok(Published {
+                tips,
+                ..Published::default()
+            }),
+            false => Ok(self.publish_store(worktree, store)?.0),
+        }
+    }
+
+    /// Also returns the clone's references, all of which the store may now use.
+    pub(super) fn publish_store(
+        &self,
+        worktree: &Worktree,
+        store: &GitStore,
+    ) -> Result<(Published, Listing), Error> {
+        let _publishing = store::lock(&store.directory)?;
+        // A removal may have had the lock, and the branch that it deleted must not come back.
+        let tips = reading::tips(worktree, store, &worktree.administrative_directory)?;
+        self.require_lender(worktree)?;
+        stale_locks::clear_old(worktree);
+        let held = |held: Held| self.resolve(worktree, &held.reference(worktree));
+        let (agreed, copy) = (held(Held::Published)?, held(Held::Unpublished)?);
+        let known = [&agreed, &copy, &held(Held::Head)?];
+        let mut new = Vec::from_iter([&tips.branch, &tips.head]);
+        new.dedup();
+        new.retain(|tip| !known.contains(tip));
+        let new = Vec::from_iter(new.into_iter().flatten().map(String::as_str));
+        self.import(worktree, &new)?;
+        if !new.is_empty() && self.complete_commits(worktree, &new)? != new {
+            return Err(Error::Git {
+                action: format!("bring the commits of {} into its clone", worktree.repo),
+                cause: "its branch or its HEAD is not a commit".into(),
+            });
+        }
+        let listing = self.keep_borrowed(worktree, store, &new)?;
+        fault_point("publication_objects_held");
+
+        let update = |held: Held, tip: &str| format!("update {} {tip}", held.reference(worktree));
+        let mut commands = Vec::new();
+        if let Some(head) = tips.head.as_ref().filter(|_| tips.head != tips.branch) {
+            commands.extend((known[2] != &tips.head).then(|| update(Held::Head, head)));
+        }
+        let mut published = Published::default();
+        if let Some(tip) = &tips.branch {
+            published = self.publish_branch(worktree, tip, agreed.as_deref())?;
+            let copy_reference = Held::Unpublished.reference(worktree);
+            if let Some(why) = &mut published.obstacle {
+                *why += &format!(". The task's commits are at {copy_reference}");
+                commands.extend((copy != tips.branch).then(|| update(Held::Unpublished, tip)));
+            } else {
+                commands.extend((agreed != tips.branch).then(|| update(Held::Published, tip)));
+                commands.extend(copy.as_ref().map(|_| format!("delete {copy_reference}")));
+            }
+        }
+        self.update_references(worktree, &commands)?;
+        Ok((Published { tips, ..published }, listing))
+    }
+
+    fn publish_branch(
+        &self,
+        worktree: &Worktree,
+        tip: &str,
+        agreed: Option<&str>,
+    ) -> Result<Published, Error> {
+        let (repo, branch) = (
+            &worktree.repo,
+            worktree.branch.as_deref().unwrap_or_default(),
+        );
+        let in_clone = self.branch_tip(worktree)?;
+        let contains = |tip: &str, commit: &str| self.contains(worktree, tip, commit);
+        let mut published = Published::default();
+        match standing(tip, in_clone.as_deref(), agreed, contains)? {
+            Standing::Agreed => {}
+            Standing::PersonMoved => published.persons_tip = in_clone,
+            Standing::BothMoved => {
+                published.obstacle = Some(format!(
+                    "{branch} has moved both in your clone of {repo} and in the task. Merge the two in either"
+                ));
+            }
+            Standing::StoreMoved => {
+                published.obstacle = self.move_branch(worktree, tip, in_clone)?
+            }
+        }
+        Ok(published)
+    }
+
+    /// Returns why the branch stays where it is, if it does.
+    fn move_branch(
+        &self,
+        worktree: &Worktree,
+        tip: &str,
+        from: Option<String>,
+    ) -> Result<Option<String>, Error> {
+        let branch = worktree.branch.as_deref().unwrap_or_default();
+        let reference = format!("refs/heads/{branch}");
+        if let Some(place) = self.checked_out_at(worktree, &reference)? {
+            return Ok(Some(format!(
+                "{branch} is checked out in {}, so crew leaves it as it is until you switch away",
+                place.display()
+            )));
+        }
+        let command = match from {
+            Some(from) => format!("update {reference} {tip} {from}"),
+            None => format!("create {reference} {tip}"),
+        };
+        match self.update_references(worktree, &[command]) {
+            Err(Error::Git { cause, .. }) => Ok(Some(format!(
+                "{branch} could not be moved in your clone of {}, and crew will try again: {}",
+                worktree.repo,
+                cause.trim_end_matches('.')
+            ))),
+            moved => {
+                fault_point("publication_branch_moved");
+                moved.map(|()| None)
+            }
+        }
+    }
+
+    /// Where a person has the branch checked out, or is rebasing it.
+    fn checked_out_at(&self, repo: &Worktree, reference: &str) -> Result<Option<PathBuf>, Error> {
+        let query = (self.git(&repo.clone)).arguments([
+            "for-each-ref",
+            "--format=%(worktreepath)",
+            reference,
+        ]);
+        let place = self.host(&format!("list the worktrees of {}", repo.repo), query)?;
+        if !place.trim_ascii().is_empty() {
+            return Ok(Some(git::path(place.trim_ascii())));
+        }
+        let mut directories = files::children(&repo.common_directory.join("worktrees"));
+        directories.push(repo.common_directory.clone());
+        let is_rebasing = |directory: &PathBuf| {
+            ["rebase-merge", "rebase-apply"].iter().any(|state| {
+                let name = std::fs::read(directory.join(state).join("head-name"));
+                name.is_ok_and(|name| git::text(&name) == reference)
+            })
+        };
+        Ok((directories.iter().any(is_rebasing)).then(|| repo.clone.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Standing::*;
+    use super::*;
+
+    #[test]
+    fn the_clones_branch_moves_only_over_what_the_task_has_or_had() {
+        // Each letter is a commit, so a name is its own history.
+        let contains =
+            |tip: &str, commit: &str| Ok::<_, ()>(commit.chars().all(|it| tip.contains(it)));
+        for (case, store, clone, agreed, expected) in [
+            ("nothing new", "ab", Some("ab"), Some("a"), Agreed),
+            ("the agent commits", "ab", Some("a"), Some("a"), StoreMoved),
+            ("the agent amends", "ac", Some("ab"), Some("ab"), StoreMoved),
+            ("the agent resets", "a", Some("ab"), Some("ab"), StoreMoved),
+            ("the branch is deleted", "ab", None, Some("ab"), StoreMoved),
+            (
+                "the person commits",
+                "a",
+                Some("ap"),
+                Some("a"),
+                PersonMoved,
+            ),
+            (
+                "the person amends",
+                "ab",
+                Some("ap"),
+                Some("ab"),
+                PersonMoved,
+            ),
+            (
+                "the person resets",
+                "ab",
+                Some("a"),
+                Some("ab"),
+                PersonMoved,
+            ),
+            ("both commit", "ab", Some("ap"), Some("a"), BothMoved),
+            (
+                "a reset and a commit",
+                "abc",
+                Some("a"),
+                Some("ab"),
+                BothMoved,
+            ),
+            (
+                "the person merges",
+                "ab",
+                Some("abp"),
+                Some("a"),
+                PersonMoved,
+            ),
+            ("the agent merges", "abp", Some("ap"), Some("a"), StoreMoved),
+            (
+                "restored beside other work",
+                "ab",
+                Some("ap"),
+                None,
+                BothMoved,
+            ),
+            ("restored ahead", "ab", Some("a"), None, StoreMoved),
+        ] {
+            assert_eq!(
+                standing(store, clone, agreed, contains),
+                Ok(expected),
+                "{case}"
+            );
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! How objects cross from a worktree into the clone.
+//!
+//! A confined command leaves a pack in the worktree's outbox. Once it has ended, git checks each
+//! object as it enters the clone, and then that nothing they need is missing.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::path::Path;
+use std::slice;
+
+use crew_durable::fault_point;
+use crew_process::Invocation;
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+use crate::directory::Directory;
+use crate::error::cannot;
+use crate::store::{self, reading};
+use crate::{Error, Purpose, Workspaces, Worktree, files, git};
+
+/// `--local` leaves out what the clone has already.
+const PACK: &str = r#"
+git pack-objects --quiet --revs --local --missing=allow-any --stdout >"$1/pack""#;
+
+/// Prints each id on standard input that no remote-tracking branch reaches.
+const UNPUSHED: &str = r#"
+while read -r id; do
+  own=$(git rev-list -1 "$id" --not --remotes --) || own=unknown
+  [ -z "$own" ] || echo "$id"
+done"#;
+
+/// Git's own limit: a smaller pack is unpacked, so that a clone does not gain a pack for each commit.
+const FEWEST_OBJECTS_KEPT_PACKED: u32 = 100;
+
+impl Workspaces {
+    /// Brings these commits, tags or trees of the worktree into its clone, with their large files.
+    /// Nothing holds them there yet. A worktree without a store has nothing to bring.
+    pub fn import(&self, worktree: &Worktree, ids: &[&str]) -> Result<(), Error> {
+        let Some(store) = worktree.store().filter(|_| !ids.is_empty()) else {
+            return Ok(());
+        };
+        if self.check_complete(worktree, ids, Fetching::Never).is_err() {
+            let wanted = format!("{}\n^{}\n", ids.join("\n"), worktree.base_commit);
+            let pack = self.script_in_store(worktree, PACK).input(wanted);
+            let action = format!("bring the commits of {} into its clone", worktree.repo);
+            self.through_outbox(worktree, &action, Purpose::Export, pack, |_| Ok(()))?;
+            self.require_complete(worktree, ids)?;
+        }
+        self.import_large_files(worktree, &store.inner())
+    }
+
+    /// [`Self::import`] for as many as will cross, which it returns.
+    pub(crate) fn import_each<'a>(
+        &self,
+        worktree: &Worktree,
+        ids: &[&'a str],
+    ) -> Result<Vec<&'a str>, Error> {
+        match self.import(worktree, ids) {
+            Err(Error::Git { .. }) if ids.len() > 1 => {
+                let halves = ids.chunks(ids.len().div_ceil(2));
+                let crossed = halves.map(|half| self.import_each(worktree, half));
+                Ok(crossed.collect::<Result<Vec<_>, _>>()?.concat())
+            }
+            Err(Error::Git { .. }) => Ok(Vec::new()),
+            imported => imported.map(|()| ids.into()),
+        }
+    }
+
+    /// Those of a store's commits that it did not fetch or push.
+    pub(crate) fn unpushed(&self, worktree: &Worktree, ids: &[&str]) -> Result<Vec<String>, Error> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let script = (self.script_in_store(worktree, UNPUSHED)).input(ids.join("\n") + "\n");
+        let (action, worktrees) = ("compare branches", slice::from_ref(worktree));
+        let output = self.attempt_confined(action, Purpose::Export, worktrees, script)?;
+        let printed = git::text(&git::succeeded(action, output)?);
+        Ok(printed.lines().map(String::from).collect())
+    }
+
+    /// Runs a script whose first argument is an empty directory, and brings into the clone the
+    /// `pack` and the `lfs` objects that it leaves there. `check` may refuse its standard error.
+    /// Returns what it printed.
+    pub(crate) fn through_outbox(
+        &self,
+        worktree: &Worktree,
+        action: &str,
+        purpose: Purpose,
+        script: Invocation,
+        check: impl FnOnce(&[u8]) -> Result<(), Error>,
+    ) -> Result<Vec<u8>, Error> {
+        let _turn = (worktree.store().map(|it| store::lock(&it.outer()))).transpose()?;
+        let outbox = worktree.outbox();
+        files::remove(&outbox)?;
+        files::create_directory(&outbox)?;
+        let cross = || {
+            let (script, worktrees) = (script.argument(&outbox), slice::from_ref(worktree));
+            let output = self.attempt_confined(action, purpose, worktrees, script)?;
+            if output.status.success() {
+                check(&output.stderr)?;
+            }
+            let printed = git::succeeded(action, output)?;
+            self.take_pack(worktree, action, &outbox)?;
+            self.import_large_files(worktree, &outbox)?;
+            Ok(printed)
+        };
+        let crossed = cross();
+        files::remove(&outbox)?;
+        crossed
+    }
+
+    fn take_pack(&self, repo: &Worktree, action: &str, outbox: &Path) -> Result<(), Error> {
+        let (pack, mut header) = (outbox.join("pack"), [0; 12]);
+        let opened = Directory::open(outbox).and_then(|it| it.open_file("pack".as_ref()));
+        match opened.and_then(|mut file| file.read_exact(&mut header)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
+            read => read.map_err(cannot("read", &pack))?,
+        }
+        let [.., a, b, c, d] = header;
+        let is_small = u32::from_be_bytes([a, b, c, d]) < FEWEST_OBJECTS_KEPT_PACKED;
+        // Unpacking insists on every object that the pack names, which a partial clone may lack.
+        let packs = files::children(&repo.common_directory.join("objects/pack"));
+        let is_partial = (packs.iter()).any(|it| it.extension().is_some_and(|it| it == "promisor"));
+        let command = match is_small && !is_partial {
+            true => ["unpack-objects", "-q", "--strict"],
+            false => ["index-pack", "--stdin", "--fsck-objects"],
+        };
+        let mut take = (self.git(&repo.clone))
+            .arguments(["-c", "core.fsync=committed"])
+            .arguments(command);
+        // A shell opens the pack for git, since it may be larger than memory.
+        let git = std::mem::replace(&mut take.program, "/bin/sh".into());
+        let redirect = ["-c".into(), r#"exec "$@" <"$0""#.into(), pack.into(), git];
+        take.arguments.splice(0..0, redirect);
+        self.host(action, take)?;
+        fault_point("publication_objects_taken");
+        Ok(())
+    }
+
+    /// Fails unless the clone has all that these objects lead to.
+    pub(crate) fn require_complete(&self, repo: &Worktree, ids: &[&str]) -> Result<(), Error> {
+        let check = || self.check_complete(repo, ids, Fetching::IfPromised);
+        check().or_else(|missing| {
+            // After a fetch with `--depth`, only the remote has the commits in between.
+            let fetched = self.fetch(repo, &repo.default_branch);
+            fetched.map_err(|_| missing).and_then(|()| check())
+        })
+    }
+
+    /// Those of `ids` that are commits, and complete in the clone.
+    pub(crate) fn complete_commits(
+        &self,
+        repo: &Worktree,
+        ids: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<String>, Error> {
+        let names = ids
+            .into_iter()
+            .map(|id| format!("{}^{{commit}}\n", id.as_ref()));
+        let query = (self.git(&repo.clone).input(String::from_iter(names)))
+            .variable("GIT_NO_LAZY_FETCH", "1")
+            .arguments(["cat-file", "--batch-check=%(objectname)"]);
+        let answer = git::text(&self.host(&format!("find commits in {}", repo.repo), query)?);
+        let mut commits = Vec::from_iter(answer.lines().filter(|line| reading::is_id(line)));
+        let are_complete = |ids: &[&str]| self.check_complete(repo, ids, Fetching::Never).is_ok();
+        if !are_complete(&commits) {
+            commits.retain(|id| are_complete(&[id]));
+        }
+        Ok(commits.into_iter().map(String::from).collect())
+    }
+
+    fn check_complete(
+        &self,
+        repo: &Worktree,
+        ids: &[&str],
+        fetching: Fetching,
+    ) -> Result<(), Error> {
+        let walk = (self.git(&repo.clone).input(ids.join("\n")))
+            .variable("GIT_NO_REPLACE_OBJECTS", "1")
+            .arguments([
+                "rev-list",
+                "--quiet",
+                "--objects",
+                "--stdin",
+                "--not",
+                "--all",
+            ])
+            .argument(format!("{}^{{tree}}", repo.base_commit));
+        let walk = match fetching {
+            Fetching::Never => walk.variable("GIT_NO_LAZY_FETCH", "1"),
+            Fetching::IfPromised => walk,
+        };
+        let action = format!("bring the commits of {} into its clone", repo.repo);
+        self.host(&action, walk).map(drop)
+    }
+
+    /// Copies the Git LFS objects below `root` that the clone lacks.
+    fn import_large_files(&self, repo: &Worktree, root: &Path) -> Result<(), Error> {
+        let objects = WalkDir::new(root.join("lfs/objects")).follow_root_links(false);
+        let mut objects = objects.min_depth(3).into_iter().flatten().peekable();
+        if objects.peek().is_none() {
+            return Ok(());
+        }
+        let query = (self.git(&repo.clone)).arguments(["config", "--get", "lfs.storage"]);
+        let storage = self.ask("find where large files are kept", query)?;
+        let storage = (repo.common_directory).join(storage.unwrap_or("lfs".into()));
+        for object in objects.filter(|entry| entry.file_type().is_file()) {
+            let name = object.file_name().to_string_lossy();
+            if reading::is_id(&name) {
+                let relative = object.path().strip_prefix(root).unwrap_or(object.path());
+                let copied = copy_large_file(root, relative, &name, &storage);
+                copied.map_err(cannot("copy", object.path()))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a partial clone may ask its remote for an object that it lacks.
+#[derive(Clone, Copy)]
+enum Fetching {
+    Never,
+    IfPromised,
+}
+
+/// The hash is that of the copy, which an agent cannot change. A file that does not match is left out.
+fn copy_large_file(root: &Path, relative: &Path, hash: &str, storage: &Path) -> io::Result<()> {
+    let directory = storage.join("objects").join(&hash[..2]).join(&hash[2..4]);
+    if directory.join(hash).exists() {
+        return Ok(());
+    }
+    let mut source = Directory::open(root)?.open_file(relative)?;
+    // Git LFS clears this directory of what a crash leaves.
+    fs::create_dir_all(storage.join("tmp"))?;
+    let draft = storage.join(format!("tmp/{hash}-crew-{}", std::process::id()));
+    let mut copy = (File::options().read(true).write(true).create(true))
+        .truncate(true)
+        .open(&draft)?;
+    io::copy(&mut source, &mut copy)?;
+    copy.rewind()?;
+    let mut digest = Sha256::new();
+    io::copy(&mut copy, &mut digest)?;
+    if format!("{:x}", digest.finalize()) != hash {
+        return fs::remove_file(draft);
+    }
+    copy.sync_all()?;
+    fs::create_dir_all(&directory)?;
+    fs::rename(draft, directory.join(hash))
+}
