@@ -42,12 +42,12 @@ impl Scenario {
         repo
     }
 
-    /// Every store, whole or not, under the default root of workspaces.
+    /// Every store under HOME, whole or not. Each lies beside its workspace.
     pub fn stores(&self) -> Vec<PathBuf> {
-        let entries = std::fs::read_dir(self.worktree_directory());
-        let entries = entries.into_iter().flatten().flatten();
-        let stores = entries.filter(|entry| text(entry.file_name()).contains(".store-"));
-        stores.map(|entry| entry.path()).collect()
+        let mut find = self.command("find");
+        find.args([&text(self.home()), "-name", ".*.store-*", "-prune"]);
+        // Its status is ignored, since directories come and go while crew works.
+        Output::of(find).stdout.lines().map(PathBuf::from).collect()
     }
 
     /// Runs git, which must succeed, and gives its trimmed output.

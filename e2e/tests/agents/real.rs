@@ -98,9 +98,10 @@ fn from_start_to_follow_up(profile: Value, model: &str) {
     assert!(first.holds("THE-USERS-INSTRUCTIONS") && first.holds("the-users-skill"));
     assert!(first.tool_result.unwrap().contains("confined"));
     let subject = format!("git log -1 --format=%s {}", run.branch());
-    scenario
-        .shell(scenario.base_directory().join("web"), &subject)
-        .says("Fix it");
+    wait_until("the commit to reach the clone", || {
+        let clone = scenario.base_directory().join("web");
+        scenario.shell(clone, &subject).mentions("Fix it")
+    });
     lane.wait_for_status("T-1", "finished its turn");
     assert_eq!(run.state(), "running");
 

@@ -111,7 +111,7 @@ mod tests {
 
     use crate::Policy;
 
-    /// A policy in the form that version 5.0.0 reads and writes, with `path` in every place that holds one.
+    /// A policy in a form that version 5.0.0 also reads, with `path` in every place that holds one.
     fn written(path: &str) -> Value {
         json!({
             "readable": [path], "writable": [path],
@@ -119,11 +119,10 @@ mod tests {
             "hidden": [path],
             "git": [{
                 "commonDirectory": path, "administrativeDirectory": path, "worktree": path,
-                "branch": null, "writable": true,
+                "store": path, "branch": null, "writable": true,
             }],
-            "redactsGitConfig": false,
-            "gitSettingsDirectory": path,
-            "futureClones": {"baseDirectory": path, "branch": "crew/one"},
+            "onlyInspects": false,
+            "futureClones": {"baseDirectory": path, "storePrefix": path, "branch": "crew/one"},
             "network": [],
             "registries": {"searchPath": path, "file": path},
             "ports": null,

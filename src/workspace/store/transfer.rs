@@ -176,14 +176,9 @@ impl Workspaces {
     ) -> Result<(), Error> {
         let walk = (self.git(&repo.clone).input(ids.join("\n")))
             .variable("GIT_NO_REPLACE_OBJECTS", "1")
-            .arguments([
-                "rev-list",
-                "--quiet",
-                "--objects",
-                "--stdin",
-                "--not",
-                "--all",
-            ])
+            .arguments(["rev-list", "--quiet", "--objects", "--stdin"])
+            // Git has read the ids by now. A reference that is broken or just deleted only lengthens the walk.
+            .arguments(["--ignore-missing", "--not", "--all"])
             .argument(format!("{}^{{tree}}", repo.base_commit));
         let walk = match fetching {
             Fetching::Never => walk.variable("GIT_NO_LAZY_FETCH", "1"),

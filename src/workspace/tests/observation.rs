@@ -75,7 +75,7 @@ fn a_batch_answers_for_each_worktree_in_few_calls_and_an_error_is_not_clean() {
     }
     let calls = fixture.recorder.0.lock().unwrap();
     assert_eq!(answers.len(), 8);
-    assert!(calls.len() <= 2 && calls.iter().all(|call| call.0 == Purpose::Inspect));
+    assert!(calls.len() <= 2 && calls.iter().all(|call| call.0 == Purpose::Overview));
 }
 
 #[test]
