@@ -42,10 +42,16 @@ impl Scenario {
         repo
     }
 
-    /// Every store under HOME, whole or not. Each lies beside its workspace.
+    /// Every store of a task or a workflow, whole or not. Each lies beside its workspace.
     pub fn stores(&self) -> Vec<PathBuf> {
         let mut find = self.command("find");
-        find.args([&text(self.home()), "-name", ".*.store-*", "-prune"]);
+        let roots = [
+            self.worktree_directory(),
+            self.base_directory(),
+            self.state_directory(),
+        ];
+        let test = "-name .groundcrew -prune -o -name .*.store-* -prune -print";
+        find.arg("-H").args(roots).args(test.split(' '));
         // Its status is ignored, since directories come and go while crew works.
         Output::of(find).stdout.lines().map(PathBuf::from).collect()
     }

@@ -53,7 +53,7 @@ impl Workspaces {
                 let (mut unique, mut deletions) = (Vec::new(), Vec::new());
                 let references = self.references(worktree, prefix)?;
                 for (reference, tip) in &references {
-                    let is_borrowed = reference.starts_with(&format!("{prefix}/{BORROWED}/"));
+                    let is_borrowed = *reference == format!("{prefix}/{BORROWED}");
                     if is_borrowed && keeps_git_data {
                         continue;
                     }

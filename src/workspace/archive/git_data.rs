@@ -17,7 +17,7 @@ use crate::store::borrowing::EverLent;
 use crate::store::{Held, reading};
 use crate::{Error, Workspaces, Worktree, files};
 
-/// Below an archive's prefix, these hold what its git data borrows, and expire with that.
+/// Below an archive's prefix, this holds what its git data borrows, and expires with that.
 pub(crate) const BORROWED: &str = "borrowed";
 pub(crate) const STASHES: &str = "stash";
 

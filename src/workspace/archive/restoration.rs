@@ -245,7 +245,7 @@ impl Workspaces {
         self.rescue_unpublished(worktree)?;
         self.discard_store(worktree)?;
         let held = Held::Borrowed;
-        let borrowed = self.resolve(worktree, &format!("{prefix}/{BORROWED}/{}", held.name()))?;
+        let borrowed = self.resolve(worktree, &format!("{prefix}/{BORROWED}"))?;
         let borrowed = borrowed.unwrap_or(worktree.base_commit.clone());
         self.update_references(
             worktree,
@@ -268,6 +268,7 @@ impl Workspaces {
             .references(worktree, prefix)?
             .into_iter()
             .map(|(_, tip)| tip);
+        let tips = tips.chain([worktree.base_commit.clone()]);
         let commits =
             self.complete_commits(worktree, tips.filter(|tip| Some(tip) != borrowed.as_ref()))?;
         self.hold_since(worktree, commits.iter().map(String::as_str))

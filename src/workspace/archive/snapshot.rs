@@ -1,6 +1,5 @@
 //! Saving everything in a worktree that removing it would lose.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
@@ -9,7 +8,7 @@ use crate::archive::nested::has_modules;
 use crate::archive::{Contents, Saved};
 use crate::git::{self, registration};
 use crate::inspect::presence;
-use crate::store::{self, reading};
+use crate::store::reading;
 use crate::{Error, Purpose, Workspaces, Worktree, files};
 
 /// Commits the index and then the files, much as `git stash` would, and leaves the two commits as a
@@ -154,43 +153,16 @@ impl Workspaces {
         let unique_commits = self.count_unique(worktree, &commits, doomed)?;
         tips.extend(stashes.iter().map(|stash| (stash.name(), &stash.id)));
         tips.extend((saved.uncommitted.iter()).map(|tip| ("uncommitted".to_owned(), tip)));
-        let borrowed = self.borrowed_by(saved, &commits)?;
-        tips.extend(
-            borrowed
-                .iter()
-                .map(|(name, tip)| (format!("{BORROWED}/{name}"), tip)),
-        );
+        let held = Vec::from_iter(tips.iter().map(|(_, tip)| tip.as_str()));
+        let borrowed = match saved.git_data {
+            GitData::Absent => None,
+            _ => self.borrowed_beyond(worktree, &held)?,
+        };
+        tips.extend(borrowed.iter().map(|tip| (BORROWED.to_owned(), tip)));
         let updates = (tips.iter()).map(|(name, tip)| format!("update {prefix}/{name} {tip}"));
         self.update_references(worktree, &Vec::from_iter(updates))?;
         saved.unique_commits = unique_commits;
         Ok(())
-    }
-
-    /// What the archived git data needs the clone to keep, beyond `tips`: a name and a commit each.
-    fn borrowed_by(&self, saved: &Saved, tips: &[&str]) -> Result<Vec<(String, String)>, Error> {
-        let worktree = &saved.worktree;
-        if saved.git_data == GitData::Absent {
-            return Ok(Vec::new());
-        }
-        if worktree.store().is_some() {
-            let held = [store::Held::Borrowed, store::Held::BorrowedSince].map(|held| {
-                let tip = self.resolve(worktree, &held.reference(worktree))?;
-                Ok(tip.map(|tip| (held.name().to_owned(), tip)))
-            });
-            return held.into_iter().filter_map(Result::transpose).collect();
-        }
-        let mut named = self.named_commits(worktree)?;
-        named.retain(|id| !tips.contains(&id.as_str()));
-        let mut all = Vec::from_iter(named.iter().map(String::as_str));
-        all.extend(tips);
-        if named.is_empty()
-            || self.count_unique(worktree, &all, None)?
-                == self.count_unique(worktree, tips, None)?
-        {
-            return Ok(Vec::new());
-        }
-        let holder = self.holder(worktree, &BTreeSet::from_iter(named))?;
-        Ok(vec![("named".into(), holder)])
     }
 
     pub(crate) fn save_contents(&self, saved: &mut Saved) -> Result<(), Error> {

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use crew_types::GitStore;
 
@@ -38,6 +39,14 @@ pub(super) fn lent_file(store: &GitStore) -> PathBuf {
 
 pub(super) fn lent_line(name: &str, id: &str) -> String {
     format!("{id} {name}")
+}
+
+/// Whether the store has fetched or packed since the clone's references were last looked at. Either
+/// can make it depend on objects that the clone has gained.
+pub(super) fn may_have_borrowed(worktree: &Worktree, store: &GitStore) -> bool {
+    let modified = |file: PathBuf| file.symlink_metadata().and_then(|it| it.modified()).ok();
+    let fetched = modified(worktree.administrative_directory.join("FETCH_HEAD"));
+    fetched.max(modified(store.inner().join("packed-refs"))) > modified(lent_file(store))
 }
 
 /// The lines of [`lent_file`].
@@ -74,7 +83,7 @@ impl Workspaces {
     }
 
     /// A commit that reaches all of `commits`, of which there is at least one.
-    pub(crate) fn holder(
+    pub(super) fn holder(
         &self,
         repo: &Worktree,
         commits: &BTreeSet<String>,
@@ -107,6 +116,7 @@ impl Workspaces {
         store: &GitStore,
         commits: &[&str],
     ) -> Result<Listing, Error> {
+        let began = SystemTime::now();
         let (mut listing, ever_lent) = (self.list_lent(worktree)?, EverLent::read(store)?);
         // Other tasks' branches move all night, and a store has no way to follow them.
         let own = worktree.branch_reference().unwrap_or_default();
@@ -123,7 +133,10 @@ impl Workspaces {
             .map(|(name, it)| lent_line(name, &it.id) + "\n");
         let file = lent_file(store);
         (OpenOptions::new().append(true).open(&file))
-            .and_then(|mut file| file.write_all(String::from_iter(lines).as_bytes()))
+            .and_then(|mut file| {
+                file.write_all(String::from_iter(lines).as_bytes())?;
+                file.set_modified(began)
+            })
             .map_err(cannot("write", &file))?;
         Ok(listing)
     }
@@ -140,10 +153,7 @@ impl Workspaces {
             return Ok(());
         }
         let reference = Held::BorrowedSince.reference(worktree);
-        let before = match self.resolve(worktree, &reference)? {
-            Some(holder) => self.held_by(worktree, holder)?,
-            None => BTreeSet::new(),
-        };
+        let before = self.held_since(worktree)?;
         all.extend(before.clone());
         if (2..=MOST_TIPS_COMPARED).contains(&all.len()) {
             let reduce = (self.git(&worktree.clone)).arguments(["merge-base", "--independent"]);
@@ -158,8 +168,44 @@ impl Workspaces {
         self.update_references(worktree, &[format!("update {reference} {holder}")])
     }
 
-    /// The commits that [`Self::holder`] was given.
-    fn held_by(&self, repo: &Worktree, holder: String) -> Result<BTreeSet<String>, Error> {
+    /// A commit that reaches all that the worktree's git data needs from the clone, unless `tips`
+    /// and the base commit do.
+    pub(crate) fn borrowed_beyond(
+        &self,
+        worktree: &Worktree,
+        tips: &[&str],
+    ) -> Result<Option<String>, Error> {
+        let mut needed = BTreeSet::new();
+        if worktree.store().is_some() {
+            needed.extend(self.resolve(worktree, &Held::Borrowed.reference(worktree))?);
+            needed.extend(self.held_since(worktree)?);
+        } else {
+            needed.extend(self.named_commits(worktree)?);
+        }
+        needed.retain(|id| *id != worktree.base_commit && !tips.contains(&id.as_str()));
+        if !needed.is_empty() {
+            let ids = String::from_iter(needed.iter().map(|id| format!("{id}\n")));
+            let walk = (self.git(&worktree.clone).input(ids))
+                .arguments(["rev-list", "--stdin", "--not", &worktree.base_commit])
+                .arguments(tips);
+            let beyond =
+                git::text(&self.host(&format!("compare commits in {}", worktree.repo), walk)?);
+            needed = beyond
+                .lines()
+                .filter(|id| needed.contains(*id))
+                .map(String::from)
+                .collect();
+        }
+        (!needed.is_empty())
+            .then(|| self.holder(worktree, &needed))
+            .transpose()
+    }
+
+    /// The commits that [`Held::BorrowedSince`] was made of.
+    fn held_since(&self, repo: &Worktree) -> Result<BTreeSet<String>, Error> {
+        let Some(holder) = self.resolve(repo, &Held::BorrowedSince.reference(repo))? else {
+            return Ok(BTreeSet::new());
+        };
         let show =
             (self.git(&repo.clone)).arguments(["log", "-1", "--format=%P%n%s", &holder, "--"]);
         let shown = git::text(&self.host(&format!("read a commit in {}", repo.repo), show)?);

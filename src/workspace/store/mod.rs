@@ -49,18 +49,15 @@ pub(crate) enum Held {
 }
 
 impl Held {
-    pub fn name(self) -> &'static str {
-        match self {
+    pub fn reference(self, worktree: &Worktree) -> String {
+        let name = match self {
             Self::Borrowed => "borrowed",
             Self::BorrowedSince => "borrowed-since",
             Self::Published => "published",
             Self::Unpublished => "unpublished",
             Self::Head => "head",
-        }
-    }
-
-    pub fn reference(self, worktree: &Worktree) -> String {
-        format!("{}/{}", reference_prefix(worktree), self.name())
+        };
+        format!("{}/{name}", reference_prefix(worktree))
     }
 }
 

@@ -6,7 +6,7 @@ use crew_durable::fault_point;
 use crew_types::GitStore;
 
 use crate::git::{self, registration, stale_locks};
-use crate::store::borrowing::Listing;
+use crate::store::borrowing::{Listing, may_have_borrowed};
 use crate::store::reading::{self, Tips};
 use crate::store::{self, Held};
 use crate::{Error, Workspaces, Worktree, files};
@@ -90,7 +90,7 @@ impl Workspaces {
         let is_head_there = tips.head == tips.branch
             || tips.head.as_ref() == Some(&worktree.base_commit)
             || tips.head == resolve(&Held::Head.reference(worktree))?;
-        match is_branch_settled && is_head_there {
+        match is_branch_settled && is_head_there && !may_have_borrowed(worktree, store) {
             true => Ok(Published {
                 tips,
                 ..Published::default()
