@@ -30,5 +30,10 @@ pub fn publish_for_session(
     let Some(record) = record.filter(|record| record.removal().is_none()) else {
         return Ok(true);
     };
-    Ok(publish(&context, &record).is_empty())
+    let is_published = publish(&context, &record).is_empty();
+    for worktree in &record.worktrees {
+        // If this fails, status only counts too many commits until the clone's next fetch.
+        let _ = context.workspaces().follow_default_branch(worktree);
+    }
+    Ok(is_published)
 }

@@ -2,8 +2,10 @@
 #![cfg(target_os = "linux")]
 
 mod accidents;
+mod aftermath;
 mod archives;
 mod borrowing;
+mod both_sides;
 mod checks;
 mod inside;
 mod moving;

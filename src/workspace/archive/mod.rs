@@ -8,9 +8,11 @@
 //! git/<repo>/           the worktree's store, or else its administrative directory
 //! ```
 
+pub(crate) mod asides;
 mod copying;
 mod expiry;
 pub(crate) mod git_data;
+mod git_restoration;
 mod nested;
 mod removal;
 mod restoration;

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::archive::git_data::{self, Aside, BORROWED, GitData, Kind};
+use crate::archive::asides::{self, Aside, Kind};
+use crate::archive::git_data::{self, BORROWED, GitData};
 use crate::archive::nested::has_modules;
 use crate::archive::{Contents, Saved};
 use crate::git::{self, registration};
@@ -118,7 +119,8 @@ impl Workspaces {
             Some(Ok(_)) => GitData::OnlyCopy,
             Some(Err(_)) => GitData::Damaged,
         };
-        saved.other_work = git_data::describe(&asides);
+        saved.other_work = asides::describe(&asides);
+        (saved.other_work).extend(asides::describe_added_worktrees(worktree));
         (saved.other_work).extend(git_data::unfinished_operation(worktree).map(String::from));
         Ok(asides)
     }
@@ -159,6 +161,8 @@ impl Workspaces {
             _ => self.borrowed_beyond(worktree, &held)?,
         };
         tips.extend(borrowed.iter().map(|tip| (BORROWED.to_owned(), tip)));
+        tips.sort();
+        tips.dedup();
         let updates = (tips.iter()).map(|(name, tip)| format!("update {prefix}/{name} {tip}"));
         self.update_references(worktree, &Vec::from_iter(updates))?;
         saved.unique_commits = unique_commits;

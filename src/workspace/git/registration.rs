@@ -268,13 +268,15 @@ impl Workspaces {
         };
         fault_point("worktree_registered");
         if is_trusted {
-            // What a partial clone fetches for this serves every later task too.
-            let checkout = (self.git(&staging))
-                .variable(
-                    "GIT_OBJECT_DIRECTORY",
-                    worktree.common_directory.join("objects"),
-                )
-                .arguments(["read-tree", "-u", "--reset", "HEAD"]);
+            // What a partial clone or Git LFS fetches for this goes to the clone, for every later task.
+            let common = &worktree.common_directory;
+            let mut checkout =
+                (self.git(&staging)).variable("GIT_OBJECT_DIRECTORY", common.join("objects"));
+            if seed.is_some() {
+                checkout =
+                    checkout.arguments(["-c", &format!("lfs.storage={}/lfs", common.display())]);
+            }
+            let checkout = checkout.arguments(["read-tree", "-u", "--reset", "HEAD"]);
             self.host(&format!("check out {}", worktree.repo), checkout)?;
         }
         move_into_place(worktree, &staging)

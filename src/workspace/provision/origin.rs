@@ -214,14 +214,14 @@ impl Workspaces {
         is_configured: bool,
     ) -> Result<String, Error> {
         if let Some(known) = known {
-            match self.fetch(repo, known) {
+            match self.fetch(repo, known, FETCH_TIMEOUT) {
                 Err(Error::Git { cause, .. })
                     if !is_configured && cause.contains("find remote ref") => {}
                 fetched => return fetched.map(|()| known.into()),
             }
         }
         let branch = self.advertised_default(repo)?;
-        self.fetch(repo, &branch).map(|()| branch)
+        self.fetch(repo, &branch, FETCH_TIMEOUT).map(|()| branch)
     }
 
     fn advertised_default(&self, repo: &Worktree) -> Result<String, Error> {
@@ -244,10 +244,15 @@ impl Workspaces {
         })
     }
 
-    pub(crate) fn fetch(&self, repo: &Worktree, branch: &str) -> Result<(), Error> {
+    pub(crate) fn fetch(
+        &self,
+        repo: &Worktree,
+        branch: &str,
+        timeout: Duration,
+    ) -> Result<(), Error> {
         let remote = &self.settings.remote;
         let action = format!("fetch {branch} from {remote}");
-        let fetch = (self.git(&repo.clone).timeout(FETCH_TIMEOUT))
+        let fetch = (self.git(&repo.clone).timeout(timeout))
             .variable("LC_ALL", "C")
             .arguments(["fetch", "--quiet", "--no-write-fetch-head"])
             .arguments(["--no-recurse-submodules", "--", remote])

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crew_durable::fault_point;
 use serde::{Deserialize, Serialize};
 
-use crate::archive::git_data::Kind;
+use crate::archive::asides::Kind;
 use crate::archive::{Contents, REFERENCE_ROOT, Saved};
 use crate::git::registration;
 use crate::inspect::presence;
@@ -86,7 +86,14 @@ impl Workspaces {
                 }
             }
             if creation.registers {
-                kept.extend(self.rescue_detached_commits(&worktree)?);
+                match self.rescue_detached_commits(&worktree) {
+                    Err(why @ Error::Git { .. }) if may_be_live => {
+                        return Ok(vec![format!("Kept {}: {why}", worktree.path.display())]);
+                    }
+                    // Only a hook or a verification has run in this store.
+                    Err(Error::Git { .. }) if worktree.store().is_some() => {}
+                    rescued => kept.extend(rescued?),
+                }
             }
             if presence::is_present(&worktree) {
                 discard_directory(&worktree)?;
@@ -96,6 +103,9 @@ impl Workspaces {
             }
         }
         if creation.registers {
+            if worktree.common_directory.is_dir() {
+                kept.extend(self.rescue_unpublished(&worktree)?);
+            }
             self.discard_store(&worktree)?;
         }
         if creation.creates_branch
@@ -108,6 +118,7 @@ impl Workspaces {
                 "Kept the branch {branch} in {repo}, which has new commits"
             ));
         }
+        kept.dedup();
         Ok(kept)
     }
 
@@ -141,21 +152,25 @@ impl Workspaces {
         if !files::may_exist(&worktree.administrative_directory.join("HEAD")) {
             return Ok(Vec::new());
         }
-        let head = match self.head(worktree) {
-            // The clone refuses it, so there is no way to keep it there.
-            Err(Error::Git { .. }) if worktree.store().is_some() => None,
-            head => head?.1,
-        };
-        let mut asides = self.asides(worktree)?.0;
+        let head = self.head(worktree)?.1;
+        let (mut asides, is_all) = self.asides(worktree)?;
+        if !is_all && worktree.store().is_some() {
+            return Err(Error::Git {
+                action: format!(
+                    "save the work in {}",
+                    worktree.place_for_store().directory.display()
+                ),
+                cause: "the clone refuses some of its commits".into(),
+            });
+        }
         // Without a store, stashes are in the clone's own list.
         asides.retain(|it| worktree.store().is_some() || it.kind == Kind::Visited);
-        let tips = asides.into_iter().map(|it| it.id).chain(head);
-        self.rescue_unique(worktree, tips.chain(self.left_in_clone(worktree)?))
+        self.rescue_unique(worktree, asides.into_iter().map(|it| it.id).chain(head))
     }
 
-    /// For a store that is lost, before another takes over its references in the clone.
-    pub(crate) fn rescue_unpublished(&self, worktree: &Worktree) -> Result<(), Error> {
-        (self.rescue_unique(worktree, self.left_in_clone(worktree)?)).map(drop)
+    /// Before a store's references in the clone are deleted, or taken over by another store.
+    pub(crate) fn rescue_unpublished(&self, worktree: &Worktree) -> Result<Vec<String>, Error> {
+        self.rescue_unique(worktree, self.left_in_clone(worktree)?)
     }
 
     fn rescue_unique(

@@ -5,15 +5,12 @@
 //! so the tips are instead the parents of one commit, which a reference holds.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, OpenOptions};
-use std::io::Write;
-use std::path::PathBuf;
 use std::time::SystemTime;
 
 use crew_types::GitStore;
 
-use crate::error::cannot;
 use crate::store::Held;
+use crate::store::ledger::{self, Entry, Ledger};
 use crate::{Error, Workspaces, Worktree, git};
 
 const HOLDER_MESSAGE: &str = "crew: keep these commits for a task";
@@ -32,36 +29,12 @@ pub(super) struct Lent {
 
 pub(super) type Listing = BTreeMap<String, Lent>;
 
-/// Lists every reference of the clone whose commit is held for the store, with each id that it had.
-pub(super) fn lent_file(store: &GitStore) -> PathBuf {
-    store.directory.join("lent")
-}
-
-pub(super) fn lent_line(name: &str, id: &str) -> String {
-    format!("{id} {name}")
-}
-
-/// Whether the store has fetched or packed since the clone's references were last looked at. Either
-/// can make it depend on objects that the clone has gained.
-pub(super) fn may_have_borrowed(worktree: &Worktree, store: &GitStore) -> bool {
-    let modified = |file: PathBuf| file.symlink_metadata().and_then(|it| it.modified()).ok();
-    let fetched = modified(worktree.administrative_directory.join("FETCH_HEAD"));
-    fetched.max(modified(store.inner().join("packed-refs"))) > modified(lent_file(store))
-}
-
-/// The lines of [`lent_file`].
-pub(crate) struct EverLent(BTreeSet<String>);
-
-impl EverLent {
-    pub fn read(store: &GitStore) -> Result<Self, Error> {
-        let file = lent_file(store);
-        let lines = fs::read_to_string(&file).map_err(cannot("read", &file))?;
-        Ok(Self(lines.lines().map(String::from).collect()))
-    }
-
-    pub fn contains(&self, name: &str, id: &str) -> bool {
-        self.0.contains(&lent_line(name, id))
-    }
+/// Which of the clone's references to hold for a store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// Leaves out other tasks' branches, which move all night, unless the store has fetched or packed.
+    Likely,
+    All,
 }
 
 impl Workspaces {
@@ -115,30 +88,41 @@ impl Workspaces {
         worktree: &Worktree,
         store: &GitStore,
         commits: &[&str],
+        scope: Scope,
     ) -> Result<Listing, Error> {
         let began = SystemTime::now();
-        let (mut listing, ever_lent) = (self.list_lent(worktree)?, EverLent::read(store)?);
-        // Other tasks' branches move all night, and a store has no way to follow them.
-        let own = worktree.branch_reference().unwrap_or_default();
-        if let Some((task_branches, _)) = own.rsplit_once('/') {
+        let (mut listing, known) = (self.list_lent(worktree)?, Ledger::read(store)?);
+        if let Some(own) = worktree.branch_reference()
+            && let Some((task_branches, _)) = own.rsplit_once('/')
+            && scope == Scope::Likely
+            && !ledger::is_outdated(worktree, store)
+        {
             listing.retain(|name, _| !name.starts_with(&format!("{task_branches}/")));
         }
-        let mut moved = listing.clone();
-        moved.retain(|name, lent| !ever_lent.contains(name, &lent.id));
-        let tips = moved.values().map(|lent| lent.commit.as_str());
+        let moved = (listing.iter()).filter(|(name, lent)| !known.knows(name, &lent.id));
+        let tips = moved.clone().map(|(_, lent)| lent.commit.as_str());
         self.hold_since(worktree, tips.chain(commits.iter().copied()))?;
-
-        let lines = moved
-            .iter()
-            .map(|(name, it)| lent_line(name, &it.id) + "\n");
-        let file = lent_file(store);
-        (OpenOptions::new().append(true).open(&file))
-            .and_then(|mut file| {
-                file.write_all(String::from_iter(lines).as_bytes())?;
-                file.set_modified(began)
-            })
-            .map_err(cannot("write", &file))?;
+        let lines = moved.map(|(name, lent)| Entry::Held.line(name, &lent.id));
+        ledger::append(store, lines, Some(began))?;
         Ok(listing)
+    }
+
+    /// Holds again what is left of all that the store has borrowed, if somebody has deleted the
+    /// clone's references for it. The caller has the store's lock.
+    pub(super) fn renew_borrowed(
+        &self,
+        worktree: &Worktree,
+        store: &GitStore,
+    ) -> Result<(), Error> {
+        let reference = Held::Borrowed.reference(worktree);
+        if self.resolve(worktree, &reference)?.is_some() {
+            return Ok(());
+        }
+        self.require_lender(worktree)?;
+        let mut commits = self.complete_commits(worktree, Ledger::read(store)?.ids())?;
+        commits.push(worktree.base_commit.clone());
+        let holder = self.holder(worktree, &BTreeSet::from_iter(commits))?;
+        self.update_references(worktree, &[format!("update {reference} {holder}")])
     }
 
     /// Adds complete commits to what [`Held::BorrowedSince`] reaches. Its commit is replaced and not

@@ -9,9 +9,10 @@ use crew_types::GitStore;
 use crate::archive::git_data;
 use crate::error::cannot;
 use crate::git::registration;
-use crate::store::borrowing::{EverLent, Listing};
+use crate::store::borrowing::{Listing, Scope};
 use crate::store::configuration::{self, Configuration, Setting};
 use crate::store::creation::{annotated_tags, settings_file, write_credentials};
+use crate::store::ledger::{self, Entry, Ledger};
 use crate::store::publication::Published;
 use crate::store::reading;
 use crate::{Error, Purpose, Workspaces, Worktree, git};
@@ -31,18 +32,19 @@ if [ -n "$1" ]; then
 fi
 git update-ref --no-deref -m 'crew: changed in the clone' --stdin"#;
 
-/// `--keep` carries uncommitted changes along, and refuses if it cannot.
+/// As a switch of branches does, this carries staged and unstaged changes along, or refuses.
 const TAKE_BRANCH: &str = r#"
-if [ "$(git symbolic-ref --quiet --short HEAD)" = "$1" ]; then
+if [ "$(git symbolic-ref --quiet HEAD)" = "refs/heads/$1" ]; then
   git update-index -q --refresh || :
-  git reset --quiet --keep "$2" --
+  git read-tree -m -u HEAD "$2"
+  git update-ref -m 'crew: changed in the clone' HEAD "$2"
 else
   git branch --quiet --force -- "$1" "$2"
 fi"#;
 
 impl Workspaces {
     /// Gives the worktree's store the clone's new branches and settings, and a person's commits on
-    /// the task branch. No agent may be at work in it. Returns warnings for the user.
+    /// the task branch. Its run is paused or complete, so no agent is at work in it. Returns warnings for the user.
     pub fn catch_up(&self, worktree: &Worktree) -> Result<Vec<String>, Error> {
         let Some(store) = worktree
             .store()
@@ -51,7 +53,7 @@ impl Workspaces {
             return Ok(Vec::new());
         };
         let (published, configuration) = git::both(
-            || self.publish_store(worktree, &store),
+            || self.publish_store(worktree, &store, Scope::All),
             || self.configuration(worktree),
         );
         let mut warnings = Vec::new();
@@ -105,16 +107,19 @@ impl Workspaces {
         published: &Published,
         mut wanted: Listing,
     ) -> Result<(), Error> {
-        let (own, ever_lent) = (reading::references(store)?, EverLent::read(store)?);
+        let (own, ledger) = (reading::references(store)?, Ledger::read(store)?);
         let head = published.tips.head_branch.as_ref();
-        let checked_out = head.map(|branch| format!("refs/heads/{branch}"));
+        let in_use = [
+            worktree.branch_reference(),
+            head.map(|it| format!("refs/heads/{it}")),
+        ];
         wanted.retain(|name, lent| {
             let is_free = match own.get(name) {
-                // A reference that the agent has moved is its own.
-                Some(id) => *id != lent.id && ever_lent.contains(name, id),
-                None => !is_in_the_way(name, &own),
+                // What the agent has moved or deleted stays so.
+                Some(id) => *id != lent.id && ledger.knows(name, id),
+                None => !ledger.was_given(name, &lent.id) && !is_in_the_way(name, &own),
             };
-            is_free && lent.target.is_none() && checked_out.as_ref() != Some(name)
+            is_free && lent.target.is_none() && !in_use.contains(&Some(name.clone()))
         });
         if wanted.is_empty() {
             return Ok(());
@@ -125,7 +130,11 @@ impl Workspaces {
         let script = (self.script_in(worktree, MOVE_REFERENCES))
             .argument(annotated_tags(wanted.values()))
             .input(String::from_iter(commands));
-        (self.confined("update the branches", Purpose::Checkout, worktree, script)).map(drop)
+        self.confined("update the branches", Purpose::Checkout, worktree, script)?;
+        let given = wanted
+            .iter()
+            .map(|(name, it)| Entry::Given.line(name, &it.id));
+        ledger::append(store, given, None)
     }
 
     fn take_branch(&self, worktree: &Worktree, published: &Published) -> Result<(), Error> {
@@ -137,7 +146,6 @@ impl Workspaces {
             let cause = format!("the agent has left {operation} in {}", worktree.repo);
             return Err(Error::Git { action, cause });
         }
-        self.hold_since(worktree, [tip.as_str()])?;
         let script = self
             .script_in(worktree, TAKE_BRANCH)
             .arguments([branch, tip]);

@@ -138,13 +138,19 @@ impl Configuration {
 
     /// The `config` that git on the host sees. It includes the clone's, and so follows that.
     pub fn outer_file(&self, common_directory: &Path) -> Vec<u8> {
-        let links = [
-            // Git LFS would otherwise hard-link the clone's files to where an agent can write them.
-            Setting::new("lfs.storage", common_directory.join("lfs")),
+        let own = [
             Setting::new("include.path", common_directory.join("config")),
             Setting::new("core.bare", "false"),
+            // Git deletes no object from here, since an agent could link `objects` to the clone's.
+            Setting::new("extensions.preciousobjects", "true"),
+            Setting::new("gc.packrefs", "false"),
+            Setting::new("gc.auto", "0"),
+            Setting::new("maintenance.auto", "false"),
+            // Git LFS hard-links the clone's files to its storage, which no agent may write. Nor can
+            // that be the clone's own, because `git lfs prune` here does not see the clone's branches.
+            Setting::new("lfs.storage", "lfs"),
         ];
-        file(&[self.format(), self.conditional.clone(), links.into()].concat())
+        file(&[self.format(), self.conditional.clone(), own.into()].concat())
     }
 
     fn format(&self) -> Vec<Setting> {

@@ -13,13 +13,11 @@ use crew_types::GitStore;
 use crate::directory::Directory;
 use crate::error::cannot;
 use crate::git::registration::{self, Start};
-use crate::store::borrowing::{Lent, Listing, lent_file, lent_line};
+use crate::store::borrowing::{Lent, Listing};
 use crate::store::configuration::{self, Configuration};
-use crate::store::{self, Held};
+use crate::store::ledger::{self, Entry};
+use crate::store::{self, Held, SHARED};
 use crate::{Error, Workspaces, Worktree, files, git};
-
-/// What git on the host finds through links, so that it shares them with the sandbox.
-const SHARED: [&str; 6] = ["objects", "refs", "logs", "packed-refs", "shallow", "info"];
 
 /// What the stores of one round take from a clone.
 pub(crate) struct Seed {
@@ -136,8 +134,16 @@ impl Workspaces {
         let configuration = self.configuration(worktree)?;
         let draft = Draft::begin(worktree, head, &configuration)?;
         files::copy(&archived.inner(), &draft.store.inner())?;
-        for file in [lent_file, settings_file] {
+        for file in [ledger::file, settings_file] {
             files::copy(&file(archived), &file(&draft.store))?;
+        }
+        // These are the person's: settings, large files and worktrees that they added on the host.
+        let mut theirs = files::list(&archived.outer().join("worktrees"))?;
+        theirs.retain(|path| !path.ends_with(worktree.workspace_name()));
+        theirs.extend(["config", "lfs"].map(|name| archived.outer().join(name)));
+        for path in theirs.iter().filter(|path| files::may_exist(path)) {
+            let relative = path.strip_prefix(&archived.directory).unwrap_or(path);
+            files::copy(path, &draft.store.directory.join(relative))?;
         }
         let linked = link_inner(&draft.store, worktree, &configuration);
         linked.map_err(cannot("create", &draft.store.directory))?;
@@ -286,8 +292,8 @@ fn fill_inner(
     let mut packed = String::from("# pack-refs with: peeled fully-peeled sorted \n");
     let mut lent = String::new();
     for (name, Lent { id, commit, target }) in references {
-        let line = lent_line(name, id) + "\n";
-        lent += &line;
+        let line = format!("{id} {name}\n");
+        lent += &Entry::Given.line(name, id);
         if let Some(target) = target {
             fs::create_dir_all(files::parent(&inner.join(name)))?;
             fs::write(inner.join(name), format!("ref: {target}\n"))?;
@@ -298,7 +304,7 @@ fn fill_inner(
         }
     }
     fs::write(inner.join("packed-refs"), packed)?;
-    fs::write(lent_file(store), lent)?;
+    fs::write(ledger::file(store), lent)?;
     fs::write(inner.join("HEAD"), format!("{}\n", worktree.base_commit))?;
     fs::write(inner.join("config"), configuration.inner_file())?;
     fs::write(

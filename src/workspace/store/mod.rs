@@ -8,21 +8,24 @@
 //! | `creation` | makes a store that starts like its clone |
 //! | `configuration` | sorts the clone's settings for it |
 //! | `reading` | reads its references without git |
-//! | `transfer` | brings its objects into the clone |
+//! | `transfer`, `large_files` | bring its objects into the clone |
 //! | `publication` | keeps the task branch in the clone |
-//! | `borrowing` | keeps the clone from pruning what the store needs |
+//! | `borrowing`, `ledger` | keep the clone from pruning what the store needs |
 //! | `catching_up` | brings it what has changed in the clone |
-//! | `migration` | moves a worktree of the clone into one |
+//! | `migration`, `stashes` | move a worktree of the clone into one |
 //! | `relocation` | follows a clone that has moved |
 
 pub(crate) mod borrowing;
 mod catching_up;
 mod configuration;
 pub(crate) mod creation;
+mod large_files;
+pub(crate) mod ledger;
 pub(crate) mod migration;
 pub(crate) mod publication;
 pub(crate) mod reading;
 mod relocation;
+pub(crate) mod stashes;
 mod transfer;
 
 use std::fs::{self, File};
@@ -32,6 +35,9 @@ use crew_types::GitStore;
 
 use crate::error::{Error, cannot};
 use crate::{Workspaces, Worktree, files, git};
+
+/// What git on the host finds through links in the outer directory, and so shares with the sandbox.
+const SHARED: [&str; 6] = ["objects", "refs", "logs", "packed-refs", "shallow", "info"];
 
 /// What the clone holds for a store, below [`reference_prefix`].
 #[derive(Clone, Copy)]
@@ -109,10 +115,13 @@ fn add_alternates(objects: &Path, found: &mut Vec<PathBuf>, depth: usize) {
 }
 
 impl Workspaces {
-    /// Fails if the clone holds nothing for the worktree's store, and so is another clone.
+    /// Fails if the clone has no trace of the worktree's store, and so is another clone.
     pub(crate) fn require_lender(&self, worktree: &Worktree) -> Result<(), Error> {
         let reference = Held::Borrowed.reference(worktree);
-        match worktree.store().is_none() || self.resolve(worktree, &reference)?.is_some() {
+        match worktree.store().is_none()
+            || self.resolve(worktree, &reference)?.is_some()
+            || self.branch_tip(worktree)?.is_some()
+        {
             true => Ok(()),
             false => Err(Error::Unregistered {
                 path: worktree.path.clone(),

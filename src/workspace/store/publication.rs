@@ -1,15 +1,20 @@
 //! Keeps the task branch in the clone where the store has it, unless a person has a say in it.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crew_durable::fault_point;
 use crew_types::GitStore;
 
-use crate::git::{self, registration, stale_locks};
-use crate::store::borrowing::{Listing, may_have_borrowed};
+use crate::git::{self, commits, registration, stale_locks};
+use crate::store::borrowing::{Listing, Scope};
+use crate::store::ledger;
 use crate::store::reading::{self, Tips};
 use crate::store::{self, Held};
 use crate::{Error, Workspaces, Worktree, files};
+
+/// A later commit waits for such a fetch.
+pub(super) const BRIEF_FETCH: Duration = Duration::from_secs(20);
 
 /// How the task branch stands between the two sides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,9 +70,37 @@ impl Workspaces {
             .store()
             .filter(|_| registration::is_registered(worktree))
         {
-            Some(store) => Ok(self.publish_store(worktree, &store)?.0.obstacle),
+            Some(store) => Ok(self
+                .publish_store(worktree, &store, Scope::Likely)?
+                .0
+                .obstacle),
             None => Ok(None),
         }
+    }
+
+    /// Fetches the default branch into the clone if the task has taken newer commits of it, so that
+    /// those are not counted as the task's. The store's word for where it is would let an agent hide
+    /// commits. Each tip is tried once, and briefly, since the remote may be out of reach.
+    pub fn follow_default_branch(&self, worktree: &Worktree) -> Result<(), Error> {
+        let (Some(store), Some(name)) = (worktree.store(), &worktree.default_reference) else {
+            return Ok(());
+        };
+        let Some(tip) = reading::resolve(&store, name)? else {
+            return Ok(());
+        };
+        if !name.starts_with("refs/remotes/") || ledger::Ledger::read(&store)?.knows(name, &tip) {
+            return Ok(());
+        }
+        // The clone has the commit only if the task's branch took it there.
+        if self.complete_commits(worktree, [&tip])?.is_empty() {
+            return Ok(());
+        }
+        {
+            let _publishing = store::lock(&store.directory)?;
+            self.hold_since(worktree, [tip.as_str()])?;
+            ledger::append(&store, [ledger::Entry::Held.line(name, &tip)], None)?;
+        }
+        self.fetch(worktree, &worktree.default_branch, BRIEF_FETCH)
     }
 
     /// Publishes unless the clone is up to date, which takes no process to find out.
@@ -90,12 +123,12 @@ impl Workspaces {
         let is_head_there = tips.head == tips.branch
             || tips.head.as_ref() == Some(&worktree.base_commit)
             || tips.head == resolve(&Held::Head.reference(worktree))?;
-        match is_branch_settled && is_head_there && !may_have_borrowed(worktree, store) {
+        match is_branch_settled && is_head_there && !ledger::is_outdated(worktree, store) {
             true => Ok(Published {
                 tips,
                 ..Published::default()
             }),
-            false => Ok(self.publish_store(worktree, store)?.0),
+            false => Ok(self.publish_store(worktree, store, Scope::Likely)?.0),
         }
     }
 
@@ -104,13 +137,16 @@ impl Workspaces {
         &self,
         worktree: &Worktree,
         store: &GitStore,
+        scope: Scope,
     ) -> Result<(Published, Listing), Error> {
         let _publishing = store::lock(&store.directory)?;
         // A removal may have had the lock, and the branch that it deleted must not come back.
         let tips = reading::tips(worktree, store, &worktree.administrative_directory)?;
-        self.require_lender(worktree)?;
         stale_locks::clear_old(worktree);
-        let held = |held: Held| self.resolve(worktree, &held.reference(worktree));
+        self.renew_borrowed(worktree, store)?;
+        let clone = commits::open(worktree).ok();
+        let held =
+            |held: Held| self.resolve_with(clone.as_ref(), worktree, &held.reference(worktree));
         let (agreed, copy) = (held(Held::Published)?, held(Held::Unpublished)?);
         let known = [&agreed, &copy, &held(Held::Head)?];
         let mut new = Vec::from_iter([&tips.branch, &tips.head]);
@@ -124,7 +160,7 @@ impl Workspaces {
                 cause: "its branch or its HEAD is not a commit".into(),
             });
         }
-        let listing = self.keep_borrowed(worktree, store, &new)?;
+        let listing = self.keep_borrowed(worktree, store, &new, scope)?;
         fault_point("publication_objects_held");
 
         let update = |held: Held, tip: &str| format!("update {} {tip}", held.reference(worktree));
@@ -140,7 +176,8 @@ impl Workspaces {
                 *why += &format!(". The task's commits are at {copy_reference}");
                 commands.extend((copy != tips.branch).then(|| update(Held::Unpublished, tip)));
             } else {
-                commands.extend((agreed != tips.branch).then(|| update(Held::Published, tip)));
+                let is_noted = held(Held::Published)? == tips.branch;
+                commands.extend((!is_noted).then(|| update(Held::Published, tip)));
                 commands.extend(copy.as_ref().map(|_| format!("delete {copy_reference}")));
             }
         }
@@ -195,7 +232,9 @@ impl Workspaces {
             Some(from) => format!("update {reference} {tip} {from}"),
             None => format!("create {reference} {tip}"),
         };
-        match self.update_references(worktree, &[command]) {
+        // Together, or after a crash the move would look like a person's.
+        let note = format!("update {} {tip}", Held::Published.reference(worktree));
+        match self.update_references(worktree, &[command, note]) {
             Err(Error::Git { cause, .. }) => Ok(Some(format!(
                 "{branch} could not be moved in your clone of {}, and crew will try again: {}",
                 worktree.repo,

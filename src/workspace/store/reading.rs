@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 
 use crate::directory::Directory;
 use crate::error::unreadable;
+use crate::store::SHARED;
 use crate::{Error, Worktree};
 
 /// Enough for the packed references of a very large clone.
@@ -77,7 +78,10 @@ pub(crate) fn tips(
     let inner = store.inner();
     let head = text(administrative_directory, "HEAD")?.unwrap_or_default();
     let head_branch = head.trim().strip_prefix("ref: refs/heads/");
-    let is_whole = inner.join("objects").is_dir() && inner.join("refs").is_dir();
+    let is_whole = SHARED.iter().all(|name| !inner.join(name).is_symlink())
+        && ["objects", "refs"]
+            .iter()
+            .all(|name| inner.join(name).is_dir());
     if !is_whole || (head_branch.is_none() && !is_id(head.trim())) {
         return Err(Error::Git {
             action: format!("read the git data of {}", worktree.repo),
@@ -88,7 +92,7 @@ pub(crate) fn tips(
         });
     }
     let branch = match worktree.branch_reference() {
-        Some(name) => follow(&inner, format!("ref: {name}"))?,
+        Some(name) => resolve(store, &name)?,
         None => None,
     };
     Ok(Tips {
@@ -100,6 +104,10 @@ pub(crate) fn tips(
         },
         branch,
     })
+}
+
+pub(super) fn resolve(store: &GitStore, name: &str) -> Result<Option<String>, Error> {
+    follow(&store.inner(), format!("ref: {name}"))
 }
 
 /// The id that the contents of a reference lead to. The loose file comes first, because git writes

@@ -73,8 +73,8 @@ impl Workspaces {
 /// old one, so that stays among the alternates.
 fn follow(store: &GitStore, before: &Worktree, after: &Worktree) -> io::Result<()> {
     let (old, new) = (&before.common_directory, &after.common_directory);
-    let listed = fs::read(store.inner().join(ALTERNATES)).unwrap_or_default();
-    if listed.starts_with(&alternates(&[new])) {
+    let listed = reading::text(&store.inner(), ALTERNATES).map_err(io::Error::other)?;
+    if (listed.unwrap_or_default().as_bytes()).starts_with(&alternates(&[new])) {
         return Ok(());
     }
     let _turn = store::lock(&store.directory).map_err(io::Error::other)?;
@@ -87,12 +87,11 @@ fn follow(store: &GitStore, before: &Worktree, after: &Worktree) -> io::Result<(
         }
     }
     let file = store.outer().join("config");
-    let mut config = fs::read_to_string(&file)?;
-    let spelt =
-        |path: &Path| String::from_utf8_lossy(&quoted(path.as_os_str().as_bytes())).into_owned();
-    for name in ["config", "lfs"] {
-        config = config.replace(&spelt(&old.join(name)), &spelt(&new.join(name)));
-    }
+    let spelt = |common: &Path| {
+        let included = quoted(common.join("config").as_os_str().as_bytes());
+        String::from_utf8_lossy(&included).into_owned()
+    };
+    let config = fs::read_to_string(&file)?.replace(&spelt(old), &spelt(new));
     crew_durable::write(&file, config.as_bytes()).map_err(io::Error::other)?;
     write_alternates(store, &[new, old])
 }

@@ -3,15 +3,12 @@
 //! A confined command leaves a pack in the worktree's outbox. Once it has ended, git checks each
 //! object as it enters the clone, and then that nothing they need is missing.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::path::Path;
 use std::slice;
 
 use crew_durable::fault_point;
 use crew_process::Invocation;
-use sha2::{Digest, Sha256};
-use walkdir::WalkDir;
 
 use crate::directory::Directory;
 use crate::error::cannot;
@@ -46,7 +43,8 @@ impl Workspaces {
             self.through_outbox(worktree, &action, Purpose::Export, pack, |_| Ok(()))?;
             self.require_complete(worktree, ids)?;
         }
-        self.import_large_files(worktree, &store.inner())
+        self.import_large_files(worktree, &store.inner())?;
+        self.import_large_files(worktree, &store.outer())
     }
 
     /// [`Self::import`] for as many as will cross, which it returns.
@@ -142,7 +140,7 @@ impl Workspaces {
         let check = || self.check_complete(repo, ids, Fetching::IfPromised);
         check().or_else(|missing| {
             // After a fetch with `--depth`, only the remote has the commits in between.
-            let fetched = self.fetch(repo, &repo.default_branch);
+            let fetched = self.fetch(repo, &repo.default_branch, store::publication::BRIEF_FETCH);
             fetched.map_err(|_| missing).and_then(|()| check())
         })
     }
@@ -187,27 +185,6 @@ impl Workspaces {
         let action = format!("bring the commits of {} into its clone", repo.repo);
         self.host(&action, walk).map(drop)
     }
-
-    /// Copies the Git LFS objects below `root` that the clone lacks.
-    fn import_large_files(&self, repo: &Worktree, root: &Path) -> Result<(), Error> {
-        let objects = WalkDir::new(root.join("lfs/objects")).follow_root_links(false);
-        let mut objects = objects.min_depth(3).into_iter().flatten().peekable();
-        if objects.peek().is_none() {
-            return Ok(());
-        }
-        let query = (self.git(&repo.clone)).arguments(["config", "--get", "lfs.storage"]);
-        let storage = self.ask("find where large files are kept", query)?;
-        let storage = (repo.common_directory).join(storage.unwrap_or("lfs".into()));
-        for object in objects.filter(|entry| entry.file_type().is_file()) {
-            let name = object.file_name().to_string_lossy();
-            if reading::is_id(&name) {
-                let relative = object.path().strip_prefix(root).unwrap_or(object.path());
-                let copied = copy_large_file(root, relative, &name, &storage);
-                copied.map_err(cannot("copy", object.path()))?;
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Whether a partial clone may ask its remote for an object that it lacks.
@@ -215,29 +192,4 @@ impl Workspaces {
 enum Fetching {
     Never,
     IfPromised,
-}
-
-/// The hash is that of the copy, which an agent cannot change. A file that does not match is left out.
-fn copy_large_file(root: &Path, relative: &Path, hash: &str, storage: &Path) -> io::Result<()> {
-    let directory = storage.join("objects").join(&hash[..2]).join(&hash[2..4]);
-    if directory.join(hash).exists() {
-        return Ok(());
-    }
-    let mut source = Directory::open(root)?.open_file(relative)?;
-    // Git LFS clears this directory of what a crash leaves.
-    fs::create_dir_all(storage.join("tmp"))?;
-    let draft = storage.join(format!("tmp/{hash}-crew-{}", std::process::id()));
-    let mut copy = (File::options().read(true).write(true).create(true))
-        .truncate(true)
-        .open(&draft)?;
-    io::copy(&mut source, &mut copy)?;
-    copy.rewind()?;
-    let mut digest = Sha256::new();
-    io::copy(&mut copy, &mut digest)?;
-    if format!("{:x}", digest.finalize()) != hash {
-        return fs::remove_file(draft);
-    }
-    copy.sync_all()?;
-    fs::create_dir_all(&directory)?;
-    fs::rename(draft, directory.join(hash))
 }
