@@ -65,6 +65,10 @@ pub enum Error {
     )]
     Unregistered { path: PathBuf, clone: PathBuf },
     #[error(
+        "the git store of {repo} is missing from {}. If it was moved, move it back. Otherwise `crew cleanup <task> --force` and then `crew resume <task> --restore` make another, with the task branch and the worktree's files", store.display()
+    )]
+    StoreMissing { repo: String, store: PathBuf },
+    #[error(
         "cannot read all of {}: {cause}. Make it readable, for example with `chmod -R u+rwX`, and try again", path.display()
     )]
     Unreadable { path: PathBuf, cause: String },

@@ -69,6 +69,7 @@ pub(super) async fn resume(
     if record.state() != State::Running {
         for worktree in job.workspace(&record).await?.worktrees {
             crew_workspace::require_clone(&worktree)?;
+            crew_workspace::require_store(&worktree)?;
         }
         job.tell_dispatcher(&record, ProfileHealth::Works).await;
         notices.extend(job.slot_notice());

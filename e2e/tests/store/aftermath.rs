@@ -41,10 +41,17 @@ fn no_commit_or_stash_expires_with_the_store() {
     scenario
         .shell(scenario.state_directory(), "test ! -e archive/*/*/git/web")
         .success();
-    scenario.crew(["resume", "T-1", "--restore"]).success();
+    scenario
+        .crew(["resume", "T-1", "--restore"])
+        .success()
+        .says("expired");
     // The scripted agent's own files have expired too.
     run.agent().wait_for_launch(1);
     assert!(in_web(&run, "git stash list").ends_with("Draft"));
+    in_web(
+        &run,
+        "git rev-parse --verify a+/b; git rev-parse --verify a/+b",
+    );
 }
 
 #[test]

@@ -84,3 +84,79 @@ fn lfs_objects_reach_the_clone_only_if_they_are_new_and_match_their_names() {
         assert_eq!(read(in_clone(content)), content);
     }
 }
+
+#[test]
+fn work_on_top_of_history_that_the_store_has_only_in_part_is_delivered() {
+    for (options, catch_up) in [
+        (
+            "",
+            "git fetch -q --depth 1; git rebase -q --onto origin/main HEAD~",
+        ),
+        (
+            "--filter=tree:0",
+            "git fetch -q; git merge -q --no-edit origin/main",
+        ),
+    ] {
+        let scenario = Scenario::sandboxed();
+        let web = scenario.repo("web");
+        scenario.git(&web.remote, ["config", "uploadpack.allowFilter", "true"]);
+        let clone = format!(
+            "rm -rf web; git clone -q {options} file://{} web",
+            word(&web.remote)
+        );
+        scenario.shell(scenario.base_directory(), &clone).success();
+        let run = scenario.start_task("T-1", &["web"]);
+        run.agent().commit("web", "fix.txt", "Fix it");
+        for name in ["one", "two", "three"] {
+            web.advance_remote(name, name);
+        }
+
+        let head = in_web(&run, &format!("{catch_up}; git rev-parse HEAD"));
+        run.agent().crew(["done"]).success();
+
+        assert_eq!(web.tip(&run.branch()), Some(head));
+        web.git(["fsck"]);
+    }
+}
+
+#[test]
+fn a_delivery_from_another_branch_says_where_its_commits_are() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    let run = scenario.start_task("T-1", &["web"]);
+    in_web(&run, "git switch -qc feature/fix");
+    let commit = run.agent().commit("web", "fix.txt", "Fix it");
+    let head = format!("refs/crew/stores/{}/head", run.slug);
+
+    run.agent()
+        .crew(["done"])
+        .success()
+        .says("feature/fix")
+        .says(&head);
+
+    scenario.crew(["status"]).success().says(&head);
+    assert_eq!(web.tip(&head), Some(commit));
+}
+
+#[test]
+fn a_store_that_was_deleted_is_named_and_a_restore_makes_another() {
+    let scenario = Scenario::sandboxed();
+    scenario.repo("web");
+    let run = scenario.start_task("T-1", &["web"]);
+    let commit = run.agent().commit("web", "fix.txt", "Fix it");
+    in_web(&run, "echo draft >draft.txt");
+    scenario.crew(["pause", "T-1"]).success();
+    std::fs::remove_dir_all(run.store("web")).unwrap();
+
+    scenario
+        .crew(["status", "T-1"])
+        .says(text(run.store("web")));
+    scenario.crew(["resume", "T-1"]).exits(1).says("--restore");
+    scenario.crew(["cleanup", "T-1", "--force"]).success();
+    resume(&scenario, &["--restore"], 2);
+
+    assert_eq!(
+        in_web(&run, "git rev-parse HEAD; cat draft.txt"),
+        format!("{commit}\ndraft")
+    );
+}

@@ -52,6 +52,20 @@ impl Aside {
     }
 }
 
+/// The reference that [`Aside::name`] was made from, if it was made from one.
+pub(crate) fn original_name(name: &str) -> Option<String> {
+    let flat = match name.split_once('/')? {
+        ("branches", branch) => format!("refs+heads+{branch}"),
+        ("other", other) => format!("refs+{other}"),
+        _ => return None,
+    };
+    let name = flat
+        .replace('+', "/")
+        .replace("%2B", "+")
+        .replace("%25", "%");
+    git2::Reference::is_valid_name(&name).then_some(name)
+}
+
 /// Words for the stashes and references among `asides`.
 pub(crate) fn describe(asides: &[Aside]) -> Vec<String> {
     const MOST_NAMED: usize = 5;

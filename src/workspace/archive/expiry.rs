@@ -25,7 +25,7 @@ impl Workspaces {
             for saved in &mut manifest.worktrees {
                 has_changed |= saved.uncommitted.take().is_some();
                 if saved.git_data == GitData::Copied {
-                    (saved.git_data, has_changed) = (GitData::Absent, true);
+                    (saved.git_data, has_changed) = (GitData::Expired, true);
                 }
             }
             if has_changed {
@@ -35,7 +35,8 @@ impl Workspaces {
             for saved in &manifest.worktrees {
                 let (worktree, prefix) = (&saved.worktree, &manifest.prefix);
                 let place = git_data::place_in(archive, worktree);
-                let keeps_git_data = saved.git_data != GitData::Absent && files::may_exist(&place);
+                let keeps_git_data = matches!(saved.git_data, GitData::OnlyCopy | GitData::Damaged)
+                    && files::may_exist(&place);
                 match keeps_git_data {
                     true => kept.push(format!("Kept the git data in {}", place.display())),
                     false => files::remove(&place)?,

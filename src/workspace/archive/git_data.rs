@@ -33,9 +33,10 @@ const OPERATIONS: [(&str, &str); 6] = [
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum GitData {
-    /// There was none, it has expired, or an earlier version made the archive.
+    /// There was none, or an earlier version made the archive.
     #[default]
     Absent,
+    Expired,
     /// The clone has all the work in it, so it can expire.
     Copied,
     /// It has commits that the clone refused, so it stays until it is restored.

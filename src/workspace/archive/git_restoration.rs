@@ -5,7 +5,7 @@ use std::path::Path;
 use crew_durable::fault_point;
 use crew_types::GitStore;
 
-use crate::archive::asides::STASHES;
+use crate::archive::asides::{self, STASHES};
 use crate::archive::git_data::{self, BORROWED, GitData};
 use crate::archive::{Contents, Saved};
 use crate::git::registration::{self, Start};
@@ -99,7 +99,7 @@ impl Workspaces {
         let seed = self.seed(worktree)?;
         let register = |worktree: &mut _, start| {
             match &seed {
-                Some(seed) => self.register_with_stashes(worktree, start, seed, prefix),
+                Some(seed) => self.register_in_new_store(worktree, start, seed, prefix),
                 None => self.register(worktree, start, None, false),
             }
             .map(|()| None)
@@ -125,9 +125,9 @@ impl Workspaces {
         )))
     }
 
-    /// Makes a new store, with the stashes that the clone has kept for the task. The worktree's
+    /// Makes a new store, with the stashes and branches that the clone has kept for the task. The worktree's
     /// directory is left to be reattached.
-    fn register_with_stashes(
+    fn register_in_new_store(
         &self,
         worktree: &mut Worktree,
         start: Start,
@@ -139,6 +139,15 @@ impl Workspaces {
         stashes.extend(self.stashes_under(worktree, &format!("{prefix}/{STASHES}/"))?);
         let draft = self.draft_store(worktree, start, seed)?;
         self.add_stashes(worktree, &draft, stashes)?;
+        for (reference, id) in self.references(worktree, prefix)? {
+            let name = reference
+                .get(prefix.len() + 1..)
+                .and_then(asides::original_name);
+            if let Some(name) = name {
+                // If the clone has a branch in its way by now, the commit stays in the archive.
+                let _ = draft.add_reference(&name, &id);
+            }
+        }
         files::sync_tree(&draft.store.directory)?;
         let in_store = draft.put_in_place(worktree)?;
         let before = std::mem::replace(&mut worktree.administrative_directory, in_store);
@@ -163,7 +172,9 @@ impl Workspaces {
                 BORROWED => false,
                 STASHES if worktree.store().is_none() => continue,
                 STASHES => false,
-                "branches" | "other" if saved.git_data == GitData::Damaged => continue,
+                // A new store has no copy of its own of an annotated tag.
+                "other" if !saved.git_data.is_restorable() => continue,
+                "branches" if worktree.store().is_none() => continue,
                 _ if in_store.values().any(|id| *id == tip) => false,
                 _ => self.count_unique(worktree, &[&tip], None)? > 0,
             };

@@ -182,10 +182,16 @@ impl Saved {
             let others = others.unwrap_or_default();
             sentences.push(format!("Archived {others}{last} of {repo} under {prefix}/"));
         }
-        if matches!(self.git_data, GitData::OnlyCopy | GitData::Damaged) {
+        let why_kept = match self.git_data {
+            GitData::OnlyCopy => Some("the clone refuses some of its commits"),
+            GitData::Damaged => Some("git cannot use it"),
+            _ => None,
+        };
+        if let Some(why) = why_kept {
+            let place = git_data::place_in(archive, &self.worktree);
             sentences.push(format!(
-                "Moved the git data of {repo} to {}, since the clone could not take all of it",
-                git_data::place_in(archive, &self.worktree).display()
+                "Moved the git data of {repo} to {}, since {why}",
+                place.display()
             ));
         }
         if !self.nested.is_empty() || self.keeps_modules {

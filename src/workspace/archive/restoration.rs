@@ -181,9 +181,14 @@ impl Workspaces {
         let has_git_data = saved.git_data.is_restorable();
         let had_store = saved.worktree.store().is_some();
         let mut warnings = Vec::new();
+        if saved.git_data == GitData::Expired {
+            warnings.push(format!(
+                "The archive of {repo} had expired, so it is back without any uncommitted changes or unfinished rebase"
+            ));
+        }
         if saved.git_data == GitData::Damaged {
             warnings.push(format!(
-                "Git cannot use the archived git data of {repo}, so it stays in {}. Any other branches are under {prefix}/",
+                "Git cannot use the archived git data of {repo}, so it stays in {}.",
                 git_data::place_in(archive, &saved.worktree).display()
             ));
             // An attempt with that data, or one that was cut short, has left nothing of its own.
@@ -235,10 +240,8 @@ impl Workspaces {
             self.put_back_operation(saved, &administrative)?;
         }
         registration::set_prepared(worktree)?;
-        match self.publish(worktree) {
-            Ok(obstacle) => warnings.extend(obstacle),
-            refused => warnings.extend(git::warning_if_refused(refused)?),
-        }
+        // Whatever keeps the branch from moving is reported when the session starts.
+        warnings.extend(git::warning_if_refused(self.publish(worktree))?);
         Ok(warnings)
     }
 

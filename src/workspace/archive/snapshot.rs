@@ -52,7 +52,7 @@ impl Workspaces {
         };
         let is_in_place = presence::is_in_place(worktree)?;
         if is_in_place {
-            saved.contents = Contents::Whole("its clone no longer knows the worktree".into());
+            saved.contents = Contents::Whole("git no longer knows the worktree".into());
         }
         let is_registered = registration::is_registered(worktree);
         if is_registered || (worktree.store()).is_some_and(|it| files::may_exist(&it.directory)) {

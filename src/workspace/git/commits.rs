@@ -122,7 +122,8 @@ impl Workspaces {
             (worktree.branch.clone(), Some(tip))
         } else if let Some(store) = worktree.store() {
             let published = self.published(clone, worktree, &store)?;
-            unpublished = published.obstacle;
+            let stray = self.describe_stray_head(worktree, &published.tips)?;
+            unpublished = published.obstacle.or(stray);
             (published.tips.head_branch, published.tips.head)
         } else {
             let in_process = clone.and_then(|it| head_in_process(it, worktree));

@@ -58,10 +58,24 @@ pub fn require_clone(worktree: &Worktree) -> Result<(), Error> {
     }
 }
 
+/// Fails if the worktree is there, and the store that it had is not.
+pub fn require_store(worktree: &Worktree) -> Result<(), Error> {
+    match worktree.store() {
+        Some(store) if !files::exists(&store.directory)? && is_present(worktree) => {
+            Err(Error::StoreMissing {
+                repo: worktree.repo.clone(),
+                store: store.directory,
+            })
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Fails unless git can be asked about the worktree.
 pub(crate) fn require_usable(worktree: &Worktree) -> Result<(), Error> {
     open(worktree)?;
     require_clone(worktree)?;
+    require_store(worktree)?;
     match registration::is_registered(worktree) {
         true => Ok(()),
         false => Err(Error::Unregistered {

@@ -240,6 +240,10 @@ impl Draft {
         Ok(())
     }
 
+    pub fn add_reference(&self, name: &str, id: &str) -> io::Result<()> {
+        Directory::open(&self.store.inner())?.replace(name.as_ref(), format!("{id}\n").as_bytes())
+    }
+
     /// Returns the worktree's administrative directory.
     pub fn put_in_place(self, worktree: &Worktree) -> Result<PathBuf, Error> {
         let GitStore { directory: path } = worktree.place_for_store();

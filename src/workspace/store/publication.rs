@@ -6,6 +6,7 @@ use std::time::Duration;
 use crew_durable::fault_point;
 use crew_types::GitStore;
 
+use crate::archive::git_data;
 use crate::git::{self, commits, registration, stale_locks};
 use crate::store::borrowing::{Listing, Scope};
 use crate::store::ledger;
@@ -101,6 +102,29 @@ impl Workspaces {
             ledger::append(&store, [ledger::Entry::Held.line(name, &tip)], None)?;
         }
         self.fetch(worktree, &worktree.default_branch, BRIEF_FETCH)
+    }
+
+    /// Says so if HEAD has commits that the task branch lacks, since the clone shows only that branch.
+    pub(crate) fn describe_stray_head(
+        &self,
+        worktree: &Worktree,
+        tips: &Tips,
+    ) -> Result<Option<String>, Error> {
+        let (Some(branch), Some(head)) = (&worktree.branch, &tips.head) else {
+            return Ok(None);
+        };
+        let tip = tips.branch.as_ref().unwrap_or(&worktree.base_commit);
+        let is_passing =
+            || tips.head_branch.is_none() && git_data::unfinished_operation(worktree).is_some();
+        if head == tip || is_passing() || self.contains(worktree, tip, head)? {
+            return Ok(None);
+        }
+        let place = tips.head_branch.as_deref().unwrap_or("a detached HEAD");
+        Ok(Some(format!(
+            "{} is on {place}, with commits that {branch} lacks. In your clone they are at {}",
+            worktree.repo,
+            Held::Head.reference(worktree)
+        )))
     }
 
     /// Publishes unless the clone is up to date, which takes no process to find out.
@@ -202,8 +226,12 @@ impl Workspaces {
             Standing::Agreed => {}
             Standing::PersonMoved => published.persons_tip = in_clone,
             Standing::BothMoved => {
+                let (theirs, ours) = (
+                    in_clone.unwrap_or_default(),
+                    Held::Unpublished.reference(worktree),
+                );
                 published.obstacle = Some(format!(
-                    "{branch} has moved both in your clone of {repo} and in the task. Merge the two in either"
+                    "{branch} has moved both in your clone of {repo} and in the task. To join the two, run `git merge {ours}` on that branch in the clone, or `git merge {theirs:.12}` in the task"
                 ));
             }
             Standing::StoreMoved => {

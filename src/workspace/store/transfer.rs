@@ -37,14 +37,48 @@ impl Workspaces {
             return Ok(());
         };
         if self.check_complete(worktree, ids, Fetching::Never).is_err() {
-            let wanted = format!("{}\n^{}\n", ids.join("\n"), worktree.base_commit);
-            let pack = self.script_in_store(worktree, PACK).input(wanted);
-            let action = format!("bring the commits of {} into its clone", worktree.repo);
-            self.through_outbox(worktree, &action, Purpose::Export, pack, |_| Ok(()))?;
-            self.require_complete(worktree, ids)?;
+            match self.send(worktree, ids, &[]) {
+                // The store lacks some of the history that it has fetched, so the clone fetches that too.
+                Err(refusal @ Error::Git { .. })
+                    if files::may_exist(&store.inner().join("shallow")) || is_partial(worktree) =>
+                {
+                    self.fetch_all(worktree).map_err(|_| refusal)?;
+                    let tips = self.list_lent(worktree)?.into_values().map(|it| it.commit);
+                    self.send(worktree, ids, &Vec::from_iter(tips))?;
+                }
+                sent => sent?,
+            }
         }
         self.import_large_files(worktree, &store.inner())?;
         self.import_large_files(worktree, &store.outer())
+    }
+
+    /// The pack stops at the base commit and at `known`, which the clone has.
+    fn send(&self, worktree: &Worktree, ids: &[&str], known: &[String]) -> Result<(), Error> {
+        let known = known.iter().chain([&worktree.base_commit]);
+        let wanted = ids.join("\n") + "\n" + &String::from_iter(known.map(|id| format!("^{id}\n")));
+        let pack = self.script_in_store(worktree, PACK).input(wanted);
+        let action = format!("bring the commits of {} into its clone", worktree.repo);
+        self.through_outbox(worktree, &action, Purpose::Export, pack, |_| Ok(()))?;
+        self.require_complete(worktree, ids)
+    }
+
+    fn fetch_all(&self, repo: &Worktree) -> Result<(), Error> {
+        let remote = &self.settings.remote;
+        let fetch = (self
+            .git(&repo.clone)
+            .timeout(store::publication::BRIEF_FETCH))
+        .arguments([
+            "fetch",
+            "--quiet",
+            "--no-write-fetch-head",
+            "--no-prune",
+            "--no-tags",
+        ])
+        .arguments(["--no-recurse-submodules", "--", remote]);
+        let locks = git::locks(&repo.common_directory);
+        let _fetching = locks.fetch.lock();
+        self.host(&format!("fetch from {remote}"), fetch).map(drop)
     }
 
     /// [`Self::import`] for as many as will cross, which it returns.
@@ -117,9 +151,7 @@ impl Workspaces {
         let [.., a, b, c, d] = header;
         let is_small = u32::from_be_bytes([a, b, c, d]) < FEWEST_OBJECTS_KEPT_PACKED;
         // Unpacking insists on every object that the pack names, which a partial clone may lack.
-        let packs = files::children(&repo.common_directory.join("objects/pack"));
-        let is_partial = (packs.iter()).any(|it| it.extension().is_some_and(|it| it == "promisor"));
-        let command = match is_small && !is_partial {
+        let command = match is_small && !is_partial(repo) {
             true => ["unpack-objects", "-q", "--strict"],
             false => ["index-pack", "--stdin", "--fsck-objects"],
         };
@@ -137,12 +169,7 @@ impl Workspaces {
 
     /// Fails unless the clone has all that these objects lead to.
     pub(crate) fn require_complete(&self, repo: &Worktree, ids: &[&str]) -> Result<(), Error> {
-        let check = || self.check_complete(repo, ids, Fetching::IfPromised);
-        check().or_else(|missing| {
-            // After a fetch with `--depth`, only the remote has the commits in between.
-            let fetched = self.fetch(repo, &repo.default_branch, store::publication::BRIEF_FETCH);
-            fetched.map_err(|_| missing).and_then(|()| check())
-        })
+        self.check_complete(repo, ids, Fetching::IfPromised)
     }
 
     /// Those of `ids` that are commits, and complete in the clone.
@@ -185,6 +212,11 @@ impl Workspaces {
         let action = format!("bring the commits of {} into its clone", repo.repo);
         self.host(&action, walk).map(drop)
     }
+}
+
+fn is_partial(repo: &Worktree) -> bool {
+    let packs = files::children(&repo.common_directory.join("objects/pack"));
+    (packs.iter()).any(|pack| pack.extension().is_some_and(|it| it == "promisor"))
 }
 
 /// Whether a partial clone may ask its remote for an object that it lacks.
