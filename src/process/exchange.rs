@@ -81,7 +81,7 @@ pub(crate) fn exchange(
         if pipes.is_empty() {
             // Pipes close a moment before the exit can be collected.
             std::thread::sleep(pause);
-            pause = (pause * 2).min(TICK);
+            pause = (pause + pause / 8).min(TICK);
         } else {
             let _ = poll(&mut pipes, PollTimeout::from(TICK.as_millis() as u16));
         }

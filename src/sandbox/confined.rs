@@ -152,6 +152,11 @@ impl SessionSandbox {
         self.enclosure.pin_again()
     }
 
+    /// After the command has been spawned and dropped: waits until the agent may start, or the sandbox has failed.
+    pub fn await_set_up(&self) {
+        self.enclosure.await_set_up();
+    }
+
     /// After the command has exited: why, if the sandbox never got as far as running the agent.
     pub fn setup_failure(&self) -> Option<String> {
         self.enclosure.setup_failure()

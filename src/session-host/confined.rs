@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use crew_config::{Config, Paths};
 use crew_control::{SessionFiles, SessionPlan};
@@ -11,6 +12,8 @@ use crew_run::Slug;
 use crew_sandbox::{Baseline, Policy, SessionSandbox};
 
 use crate::ticker::{Stamp, Ticker, stamp};
+
+const INTERVAL: Duration = Duration::from_millis(500);
 
 /// Dropping it ends every process in the sandbox.
 pub(crate) struct Confined {
@@ -48,7 +51,7 @@ impl Confined {
         let (shared, file) = (Arc::clone(&live), plan.config_file.clone());
         let environment = Environment::from_iter(plan.dispatcher_environment.clone());
         let mut seen = None;
-        let _follower = Ticker::start(move || {
+        let _follower = Ticker::start(INTERVAL, move || {
             let config = changed_config(&file, &environment, &mut seen);
             let mut live = lock(&shared);
             // If this fails, as before the sandbox has started, the next tick tries again.
@@ -84,6 +87,10 @@ impl Confined {
         live.sandbox
             .widen(&policy)
             .map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn await_set_up(&self) {
+        lock(&self.live).sandbox.await_set_up();
     }
 
     /// After the command has exited: why, if the sandbox never got as far as the agent.

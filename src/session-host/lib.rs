@@ -34,9 +34,10 @@ use crate::publisher::Publisher;
 use crate::relay::Relay;
 use crate::ticker::Ticker;
 
-/// Long enough for a shell to say that it cannot execute the agent. A later "cannot" still counts
-/// as a failed launch, but by then `crew start` has said that the task started.
-const SETTLING_TIME: Duration = Duration::from_millis(15);
+/// Long enough for a shell to say that it cannot execute the agent. The launch has already looked for
+/// the program, so that is rare. A later "cannot" still counts as a failed launch, but by then
+/// `crew start` has said that the task started.
+const SETTLING_TIME: Duration = Duration::from_millis(5);
 const TREE_PATIENCE: Duration = Duration::from_secs(60);
 /// How long an agent gets to save its conversation when its session is closed.
 const PARTING_TIME: Duration = Duration::from_secs(3);
@@ -199,7 +200,7 @@ fn host_agent(
     let _login = plan.launch.share_login();
     relay.serve(listener, confined.as_ref().map(Arc::downgrade));
     let mut publisher = Publisher::new(&relay.client, &relay.slug);
-    let publishing = Ticker::start(move || publisher.tick());
+    let publishing = Ticker::start(publisher::INTERVAL, move || publisher.tick());
     let had_terminal = stdin().is_terminal();
     let program = plan.launch.program.display();
     let mut agent = command
@@ -207,6 +208,9 @@ fn host_agent(
         .with_context(|| format!("cannot run {program}"))?;
 
     let began = Instant::now();
+    // It holds the sandbox's end of a channel, which must close if the sandbox fails.
+    drop(command);
+    confined.iter().for_each(|it| it.await_set_up());
     let mut waited = wait(&mut agent, happenings, Some(SETTLING_TIME));
     if let Wait::TimedOut = waited {
         relay.tell_started();

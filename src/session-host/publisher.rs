@@ -11,6 +11,8 @@ use crew_run::{Slug, Store};
 
 use crate::ticker::{Stamp, stamp};
 
+/// Leaves most of a second for the publication itself.
+pub(crate) const INTERVAL: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// Long enough for a very large pack.

@@ -6,8 +6,6 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-const INTERVAL: Duration = Duration::from_millis(200);
-
 /// Which file it is, its length, and when it last changed.
 pub(crate) type Stamp = (u64, u64, i64, i64);
 
@@ -21,10 +19,10 @@ pub(crate) fn stamp(file: &Path) -> Option<Stamp> {
 pub(crate) struct Ticker(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Ticker {
-    pub fn start(mut tick: impl FnMut() + Send + 'static) -> Self {
+    pub fn start(interval: Duration, mut tick: impl FnMut() + Send + 'static) -> Self {
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
-            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 tick();
             }
             tick();

@@ -106,8 +106,11 @@ async fn reach_running(job: &Job, record: &Record, prompting: Prompting) -> Fall
 
 async fn reopen(job: &Job, record: &Record, prompting: Prompting) -> Fallible<Notices> {
     let workspace = mended_workspace(job, record).await?;
-    let warnings = catch_up(job, record, workspace.worktrees.clone()).await?;
-    let opening = session::prepare(job, record, workspace, prompting).await?;
+    let (warnings, opening) = tokio::join!(
+        catch_up(job, record, workspace.worktrees.clone()),
+        session::prepare(job, record, workspace, prompting)
+    );
+    let (warnings, opening) = (warnings?, opening?);
     if opening.worktrees != record.worktrees {
         let (repos, worktrees) = (Vec::new(), opening.worktrees.clone());
         job.apply(Change::WorktreesChanged { repos, worktrees })

@@ -7,6 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use crew_process::Invocation;
 use parking_lot::Mutex;
@@ -40,6 +42,8 @@ pub(crate) struct Enclosure {
     is_session: bool,
     running: Arc<Mutex<Running>>,
     git: Mutex<GitMounts>,
+    /// Disconnects once crew has done its part of the set-up.
+    set_up: Receiver<()>,
 }
 
 impl Enclosure {
@@ -86,8 +90,10 @@ impl Enclosure {
             command.env(helper::REPORT_VARIABLE, report.as_raw_fd().to_string());
             bubblewrap_command::inherit(&mut command, vec![report]);
         }
+        let (_under_way, set_up) = mpsc::channel();
         if is_connected {
             Start {
+                _under_way,
                 channel: channel.try_clone()?,
                 running: Arc::clone(&running),
                 proxy: Arc::clone(&proxy),
@@ -102,6 +108,7 @@ impl Enclosure {
             is_session,
             running,
             git: Mutex::new(git),
+            set_up,
         };
         Ok((enclosure, command))
     }
@@ -134,6 +141,11 @@ impl Enclosure {
             extend(&*self.namespaces()?, &mounts)?;
         }
         mounts.iter().try_for_each(|mount| layout.mount(mount))
+    }
+
+    pub fn await_set_up(&self) {
+        // A sandbox that hangs must not keep its session from being closed.
+        let _ = self.set_up.recv_timeout(Duration::from_secs(10));
     }
 
     pub fn pin_again(&self) -> Result<(), Error> {

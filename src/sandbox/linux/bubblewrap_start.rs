@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::thread;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -38,6 +39,8 @@ pub(crate) struct Start {
     pub ports: Option<PortBlock>,
     /// Present for a session. bubblewrap rereads the whole mount table for each mount, so crew makes these.
     pub session_mounts: Option<Vec<Mount>>,
+    /// Nothing is sent: dropping it says that the set-up has ended.
+    pub _under_way: Sender<()>,
 }
 
 impl Start {

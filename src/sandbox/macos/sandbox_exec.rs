@@ -98,6 +98,9 @@ impl Enclosure {
         Ok(())
     }
 
+    /// Nothing is left to do from outside once the command has been spawned.
+    pub fn await_set_up(&self) {}
+
     /// Rules go by path, so they hold for a file that has been replaced.
     pub fn pin_again(&self) -> Result<(), Error> {
         Ok(())

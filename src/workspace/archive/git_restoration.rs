@@ -137,7 +137,7 @@ impl Workspaces {
         registration::clear_staging(worktree)?;
         let mut stashes = self.old_stashes(worktree)?;
         stashes.extend(self.stashes_under(worktree, &format!("{prefix}/{STASHES}/"))?);
-        let draft = self.draft_store(worktree, start, seed)?;
+        let draft = self.draft_store(worktree, start, seed, |_| Ok(()))?;
         self.add_stashes(worktree, &draft, stashes)?;
         for (reference, id) in self.references(worktree, prefix)? {
             let name = reference

@@ -14,7 +14,7 @@ use crate::error::{Error, cannot};
 use crate::git::{self, stale_locks};
 use crate::inspect::presence;
 use crate::store;
-use crate::store::creation::Seed;
+use crate::store::creation::{Draft, Seed};
 use crate::{Workspaces, Worktree, files};
 
 /// In the administrative directory from a worktree's birth until its hook has succeeded.
@@ -256,30 +256,49 @@ impl Workspaces {
         let staging = staging_path(worktree);
         clear_staging(worktree)?;
         stale_locks::wait_out(worktree);
+        let check_out = |administrative_directory: &Path| {
+            files::create_directory(&staging)?;
+            write_link(&staging, administrative_directory)?;
+            match is_trusted {
+                true => self.check_out_on_host(worktree, &staging, seed.is_some()),
+                false => Ok(()),
+            }
+        };
         worktree.administrative_directory = match seed {
             Some(seed) => {
-                let draft = self.draft_store(worktree, start, seed)?;
-                let administrative_directory = draft.put_in_place(worktree)?;
-                files::create_directory(&staging)?;
-                write_link(&staging, &administrative_directory)?;
+                let fill = |draft: &Draft| check_out(&draft.administrative_directory);
+                (self.draft_store(worktree, start, seed, fill)?).put_in_place(worktree)?
+            }
+            None => {
+                let administrative_directory = self.register_in_clone(worktree, &staging, start)?;
+                fault_point("worktree_added");
+                check_out(&administrative_directory)?;
                 administrative_directory
             }
-            None => self.register_in_clone(worktree, &staging, start)?,
         };
         fault_point("worktree_registered");
-        if is_trusted {
-            // What a partial clone or Git LFS fetches for this goes to the clone, for every later task.
-            let common = &worktree.common_directory;
-            let mut checkout =
-                (self.git(&staging)).variable("GIT_OBJECT_DIRECTORY", common.join("objects"));
-            if seed.is_some() {
-                checkout =
-                    checkout.arguments(["-c", &format!("lfs.storage={}/lfs", common.display())]);
-            }
-            let checkout = checkout.arguments(["read-tree", "-u", "--reset", "HEAD"]);
-            self.host(&format!("check out {}", worktree.repo), checkout)?;
-        }
         move_into_place(worktree, &staging)
+    }
+
+    /// What a partial clone or Git LFS fetches for this goes to the clone, for every later task.
+    fn check_out_on_host(
+        &self,
+        worktree: &Worktree,
+        staging: &Path,
+        has_store: bool,
+    ) -> Result<(), Error> {
+        let common = &worktree.common_directory;
+        let large_files = format!("lfs.storage={}/lfs", common.display());
+        let checkout = (self.git(staging))
+            .variable("GIT_OBJECT_DIRECTORY", common.join("objects"))
+            .arguments(
+                has_store
+                    .then_some(["-c", &large_files])
+                    .into_iter()
+                    .flatten(),
+            )
+            .arguments(["read-tree", "-u", "--reset", "HEAD"]);
+        (self.host(&format!("check out {}", worktree.repo), checkout)).map(drop)
     }
 
     /// Returns the administrative directory.
@@ -287,39 +306,18 @@ impl Workspaces {
         &self,
         worktree: &Worktree,
         staging: &Path,
-        mut start: Start,
+        start: Start,
     ) -> Result<PathBuf, Error> {
-        let mut added = self.add_worktree(worktree, staging, start);
-        for _ in 1..ATTEMPTS_TO_ADD {
-            if !matches!(&added, Err(Error::Git { cause, .. }) if cause.contains("worktrees")) {
-                break;
+        let (options, revision): (&[&str], _) = match start {
+            Start::NewBranch { name, commit } => {
+                // Made apart from the worktree, for which the tasks of a clone must take turns.
+                let create = [format!("create refs/heads/{name} {commit}")];
+                let created = self.change_references(worktree, &create, git::Durability::Lazy);
+                created.map_err(|error| with_advice(error, start))?;
+                (&[], name)
             }
-            clear_staging(worktree)?;
-            if let Start::NewBranch { name, commit } = start
-                && self
-                    .resolve(worktree, &format!("refs/heads/{name}"))?
-                    .as_deref()
-                    == Some(commit)
-            {
-                start = Start::Branch(name);
-            }
-            added = self.add_worktree(worktree, staging, start);
-        }
-        added.map_err(|error| with_advice(error, start))?;
-        let link = staging.join(".git");
-        let link = fs::read(&link).map_err(cannot("read", &link))?;
-        let named = git::path(link.trim_ascii_end());
-        let name = named.file_name().unwrap_or_default();
-        let administrative_directory = worktree.common_directory.join("worktrees").join(name);
-        share_git_crypt_key(worktree, &administrative_directory)?;
-        Ok(administrative_directory)
-    }
-
-    fn add_worktree(&self, worktree: &Worktree, staging: &Path, start: Start) -> Result<(), Error> {
-        let (options, revision) = match start {
-            Start::NewBranch { name, commit } => (vec!["--no-track", "-b", name], commit),
-            Start::Branch(name) => (vec![], name),
-            Start::Detached(commit) => (vec!["--detach"], commit),
+            Start::Branch(name) => (&[], name),
+            Start::Detached(commit) => (&["--detach"], commit),
         };
         let add = (self.git(&worktree.clone))
             .arguments(["worktree", "add", "--quiet", "--no-checkout", "--lock"])
@@ -327,12 +325,28 @@ impl Workspaces {
             .arguments(["--".as_ref(), staging.as_os_str(), revision.as_ref()]);
         let action = format!("add a worktree of {}", worktree.repo);
         let locks = git::locks(&worktree.common_directory);
-        let _registry = locks.registry.lock();
-        // Not cancellable: it takes milliseconds, and a killed one leaves git's locks behind.
-        (self
-            .with_cancellation(&Default::default())
-            .host(&action, add))
-        .map(drop)
+        for attempt in 1.. {
+            let registry = locks.registry.lock();
+            // Not cancellable: it takes milliseconds, and a killed one leaves git's locks behind.
+            let added = (self.with_cancellation(&Default::default())).host(&action, add.clone());
+            drop(registry);
+            match added {
+                Ok(_) => break,
+                Err(Error::Git { cause, .. })
+                    if cause.contains("worktrees") && attempt < ATTEMPTS_TO_ADD =>
+                {
+                    clear_staging(worktree)?;
+                }
+                Err(error) => return Err(with_advice(error, start)),
+            }
+        }
+        let link = staging.join(".git");
+        let link = fs::read(&link).map_err(cannot("read", &link))?;
+        let named = git::path(link.trim_ascii_end());
+        let name = named.file_name().unwrap_or_default();
+        let administrative_directory = worktree.common_directory.join("worktrees").join(name);
+        share_git_crypt_key(worktree, &administrative_directory)?;
+        Ok(administrative_directory)
     }
 
     /// Deletes the task branch if it is still at `tip` and is not checked out anywhere.

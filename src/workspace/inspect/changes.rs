@@ -26,16 +26,21 @@ ask() {
   git -C "$tree" --git-dir="$data" --work-tree="$tree" -c core.fsmonitor=false \
     -c core.untrackedCache=false -c sparse.expectFilesOutsideOfPatterns=false "$@"
 }
+shown() {
+  ask status --porcelain -z --no-renames --untracked-files=all --ignore-submodules=none </dev/null
+  printf '\000%s\000' $?
+}
 printf '\000' >&2
 while [ $# -gt 0 ]; do
   data=$1 tree=$2 plain=H
-  ask status --porcelain -z --no-renames --untracked-files=all --ignore-submodules=none
-  printf '\000%s\000' $?
   if [ "$0" = Thorough ]; then
     [ ! -f "$data/info/sparse-checkout" ] || [ "$(ask config --bool core.sparseCheckout)" != true ] ||
       plain=HS
-    { ask ls-files -v --stage --sparse || echo failed; } | grep -av "^[$plain] 1[02]0"
-    [ $? -le 1 ] || echo failed
+    # The index is listed while the status is being worked out.
+    { ask ls-files -v --stage --sparse || echo failed; } |
+      { grep -av "^[$plain] 1[02]0"; [ $? -le 1 ] || echo failed; } | { shown; cat; }
+  else
+    shown
   fi
   printf '\000'
   printf '\000' >&2

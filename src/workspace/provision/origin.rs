@@ -34,9 +34,8 @@ impl FetchCache {
         if let Some(origin) = &*slot {
             return Ok(Arc::clone(origin));
         }
-        let mut origin = workspaces.origin(repository, Freshness::Fetched)?;
-        origin.seed = workspaces.seed(&origin.template)?;
-        Ok(Arc::clone(slot.insert(origin.into())))
+        let origin = Arc::new(workspaces.origin(repository, Freshness::Fetched)?);
+        Ok(Arc::clone(slot.insert(origin)))
     }
 }
 
@@ -88,13 +87,15 @@ impl Workspaces {
             "hooks/post-checkout",
             "--git-common-dir",
         ]);
-        let answer = self.host(&action, query)?;
+        let list = self.git(clone).arguments(["remote", "--verbose"]);
+        let (answer, remotes) =
+            git::both(|| self.host(&action, query), || self.host(&action, list));
+        let answer = answer?;
         let mut paths = answer.split(|byte| *byte == b'\n').map(git::path);
         let hook = paths.next().unwrap_or_default();
         let common_directory = clone.join(paths.next().unwrap_or_default());
 
-        let remotes = self.host(&action, self.git(clone).arguments(["remote", "--verbose"]))?;
-        let remotes = git::text(&remotes);
+        let remotes = git::text(&remotes?);
         let remotes = remotes.lines().filter_map(|line| line.split_once('\t'));
         let has_remote = (remotes.clone()).any(|(remote, _)| remote == self.settings.remote);
         let mut remote_urls: Vec<_> = remotes
@@ -138,7 +139,13 @@ impl Workspaces {
 
         let mut problem = (!has_remote).then(|| format!("{repo} has no remote named {remote}"));
         if has_remote && freshness == Freshness::Fetched {
-            match self.fetch_default(&origin.template, branch.as_deref(), is_configured) {
+            // Listing a large clone's references takes as long as a fetch that finds nothing.
+            let (seed, fetched) = git::both(
+                || self.seed(&origin.template),
+                || self.fetch_default(&origin.template, branch.as_deref(), is_configured),
+            );
+            origin.seed = seed.ok().flatten();
+            match fetched {
                 Ok(fetched) => branch = Some(fetched),
                 Err(error) if self.cancellation.is_cancelled() => return Err(error),
                 Err(error) => problem = Some(error.to_string()),
@@ -158,9 +165,13 @@ impl Workspaces {
             origin.warning = problem.map(|problem| {
                 format!("Starting {repo} from the local tip of {candidate}: {problem}")
             });
+            origin.seed.take_if(|seed| !seed.has(&reference, &tip));
             origin.template.base_commit = tip;
             origin.template.default_branch = candidate;
             origin.template.default_reference = Some(reference);
+            if origin.seed.is_none() && freshness == Freshness::Fetched {
+                origin.seed = self.seed(&origin.template)?;
+            }
             return Ok(origin);
         }
         Err(Error::NoDefaultBranch {

@@ -55,7 +55,7 @@ impl Workspaces {
         Ok(git::text(&listed).lines().filter_map(parse).collect())
     }
 
-    /// A commit that reaches all of `commits`, of which there is at least one.
+    /// A commit that reaches all of `commits`.
     pub(super) fn holder(
         &self,
         repo: &Worktree,

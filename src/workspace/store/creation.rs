@@ -1,6 +1,6 @@
 //! Making a store that starts like its clone. It is built aside and renamed into place whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -27,6 +27,12 @@ pub(crate) struct Seed {
     holder: String,
 }
 
+impl Seed {
+    pub fn has(&self, reference: &str, id: &str) -> bool {
+        self.references.get(reference).is_some_and(|it| it.id == id)
+    }
+}
+
 /// A store that is not yet in its place.
 pub(crate) struct Draft {
     pub store: GitStore,
@@ -48,7 +54,7 @@ impl Workspaces {
             git::both(|| self.configuration(repo), || self.list_lent(repo));
         let references = references?;
         let mut tips = BTreeSet::from_iter(references.values().map(|it| it.commit.clone()));
-        tips.insert(repo.base_commit.clone());
+        tips.extend(Some(repo.base_commit.clone()).filter(|base| !base.is_empty()));
         Ok(Some(Seed {
             configuration: configuration?,
             holder: self.holder(repo, &tips)?,
@@ -57,14 +63,15 @@ impl Workspaces {
     }
 
     /// Builds a store for a worktree that begins at `start`, and has the clone hold what it borrows.
-    /// A new task branch is made in the clone too.
+    /// A new task branch is made in the clone too. `fill` may add to the draft meanwhile.
     pub(crate) fn draft_store(
         &self,
         worktree: &Worktree,
         start: Start,
         seed: &Seed,
+        fill: impl FnOnce(&Draft) -> Result<(), Error>,
     ) -> Result<Draft, Error> {
-        let mut references = seed.references.clone();
+        let mut own = Listing::new();
         let mut commands = vec![format!(
             "update {} {}",
             Held::Borrowed.reference(worktree),
@@ -72,7 +79,7 @@ impl Workspaces {
         )];
         let mut set = |name: String, commit: &str| {
             let (id, commit, target) = (commit.into(), commit.into(), None);
-            references.insert(name, Lent { id, commit, target });
+            own.insert(name, Lent { id, commit, target });
         };
         let mut later = Vec::new();
         if let Some(reference) = worktree.branch_reference() {
@@ -107,21 +114,22 @@ impl Workspaces {
                 format!("{commit}\n")
             }
         };
+        let mut references = BTreeMap::from_iter(&seed.references);
+        references.extend(&own);
         let (held, draft) = git::both(
             || self.change_references(worktree, &commands, git::Durability::Lazy),
             || {
                 let draft = Draft::begin(worktree, &head, &seed.configuration)?;
                 let filled = fill_inner(&draft.store, worktree, &seed.configuration, &references);
                 filled.map_err(cannot("create", &draft.store.directory))?;
-                Ok::<_, Error>(draft)
+                self.copy_tags(worktree, &draft.store, &seed.references)?;
+                fill(&draft).map(|()| draft)
             },
         );
         held.map_err(|error| registration::with_advice(error, start))?;
         self.hold_since(worktree, later.iter().map(String::as_str))?;
-        let draft = draft?;
-        self.copy_tags(worktree, &draft.store, &references)?;
         fault_point("store_drafted");
-        Ok(draft)
+        draft
     }
 
     /// Builds a store from an archived one. `head` is the text of its worktree's `HEAD`.
@@ -287,7 +295,7 @@ fn fill_inner(
     store: &GitStore,
     worktree: &Worktree,
     configuration: &Configuration,
-    references: &Listing,
+    references: &BTreeMap<&String, &Lent>,
 ) -> io::Result<()> {
     let (inner, common) = (store.inner(), &worktree.common_directory);
     for name in ["refs", "logs"] {

@@ -53,7 +53,7 @@ impl Workspaces {
         };
         registration::clear_staging(worktree)?;
         git::stale_locks::wait_out(worktree);
-        let draft = self.draft_store(worktree, start, seed)?;
+        let draft = self.draft_store(worktree, start, seed, |_| Ok(()))?;
         let mut stashes = self.old_stashes(worktree)?;
         if git::is_reftable(old) {
             // A store cannot read the table that holds this worktree's reflog and autostash.
