@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crew_types::GitStore;
 
 use crate::archive::counted;
-use crate::store::ledger::Ledger;
+use crate::store::lent::LentReferences;
 use crate::store::{Held, reading};
 use crate::{Error, Workspaces, Worktree, files, git};
 
@@ -176,11 +176,11 @@ impl Workspaces {
         store: &GitStore,
         references: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Vec<Aside>, Error> {
-        let (ledger, task_branch) = (Ledger::read(store)?, worktree.branch_reference());
+        let (known, task_branch) = (LentReferences::read(store)?, worktree.branch_reference());
         let mut own = Vec::from_iter(references.into_iter().filter(|(name, id)| {
             !(name.starts_with("refs/remotes/")
                 || task_branch.as_ref() == Some(name)
-                || ledger.knows(name, id))
+                || known.knows(name, id))
         }));
         let ids = Vec::from_iter(own.iter().map(|(_, id)| id.as_str()));
         match self.unpushed(worktree, &ids) {

@@ -14,7 +14,8 @@ use crate::error::{Error, cannot};
 use crate::git::{self, stale_locks};
 use crate::inspect::presence;
 use crate::store;
-use crate::store::creation::{Draft, Seed};
+use crate::store::creation::Seed;
+use crate::store::draft::Draft;
 use crate::{Workspaces, Worktree, files};
 
 /// In the administrative directory from a worktree's birth until its hook has succeeded.

@@ -4,7 +4,7 @@
 //! age decides.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -44,7 +44,7 @@ fn locks(worktree: &Worktree) -> Vec<PathBuf> {
     locks
 }
 
-fn age(lock: &PathBuf) -> Option<Duration> {
+fn age(lock: &Path) -> Option<Duration> {
     let modified = lock.symlink_metadata().ok()?.modified().ok()?;
     Some(modified.elapsed().unwrap_or_default())
 }

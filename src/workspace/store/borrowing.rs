@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use crew_types::GitStore;
 
 use crate::store::Held;
-use crate::store::ledger::{self, Entry, Ledger};
+use crate::store::lent::{self, Entry, LentReferences};
 use crate::{Error, Workspaces, Worktree, git};
 
 const HOLDER_MESSAGE: &str = "crew: keep these commits for a task";
@@ -91,11 +91,11 @@ impl Workspaces {
         scope: Scope,
     ) -> Result<Listing, Error> {
         let began = SystemTime::now();
-        let (mut listing, known) = (self.list_lent(worktree)?, Ledger::read(store)?);
+        let (mut listing, known) = (self.list_lent(worktree)?, LentReferences::read(store)?);
         if let Some(own) = worktree.branch_reference()
             && let Some((task_branches, _)) = own.rsplit_once('/')
             && scope == Scope::Likely
-            && !ledger::is_outdated(worktree, store)
+            && !lent::is_outdated(worktree, store)
         {
             listing.retain(|name, _| !name.starts_with(&format!("{task_branches}/")));
         }
@@ -103,7 +103,7 @@ impl Workspaces {
         let tips = moved.clone().map(|(_, lent)| lent.commit.as_str());
         self.hold_since(worktree, tips.chain(commits.iter().copied()))?;
         let lines = moved.map(|(name, lent)| Entry::Held.line(name, &lent.id));
-        ledger::append(store, lines, Some(began))?;
+        lent::append(store, lines, Some(began))?;
         Ok(listing)
     }
 
@@ -119,7 +119,7 @@ impl Workspaces {
             return Ok(());
         }
         self.require_lender(worktree)?;
-        let mut commits = self.complete_commits(worktree, Ledger::read(store)?.ids())?;
+        let mut commits = self.complete_commits(worktree, LentReferences::read(store)?.ids())?;
         commits.push(worktree.base_commit.clone());
         let holder = self.holder(worktree, &BTreeSet::from_iter(commits))?;
         self.update_references(worktree, &[format!("update {reference} {holder}")])

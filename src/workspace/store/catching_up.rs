@@ -11,8 +11,9 @@ use crate::error::cannot;
 use crate::git::registration;
 use crate::store::borrowing::{Listing, Scope};
 use crate::store::configuration::{self, Configuration, Setting};
-use crate::store::creation::{annotated_tags, settings_file, write_credentials};
-use crate::store::ledger::{self, Entry, Ledger};
+use crate::store::creation::annotated_tags;
+use crate::store::draft::{settings_file, write_credentials};
+use crate::store::lent::{self, Entry, LentReferences};
 use crate::store::publication::Published;
 use crate::store::reading;
 use crate::{Error, Purpose, Workspaces, Worktree, git};
@@ -107,7 +108,7 @@ impl Workspaces {
         published: &Published,
         mut wanted: Listing,
     ) -> Result<(), Error> {
-        let (own, ledger) = (reading::references(store)?, Ledger::read(store)?);
+        let (own, known) = (reading::references(store)?, LentReferences::read(store)?);
         let head = published.tips.head_branch.as_ref();
         let in_use = [
             worktree.branch_reference(),
@@ -116,8 +117,8 @@ impl Workspaces {
         wanted.retain(|name, lent| {
             let is_free = match own.get(name) {
                 // What the agent has moved or deleted stays so.
-                Some(id) => *id != lent.id && ledger.knows(name, id),
-                None => !ledger.was_given(name, &lent.id) && !is_in_the_way(name, &own),
+                Some(id) => *id != lent.id && known.knows(name, id),
+                None => !known.was_given(name, &lent.id) && !is_in_the_way(name, &own),
             };
             is_free && lent.target.is_none() && !in_use.contains(&Some(name.clone()))
         });
@@ -134,7 +135,7 @@ impl Workspaces {
         let given = wanted
             .iter()
             .map(|(name, it)| Entry::Given.line(name, &it.id));
-        ledger::append(store, given, None)
+        lent::append(store, given, None)
     }
 
     fn take_branch(&self, worktree: &Worktree, published: &Published) -> Result<(), Error> {

@@ -5,12 +5,12 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `creation` | makes a store that starts like its clone |
+//! | `creation`, `draft` | make a store that starts like its clone |
 //! | `configuration` | sorts the clone's settings for it |
 //! | `reading` | reads its references without git |
 //! | `transfer`, `large_files` | bring its objects into the clone |
-//! | `publication` | keeps the task branch in the clone |
-//! | `borrowing`, `ledger` | keep the clone from pruning what the store needs |
+//! | `publication`, `standing` | keep the task branch in the clone |
+//! | `borrowing`, `lent` | keep the clone from pruning what the store needs |
 //! | `catching_up` | brings it what has changed in the clone |
 //! | `migration`, `stashes` | move a worktree of the clone into one |
 //! | `relocation` | follows a clone that has moved |
@@ -19,12 +19,14 @@ pub(crate) mod borrowing;
 mod catching_up;
 mod configuration;
 pub(crate) mod creation;
+pub(crate) mod draft;
 mod large_files;
-pub(crate) mod ledger;
+pub(crate) mod lent;
 pub(crate) mod migration;
 pub(crate) mod publication;
 pub(crate) mod reading;
 mod relocation;
+mod standing;
 pub(crate) mod stashes;
 mod transfer;
 

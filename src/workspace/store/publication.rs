@@ -9,48 +9,14 @@ use crew_types::GitStore;
 use crate::archive::git_data;
 use crate::git::{self, commits, registration, stale_locks};
 use crate::store::borrowing::{Listing, Scope};
-use crate::store::ledger;
+use crate::store::lent;
 use crate::store::reading::{self, Tips};
+use crate::store::standing::{Standing, standing};
 use crate::store::{self, Held};
 use crate::{Error, Workspaces, Worktree, files};
 
 /// A later commit waits for such a fetch.
 pub(super) const BRIEF_FETCH: Duration = Duration::from_secs(20);
-
-/// How the task branch stands between the two sides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
-    Agreed,
-    /// The clone's branch can be moved without losing anything that a person did.
-    StoreMoved,
-    /// The next session starts from the clone's branch.
-    PersonMoved,
-    BothMoved,
-}
-
-/// `agreed` is where both last had the branch. `contains(a, b)` says whether `b` is in the history of `a`.
-fn standing<E>(
-    store: &str,
-    clone: Option<&str>,
-    agreed: Option<&str>,
-    contains: impl Fn(&str, &str) -> Result<bool, E>,
-) -> Result<Standing, E> {
-    let Some(clone) = clone else {
-        return Ok(Standing::StoreMoved);
-    };
-    let was_rewound = || agreed.map_or(Ok(false), |agreed| contains(agreed, clone));
-    Ok(if store == clone {
-        Standing::Agreed
-    } else if agreed == Some(clone) {
-        Standing::StoreMoved
-    } else if agreed == Some(store) || contains(clone, store)? {
-        Standing::PersonMoved
-    } else if contains(store, clone)? && !was_rewound()? {
-        Standing::StoreMoved
-    } else {
-        Standing::BothMoved
-    })
-}
 
 /// A store's tips, all of which are in the clone.
 #[derive(Default)]
@@ -89,7 +55,9 @@ impl Workspaces {
         let Some(tip) = reading::resolve(&store, name)? else {
             return Ok(());
         };
-        if !name.starts_with("refs/remotes/") || ledger::Ledger::read(&store)?.knows(name, &tip) {
+        if !name.starts_with("refs/remotes/")
+            || lent::LentReferences::read(&store)?.knows(name, &tip)
+        {
             return Ok(());
         }
         // The clone has the commit only if the task's branch took it there.
@@ -99,7 +67,7 @@ impl Workspaces {
         {
             let _publishing = store::lock(&store.directory)?;
             self.hold_since(worktree, [tip.as_str()])?;
-            ledger::append(&store, [ledger::Entry::Held.line(name, &tip)], None)?;
+            lent::append(&store, [lent::Entry::Held.line(name, &tip)], None)?;
         }
         self.fetch(worktree, &worktree.default_branch, BRIEF_FETCH)
     }
@@ -147,7 +115,7 @@ impl Workspaces {
         let is_head_there = tips.head == tips.branch
             || tips.head.as_ref() == Some(&worktree.base_commit)
             || tips.head == resolve(&Held::Head.reference(worktree))?;
-        match is_branch_settled && is_head_there && !ledger::is_outdated(worktree, store) {
+        match is_branch_settled && is_head_there && !lent::is_outdated(worktree, store) {
             true => Ok(Published {
                 tips,
                 ..Published::default()
@@ -295,76 +263,5 @@ impl Workspaces {
             })
         };
         Ok((directories.iter().any(is_rebasing)).then(|| repo.clone.clone()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Standing::*;
-    use super::*;
-
-    #[test]
-    fn the_clones_branch_moves_only_over_what_the_task_has_or_had() {
-        // Each letter is a commit, so a name is its own history.
-        let contains =
-            |tip: &str, commit: &str| Ok::<_, ()>(commit.chars().all(|it| tip.contains(it)));
-        for (case, store, clone, agreed, expected) in [
-            ("nothing new", "ab", Some("ab"), Some("a"), Agreed),
-            ("the agent commits", "ab", Some("a"), Some("a"), StoreMoved),
-            ("the agent amends", "ac", Some("ab"), Some("ab"), StoreMoved),
-            ("the agent resets", "a", Some("ab"), Some("ab"), StoreMoved),
-            ("the branch is deleted", "ab", None, Some("ab"), StoreMoved),
-            (
-                "the person commits",
-                "a",
-                Some("ap"),
-                Some("a"),
-                PersonMoved,
-            ),
-            (
-                "the person amends",
-                "ab",
-                Some("ap"),
-                Some("ab"),
-                PersonMoved,
-            ),
-            (
-                "the person resets",
-                "ab",
-                Some("a"),
-                Some("ab"),
-                PersonMoved,
-            ),
-            ("both commit", "ab", Some("ap"), Some("a"), BothMoved),
-            (
-                "a reset and a commit",
-                "abc",
-                Some("a"),
-                Some("ab"),
-                BothMoved,
-            ),
-            (
-                "the person merges",
-                "ab",
-                Some("abp"),
-                Some("a"),
-                PersonMoved,
-            ),
-            ("the agent merges", "abp", Some("ap"), Some("a"), StoreMoved),
-            (
-                "restored beside other work",
-                "ab",
-                Some("ap"),
-                None,
-                BothMoved,
-            ),
-            ("restored ahead", "ab", Some("a"), None, StoreMoved),
-        ] {
-            assert_eq!(
-                standing(store, clone, agreed, contains),
-                Ok(expected),
-                "{case}"
-            );
-        }
     }
 }

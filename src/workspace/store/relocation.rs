@@ -11,7 +11,7 @@ use crew_types::GitStore;
 use crate::error::cannot;
 use crate::settings::bare_name;
 use crate::store::configuration::quoted;
-use crate::store::creation::{alternates, write_alternates};
+use crate::store::draft::{alternates, write_alternates};
 use crate::store::{self, reading};
 use crate::{Error, Workspaces, Worktree, files};
 

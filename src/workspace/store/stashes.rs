@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::error::cannot;
-use crate::store::creation::Draft;
+use crate::store::draft::Draft;
 use crate::store::reading;
 use crate::{Error, Workspaces, Worktree, git};
 

@@ -32,12 +32,12 @@ impl Entry {
 }
 
 pub(super) fn file(store: &GitStore) -> PathBuf {
-    store.directory.join("ledger")
+    store.directory.join("lent")
 }
 
-pub(crate) struct Ledger(BTreeSet<String>);
+pub(crate) struct LentReferences(BTreeSet<String>);
 
-impl Ledger {
+impl LentReferences {
     pub fn read(store: &GitStore) -> Result<Self, Error> {
         let lines = fs::read_to_string(file(store)).map_err(cannot("read", &file(store)))?;
         Ok(Self(
