@@ -79,12 +79,10 @@ impl Enclosure {
 
         let (channel, theirs) = UnixStream::pair()?;
         let report = OwnedFd::from(theirs.try_clone()?);
-        let mut at_start = git.layout.clone();
-        let session_mounts = is_session.then(|| at_start.take_writable(&needed_to_enter()));
         // A session waits further on, in crew's own first command.
         let waits = is_connected && !is_session;
         let mut command =
-            bubblewrap_command::command(runner, &at_start, &invocation, theirs, waits)?;
+            bubblewrap_command::command(runner, &git.layout, &invocation, theirs, waits)?;
         if is_session {
             helper::hand_over_terminal(&mut command);
             command.env(helper::REPORT_VARIABLE, report.as_raw_fd().to_string());
@@ -98,7 +96,7 @@ impl Enclosure {
                 running: Arc::clone(&running),
                 proxy: Arc::clone(&proxy),
                 ports: policy.ports,
-                session_mounts,
+                is_session,
             }
             .await_bubblewrap()?;
         }
@@ -180,17 +178,6 @@ impl Drop for Enclosure {
     }
 }
 
-/// What crew's own first command in a session runs on: the system, and the libraries that crew has loaded.
-fn needed_to_enter() -> Vec<PathBuf> {
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let mapped = maps
-        .lines()
-        .filter_map(|line| Some(&line[line.find(" /")? + 1..]));
-    let mut needed = crate::policy::host::system_directories();
-    needed.extend(mapped.chain([CREW]).map(PathBuf::from));
-    needed
-}
-
 fn extend(namespaces: &Namespaces, mounts: &[Mount]) -> Result<(), Error> {
     live_mount::add(namespaces, mounts).map_err(|error| Error::Extension(error.to_string()))
 }
@@ -222,7 +209,7 @@ fn services(
         helper::route_ssh(environment, CREW.as_ref(), PROXY_PORT, known_hosts);
     }
     if is_session {
-        // bubblewrap could not enter it, since it is mounted later.
+        // crew's first command enters it, so that a failure reads the same on every system.
         let directory = invocation.directory.take().unwrap_or_else(|| "/".into());
         let program = std::mem::replace(&mut invocation.program, CREW.into());
         let arguments = [helper::ENTER.into(), directory.into(), program];

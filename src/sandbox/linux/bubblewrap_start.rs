@@ -1,4 +1,4 @@
-//! Completes a sandbox from outside while its command waits: the network, and a session's writable mounts.
+//! Connects a sandbox's network from outside while its command waits.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::linux::crossings::Crossings;
-use crate::linux::live_mount;
 use crate::linux::namespace::Namespaces;
 use crate::network::proxy::Proxy;
-use crate::{Mount, PortBlock, helper};
+use crate::{PortBlock, helper};
 
 /// Filled in once bubblewrap has made the namespaces.
 #[derive(Default)]
@@ -37,8 +36,7 @@ pub(crate) struct Start {
     pub running: Arc<Mutex<Running>>,
     pub proxy: Arc<Proxy>,
     pub ports: Option<PortBlock>,
-    /// Present for a session. bubblewrap rereads the whole mount table for each mount, so crew makes these.
-    pub session_mounts: Option<Vec<Mount>>,
+    pub is_session: bool,
     /// Nothing is sent: dropping it says that the set-up has ended.
     pub _under_way: Sender<()>,
 }
@@ -61,28 +59,21 @@ impl Start {
 
     fn complete(&self) -> Result<(), String> {
         let mut reports = BufReader::new(&self.channel);
-        let (mut running, namespaces) = self
-            .connect(&mut reports)
+        self.connect(&mut reports)
             .map_err(|error| format!("its network could not be connected: {error}"))?;
-        if let Some(mounts) = &self.session_mounts {
-            drop(running);
-            // By then bubblewrap has made its own mounts, and changed the root.
-            if !(reports.lines().map_while(Result::ok)).any(|line| line == helper::ENTER) {
-                return Ok(());
-            }
-            running = self.running.lock();
-            live_mount::add(&namespaces, mounts)
-                .map_err(|error| format!("its directories could not be mounted: {error}"))?;
+        // By then bubblewrap has made its mounts, and changed the root.
+        if self.is_session
+            && !(reports.lines().map_while(Result::ok)).any(|line| line == helper::ENTER)
+        {
+            return Ok(());
         }
+        let mut running = self.running.lock();
         running.is_released = (&self.channel).write_all(&[0]).is_ok();
         Ok(())
     }
 
     /// Waits for bubblewrap's first report, which names the sandbox's first process.
-    fn connect(
-        &self,
-        reports: &mut impl BufRead,
-    ) -> io::Result<(MutexGuard<'_, Running>, Arc<Namespaces>)> {
+    fn connect(&self, reports: &mut impl BufRead) -> io::Result<()> {
         // Unless it has failed, bubblewrap says no more until the command ends, so no report is lost in the buffer.
         let mut line = String::new();
         reports.read_line(&mut line)?;
@@ -95,7 +86,7 @@ impl Start {
         let mut running = self.running.lock();
         running.namespaces = Some(Arc::clone(&namespaces));
         let proxy = Arc::clone(&self.proxy);
-        running.crossings = Some(Crossings::open(Arc::clone(&namespaces), proxy, self.ports)?);
-        Ok((running, namespaces))
+        running.crossings = Some(Crossings::open(namespaces, proxy, self.ports)?);
+        Ok(())
     }
 }

@@ -177,41 +177,6 @@ impl Layout {
         }
     }
 
-    /// Takes out the writable directories and what is mounted below them, parents first, and leaves places for them.
-    /// A directory stays if one of `needed`, or anything but a bind, lies below it.
-    pub fn take_writable(&mut self, needed: &[PathBuf]) -> Vec<Mount> {
-        let mut taken: Vec<Mount> = Vec::new();
-        let mut tops: Vec<PathBuf> = Vec::new();
-        let as_mount = |(target, node): (&PathBuf, &Node)| match node {
-            Node::Bind { source, writable } => Some(Mount {
-                source: source.clone(),
-                target: target.clone(),
-                writable: *writable,
-            }),
-            _ => None,
-        };
-        for (top, node) in &self.nodes {
-            if matches!(node, Node::Bind { source, writable: true } if source.is_dir())
-                && tops.last().is_none_or(|last| !top.starts_with(last))
-                && !needed.iter().any(|path| path.starts_with(top))
-            {
-                let below = (self.nodes.range::<PathBuf, _>(top..))
-                    .take_while(|(path, _)| path.starts_with(top));
-                if let Some(mounts) = below.map(as_mount).collect::<Option<Vec<_>>>() {
-                    taken.extend(mounts);
-                    tops.push(top.clone());
-                }
-            }
-        }
-        for mount in &taken {
-            self.nodes.remove(&mount.target);
-        }
-        for top in tops {
-            self.nodes.insert(top, Node::Directory);
-        }
-        taken
-    }
-
     fn bind(&mut self, target: PathBuf, source: PathBuf, writable: bool) {
         self.nodes.insert(target, Node::Bind { source, writable });
     }
@@ -413,38 +378,5 @@ mod tests {
             assert_eq!(layout.nodes.get(directory), Some(&Node::Empty));
         }
         assert_eq!(layout.backing(&root), Some((root.clone(), true)));
-    }
-
-    #[test]
-    fn a_writable_directory_is_taken_with_its_pins_unless_it_holds_a_cover_or_is_needed() {
-        let directory = tempfile::tempdir().unwrap();
-        let root = directory.path().canonicalize().unwrap();
-        for name in ["open/pinned", "covered/secret", "read", "system"] {
-            fs::create_dir_all(root.join(name)).unwrap();
-        }
-        let policy = Policy {
-            readable: vec![root.join("read"), root.join("open/pinned")],
-            writable: vec![root.join("open"), root.join("covered"), root.join("system")],
-            hidden: vec![root.join("covered/secret")],
-            ..Policy::default()
-        };
-        let mut layout = Layout::new(&policy).unwrap();
-        layout.finish();
-
-        let taken = layout.take_writable(&[root.join("system/loader")]);
-
-        let (open, pinned) = (root.join("open"), root.join("open/pinned"));
-        assert_eq!(
-            taken,
-            [
-                Mount::writable(&open, &open),
-                Mount::read_only(&pinned, &pinned)
-            ]
-        );
-        assert_eq!(layout.nodes[&open], Node::Directory);
-        assert_eq!(layout.nodes[&root.join("covered/secret")], Node::Empty);
-        for name in ["covered", "read", "system"] {
-            assert!(matches!(layout.nodes[&root.join(name)], Node::Bind { .. }));
-        }
     }
 }

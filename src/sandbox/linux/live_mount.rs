@@ -1,5 +1,5 @@
 //! Adds mounts to a sandbox that is already running, so that `repo add` needs no restart and no clone is granted
-//! in advance. A session's first mounts come the same way, which is faster than through bubblewrap.
+//! in advance.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};

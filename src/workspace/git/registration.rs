@@ -257,23 +257,23 @@ impl Workspaces {
         let staging = staging_path(worktree);
         clear_staging(worktree)?;
         stale_locks::wait_out(worktree);
-        let check_out = |administrative_directory: &Path| {
-            files::create_directory(&staging)?;
-            write_link(&staging, administrative_directory)?;
-            match is_trusted {
-                true => self.check_out_on_host(worktree, &staging, seed.is_some()),
-                false => Ok(()),
-            }
+        let check_out = || match is_trusted {
+            true => self.check_out_on_host(worktree, &staging, seed.is_some()),
+            false => Ok(()),
         };
         worktree.administrative_directory = match seed {
             Some(seed) => {
-                let fill = |draft: &Draft| check_out(&draft.administrative_directory);
+                let fill = |draft: &Draft| {
+                    files::create_directory(&staging)?;
+                    write_link(&staging, &draft.administrative_directory)?;
+                    check_out()
+                };
                 (self.draft_store(worktree, start, seed, fill)?).put_in_place(worktree)?
             }
             None => {
                 let administrative_directory = self.register_in_clone(worktree, &staging, start)?;
                 fault_point("worktree_added");
-                check_out(&administrative_directory)?;
+                check_out()?;
                 administrative_directory
             }
         };
