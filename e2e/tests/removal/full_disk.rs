@@ -1,6 +1,13 @@
 //! An archive that does not fit leaves the workspace in place and the state directory's disk free.
 
+use crate::git::with_and_without_sandbox;
 use crew_e2e::*;
+
+with_and_without_sandbox!(
+    loose_files_stay_in_place_until_they_fit,
+    a_nested_repository_stays_in_place_until_it_fits,
+    a_copy_that_fails_is_not_tried_again_until_a_person_asks,
+);
 
 /// Runs a script while the state directory is on a disk of 1 MiB, with a finished task that needs
 /// 3 MiB of it and another in the queue.
@@ -59,30 +66,32 @@ const THE_REAP_ARCHIVES_IT: &str = r#"
     git -C "$ARCHIVE"/*/*/repositories/web/build/inner log | grep Inner
 "#;
 
-#[test]
-fn the_work_stays_in_place_until_it_fits() {
-    for big_file in ["big.bin", "web/build/inner/big.bin"] {
-        let scenario = Scenario::new();
-        let script = format!(
-            r#"if "$CREW" cleanup T-1; then exit 1; fi
-            {NOTHING_HAS_CHANGED}
-            "$CREW" start; "$CREW" start; "$CREW" status
-            {NOTHING_HAS_CHANGED}
-            grep '"state": "running"' "$STATE/runs/fixture-t-2.json"
-            test "$(grep -c reap_failed "$STATE/groundcrew.jsonl")" = 1
-            rm "$BIG"
-            {THE_REAP_ARCHIVES_IT}"#
-        );
-
-        let output = on_a_small_disk(&scenario, big_file, &script).success();
-
-        output.matches("was not reaped: [^\n]*no room for 3.\\d MiB");
-    }
+fn loose_files_stay_in_place_until_they_fit(scenario: &Scenario) {
+    assert_stays_until_it_fits(scenario, "big.bin");
 }
 
-#[test]
-fn a_copy_that_fails_is_not_tried_again_until_a_person_asks() {
-    let scenario = Scenario::new();
+fn a_nested_repository_stays_in_place_until_it_fits(scenario: &Scenario) {
+    assert_stays_until_it_fits(scenario, "web/build/inner/big.bin");
+}
+
+fn assert_stays_until_it_fits(scenario: &Scenario, big_file: &str) {
+    let script = format!(
+        r#"if "$CREW" cleanup T-1; then exit 1; fi
+        {NOTHING_HAS_CHANGED}
+        "$CREW" start; "$CREW" start; "$CREW" status
+        {NOTHING_HAS_CHANGED}
+        grep '"state": "running"' "$STATE/runs/fixture-t-2.json"
+        test "$(grep -c reap_failed "$STATE/groundcrew.jsonl")" = 1
+        rm "$BIG"
+        {THE_REAP_ARCHIVES_IT}"#
+    );
+
+    let output = on_a_small_disk(scenario, big_file, &script).success();
+
+    output.matches("was not reaped: [^\n]*no room for 3.\\d MiB");
+}
+
+fn a_copy_that_fails_is_not_tried_again_until_a_person_asks(scenario: &Scenario) {
     // A limit on the size of a file, like a quota, does not show in the disk's free space.
     let script = format!(
         r#"head -c 400000 /dev/zero > "$BIG"
@@ -95,7 +104,7 @@ fn a_copy_that_fails_is_not_tried_again_until_a_person_asks() {
         test -s "$ARCHIVE"/*/*/files/big.bin"#
     );
 
-    let output = on_a_small_disk(&scenario, "big.bin", &script).success();
+    let output = on_a_small_disk(scenario, "big.bin", &script).success();
 
     output.says("was not reaped: copying it to the archive failed");
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crew_workspace::{Error, Marker, Request};
+use crew_workspace::{Author, Error, Marker, Request};
 
 use crate::fixture::{Fixture, read, write, write_script};
 
@@ -97,6 +97,24 @@ fn an_agents_branch_cannot_redirect_a_copy_or_run_a_filter_or_hook_on_the_host()
 
     assert_eq!(fixture.sh("", "sort -u ran"), "through:yes");
     assert_outside_untouched(&fixture);
+}
+
+#[test]
+fn a_checkout_of_an_agents_commit_runs_no_filter_on_the_host() {
+    for (author, through_port) in [(Author::Person, "through:"), (Author::Agent, "through:yes")] {
+        let fixture = Fixture::with_web();
+        let commit = fixture.commit("base/web", ".gitattributes", "other filter=local\n");
+        let filter =
+            r#"git config filter.local.smudge 'echo "through:$THROUGH_PORT" >"$HOME/ran"; cat'"#;
+        fixture.sh("base/web", filter);
+        let [clone, path, journal] =
+            ["base/web", "checkout", "journal"].map(|it| fixture.root.join(it));
+
+        let workspaces = fixture.workspaces();
+        (workspaces.provision_detached(&clone, &commit, author, &path, &journal)).unwrap();
+
+        assert_eq!(read(fixture.root.join("ran")), through_port);
+    }
 }
 
 #[test]
