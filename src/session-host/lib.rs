@@ -237,6 +237,10 @@ fn host_agent(
     drop(publishing);
     leftovers::end(&files.socket());
     match failure.filter(|_| status.is_some()) {
+        // bubblewrap has given up by itself, and its reason is the last line on the screen.
+        Some(_) if status.and_then(|it| it.code()) == Some(1) => {
+            Ok(Some((ExitStatus::from_raw(126 << 8), Duration::ZERO)))
+        }
         Some(failure) => bail!("{failure}"),
         None => Ok(status.map(|status| (status, lived))),
     }

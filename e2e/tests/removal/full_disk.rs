@@ -94,7 +94,7 @@ fn assert_stays_until_it_fits(scenario: &Scenario, big_file: &str) {
 fn a_copy_that_fails_is_not_tried_again_until_a_person_asks(scenario: &Scenario) {
     // A limit on the size of a file, like a quota, does not show in the disk's free space.
     let script = format!(
-        r#"head -c 400000 /dev/zero > "$BIG"
+        r#"head -c 250000 /dev/zero > "$BIG"
         (trap '' XFSZ; ulimit -f 200; "$CREW" start)
         {NOTHING_HAS_CHANGED}
         flock "$STATE/tree.lock" true

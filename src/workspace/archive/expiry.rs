@@ -24,7 +24,8 @@ impl Workspaces {
             let mut has_changed = false;
             for saved in &mut manifest.worktrees {
                 has_changed |= saved.uncommitted.take().is_some();
-                if saved.git_data == GitData::Copied {
+                // Without its clone, a store may have the only copy of the task's commits.
+                if saved.git_data == GitData::Copied && saved.worktree.common_directory.is_dir() {
                     (saved.git_data, has_changed) = (GitData::Expired, true);
                 }
             }
@@ -35,7 +36,7 @@ impl Workspaces {
             for saved in &manifest.worktrees {
                 let (worktree, prefix) = (&saved.worktree, &manifest.prefix);
                 let place = git_data::place_in(archive, worktree);
-                let keeps_git_data = matches!(saved.git_data, GitData::OnlyCopy | GitData::Damaged)
+                let keeps_git_data = !matches!(saved.git_data, GitData::Absent | GitData::Expired)
                     && files::may_exist(&place);
                 match keeps_git_data {
                     true => kept.push(format!("Kept the git data in {}", place.display())),

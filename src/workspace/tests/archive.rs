@@ -139,7 +139,8 @@ fn nested_repositories_are_kept_whole_even_past_expiry() {
         &fixture.workspaces().expire(&fixture.archive()).unwrap()[0],
         &["repositories"],
     );
-    fixture.restore();
+    let restored = fixture.workspaces().restore(&fixture.archive()).unwrap();
+    assert_mentions(restored.warnings.concat(), &["had expired"]);
 
     for (place, commit) in places.iter().zip(commits) {
         assert_eq!(
