@@ -23,6 +23,7 @@
 //! | [`Scenario`] | a private HOME, config, environment and tmux server; runs `crew`; cleans up when dropped |
 //! | [`Output`], [`Background`] | a finished command; a running one, such as the watcher |
 //! | [`Repo`] | a clone under the base directory, with a local bare remote |
+//! | [`Registry`] | a package registry on loopback, with its downloads on a second host |
 //! | [`Source`] | a bundle that journals each call and misbehaves on request |
 //! | [`Run`] | one task's record, verdict, workspace and session |
 //! | [`Agent`] | the scripted agent of one task, driven step by step |
@@ -46,6 +47,7 @@ mod files;
 pub mod measure;
 pub mod model_server;
 mod processes;
+mod registry;
 mod repo;
 mod run;
 mod scenario;
@@ -60,6 +62,7 @@ pub use command::{Background, Output, crew_binary, quote};
 pub use faults::Trap;
 pub use files::{read, read_json, read_json_lines, text, write, write_executable};
 pub use processes::{Process, is_alive};
+pub use registry::{FileServer, Registry};
 pub use repo::Repo;
 pub use run::{Run, slug};
 pub use scenario::Scenario;

@@ -26,8 +26,15 @@ tools=${XDG_CACHE_HOME:-$HOME/.cache}/groundcrew-test-tools
 missing=
 for pair in cc:build-essential git:git tmux:tmux bwrap:bubblewrap jq:jq curl:curl ssh:openssh-client \
     perl:perl ps:procps openssl:openssl faketime:faketime zsh:zsh fish:fish ip:iproute2 \
-    shellcheck:shellcheck git-lfs:git-lfs git-crypt:git-crypt; do
+    shellcheck:shellcheck git-lfs:git-lfs git-crypt:git-crypt python3:python3 mvn:maven \
+    javac:default-jdk-headless; do
     command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
+done
+# Maven's scenario serves these as its repository.
+for pair in junit/junit:junit4 org/apache/maven/plugins/maven-compiler-plugin:libmaven-compiler-plugin-java \
+    org/apache/maven/plugins/maven-resources-plugin:libmaven-resources-plugin-java \
+    org/apache/maven/plugins/maven-surefire-plugin:libsurefire-java; do
+    [ "$(uname)" != Linux ] || [ -d "/usr/share/maven-repo/${pair%:*}" ] || missing="$missing ${pair#*:}"
 done
 if [ -n "$missing" ]; then
     as_root=
@@ -43,7 +50,7 @@ if [ -n "$missing" ]; then
 fi
 for program in cargo micromamba; do
     command -v "$program" >/dev/null || {
-        echo "Install $program and run $0 again: cargo comes with rustup, and micromamba fetches zellij and Node" >&2
+        echo "Install $program and run $0 again: cargo comes with rustup, and micromamba fetches zellij, uv and Node" >&2
         exit 1
     }
 done

@@ -18,6 +18,7 @@ mod overlap;
 mod panics;
 mod plugin;
 mod presenters;
+mod projects;
 mod races;
 mod redelivery;
 mod released;

@@ -204,6 +204,10 @@ pub struct Sandbox {
     pub additional_network: Vec<String>,
     /// Credential variables that agents get all the same.
     pub pass_environment: Vec<String>,
+    /// Variables or secrets that only the prepareWorktree hook gets, where no agent has been.
+    pub hook_environment: Vec<String>,
+    /// The room for all repos' downloaded packages; 0 has each task download its own.
+    pub warm_cache_megabytes: u64,
     /// Whether agents reach your SSH agent. Default: when one of the task's remotes uses SSH.
     pub ssh_agent: Option<bool>,
 }
@@ -278,8 +282,16 @@ impl Default for Sandbox {
             network: None,
             additional_network: Vec::new(),
             pass_environment: vec!["GH_TOKEN".to_owned(), "GITHUB_TOKEN".to_owned()],
+            hook_environment: Vec::new(),
+            warm_cache_megabytes: 10_000,
             ssh_agent: None,
         }
+    }
+}
+
+impl Sandbox {
+    pub fn warm_cache_bytes(&self) -> u64 {
+        self.warm_cache_megabytes.saturating_mul(1_000_000)
     }
 }
 

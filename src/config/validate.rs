@@ -272,11 +272,15 @@ impl Rules<'_> {
                 self.require(is_network_entry(host), key, rule)
             })?;
         }
-        self.each(
-            &["sandbox", "passEnvironment"],
-            &sandbox.pass_environment,
-            |key, name| self.require(is_variable_name(name), key, VARIABLE_RULE),
-        )
+        for (name, variables) in [
+            ("passEnvironment", &sandbox.pass_environment),
+            ("hookEnvironment", &sandbox.hook_environment),
+        ] {
+            self.each(&["sandbox", name], variables, |key, name| {
+                self.require(is_variable_name(name), key, VARIABLE_RULE)
+            })?;
+        }
+        Ok(())
     }
 
     fn messages(&self) -> Checked {

@@ -9,10 +9,13 @@ use std::time::{Duration, SystemTime};
 use crew_acquisition::{Catalog, Source};
 use crew_config::{Config, Paths, Secrets};
 use crew_control::SessionFiles;
-use crew_process::Environment;
+use crew_process::{Cancellation, Environment};
 use crew_run::{RunRecord, Slug, Store, TaskId};
 use crew_session::{Activity, PresenterAddress, PresenterError, Profile, Profiles};
-use crew_workspace::{RepositorySettings, Settings, Workspace, Workspaces, Worktree};
+use crew_workflow::verification::{self, Cancelled, CommandResult};
+use crew_workspace::{
+    Access, Purpose, RepositorySettings, Settings, Workspace, Workspaces, Worktree,
+};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -31,7 +34,7 @@ pub struct Context {
     /// False only when `GROUNDCREW_SANDBOX=off`.
     pub sandboxed: bool,
     pub shipped: Shipped,
-    secrets: Result<Secrets, String>,
+    pub(crate) secrets: Result<Secrets, String>,
     presenter: OnceLock<PresenterAddress>,
     text: String,
     stamps: Vec<Option<SystemTime>>,
@@ -231,6 +234,7 @@ impl Context {
         };
         let settings = Settings {
             base_directory: workspace.base_directory.clone(),
+            worktree_directory: Some(self.config.worktree_directory()),
             allowed_repositories: workspace.allowed_repositories.clone(),
             remote: git.remote.clone(),
             default_branch: git.default_branch.clone(),
@@ -243,6 +247,29 @@ impl Context {
             sandboxes_directory: Some(self.paths.sandboxes_directory()),
         };
         Workspaces::new(settings, confinement::runner(self, on_refused))
+    }
+
+    /// Runs commands in a worktree as its verification does.
+    pub fn verify(
+        &self,
+        worktree: &Worktree,
+        commands: &[String],
+        on_refused: OnRefused,
+        cancellation: &Cancellation,
+    ) -> Result<Vec<CommandResult>, Cancelled> {
+        let runner = confinement::runner(self, on_refused);
+        let access = Access {
+            purpose: Purpose::Hook,
+            worktrees: std::slice::from_ref(worktree),
+        };
+        verification::run(
+            commands,
+            &worktree.path,
+            &confinement::confined_environment(self),
+            Duration::from_millis(self.config.workspace.verify_timeout_milliseconds),
+            cancellation,
+            |invocation, cancellation| runner.run(invocation, &access, cancellation),
+        )
     }
 
     pub fn branch_for(&self, slug: &Slug) -> String {

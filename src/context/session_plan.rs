@@ -96,10 +96,7 @@ fn starting_directory(context: &Context, workspace: &Workspace) -> anyhow::Resul
         return Ok(workspace.directory.clone());
     };
     let repositories = &context.config.workspace.repositories;
-    let bare_name = worktree.repo.rsplit('/').next().unwrap_or_default();
-    let settings = repositories
-        .get(&worktree.repo)
-        .or(repositories.get(bare_name));
+    let settings = crew_types::spellings(&worktree.repo).find_map(|name| repositories.get(name));
     let Some(inside) = settings.and_then(|it| it.working_directory.as_ref()) else {
         return Ok(workspace.directory.clone());
     };

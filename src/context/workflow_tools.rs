@@ -113,7 +113,7 @@ impl Confined {
             GitAccess::Reader
         };
         if let Some(worktree) = worktree {
-            confinement::grant_git(&mut policy, worktree, access);
+            confinement::grant_git(&mut policy, host, worktree, access);
         }
         policy
     }
@@ -128,10 +128,9 @@ impl Confined {
             return invocation.run(cancellation);
         }
         let policy = policy(&confinement::host(&self.context));
-        let confined = confinement::run_confined(&policy, invocation, cancellation)?;
-        for host in confined.refused_hosts {
+        let task_id = self.task.as_ref().map(|(task_id, _)| task_id.clone());
+        let on_refused = move |host: String| {
             let line = crew_sandbox::allowing_line(&host);
-            let task_id = self.task.as_ref().map(|(task_id, _)| task_id.as_str());
             tracing::warn!(
                 module = "sandbox",
                 event = "workflow_host_refused",
@@ -139,8 +138,8 @@ impl Confined {
                 host,
                 "the sandbox refused {host}; to allow it, add {line}"
             );
-        }
-        Ok(confined.output)
+        };
+        confinement::run_confined(&policy, invocation, cancellation, Arc::new(on_refused))
     }
 
     fn profile(&self, backend: &str) -> Option<Profile> {
@@ -176,13 +175,12 @@ impl Confined {
         provider_hosts: &[String],
         worktree: Option<&Worktree>,
     ) {
-        let remote_urls = worktree.map_or(&[][..], |worktree| &worktree.remote_urls);
         policy.configure(
             host,
             &self.context.config,
             &self.context.paths,
             provider_hosts,
-            remote_urls,
+            worktree.map_or(&[], std::slice::from_ref),
         );
     }
 }

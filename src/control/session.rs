@@ -93,6 +93,11 @@ impl SessionFiles {
         self.directory.join("confinement.json")
     }
 
+    /// How `crew shell` finds the network of the session's sandbox.
+    pub fn network(&self) -> PathBuf {
+        self.directory.join("network.json")
+    }
+
     /// A mark that cannot be read counts as made, so that no agent's work is rolled back in doubt.
     pub fn has_started(&self, token: &str) -> bool {
         match std::fs::read(self.started()) {

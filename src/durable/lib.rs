@@ -1,5 +1,6 @@
 //! Files that survive a crash: a reader sees the old contents or the new, never a mixture.
 
+mod directory;
 mod fault;
 mod lock;
 
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use directory::Directory;
 pub use fault::fault_point;
 pub use lock::FileLock;
 

@@ -20,8 +20,20 @@ impl FileLock {
 
     /// `None` when somebody else holds it, or is looking at it with [`Self::is_held`].
     pub fn try_acquire(path: &Path) -> Result<Option<Self>, Error> {
+        Self::attempt(path, File::try_lock)
+    }
+
+    /// Many may share a lock, while nobody has acquired it.
+    pub fn try_share(path: &Path) -> Result<Option<Self>, Error> {
+        Self::attempt(path, File::try_lock_shared)
+    }
+
+    fn attempt(
+        path: &Path,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> Result<Option<Self>, Error> {
         let file = open(path)?;
-        match file.try_lock() {
+        match lock(&file) {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(cannot_write(path)(cause)),

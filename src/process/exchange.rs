@@ -46,8 +46,14 @@ pub(crate) fn exchange(
         if input.is_empty() {
             stdin = None;
         }
+        let length = stdout.bytes.len();
         if let Err(cause) = stdout.read().and_then(|()| stderr.read()) {
             return Err(Error::Io { program, cause });
+        }
+        if let Some(on_output) = &invocation.on_output
+            && stdout.bytes.len() != length
+        {
+            on_output(&stdout.bytes);
         }
         if stdout.overflowed && invocation.overflow == Overflow::Refuse {
             return Err(Error::OutputTooLarge { program, limit });

@@ -10,6 +10,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use program::{installed_program, keep_program, own_program};
@@ -36,6 +37,8 @@ pub enum Overflow {
     KeepEnd,
 }
 
+pub type OnOutput = Arc<dyn Fn(&[u8]) + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Invocation {
     pub program: OsString,
@@ -48,6 +51,8 @@ pub struct Invocation {
     pub overflow: Overflow,
     /// Its process group dies with crew, even on SIGKILL, at the cost of one waiting shell.
     pub tethered: bool,
+    /// Sees what is kept of standard output whenever there is more.
+    pub on_output: Option<OnOutput>,
 }
 
 /// Leaves out the environment and the input, which may hold secrets.
@@ -97,6 +102,7 @@ impl Invocation {
             output_limit: 64 << 20,
             overflow: Overflow::Refuse,
             tethered: false,
+            on_output: None,
         }
     }
 

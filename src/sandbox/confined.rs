@@ -5,15 +5,16 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use crew_process::{Cancellation, Environment, Invocation, Output, Tether};
 
 use crate::availability::PROVEN;
 use crate::network::proxy::Proxy;
 use crate::runner::Enclosure;
-use crate::{Error, Policy, Unavailable};
+use crate::{Error, LiveNetwork, Policy, Unavailable, helper};
 
 /// Variables that point at host services which are out of reach inside.
 const HOST_SERVICES: &[&str] = &[
@@ -48,6 +49,7 @@ impl<'a> Launch<'a> {
         let runner = policy.runner.as_deref();
         let environment = &mut invocation.environment;
         environment.retain(|name, _| !HOST_SERVICES.iter().any(|service| name == service));
+        let proxy = Arc::new(Proxy::new(policy, environment, Box::new(on_refused_host)));
         for (name, value) in &policy.variables {
             let mut value = value.clone();
             if let Some(options) = environment
@@ -63,7 +65,7 @@ impl<'a> Launch<'a> {
         }
         Ok(Self {
             runner: runner.ok_or_else(Unavailable::runner_missing)?,
-            proxy: Arc::new(Proxy::new(policy, environment, Box::new(on_refused_host))),
+            proxy,
             invocation,
             is_session,
         })
@@ -93,6 +95,19 @@ pub fn run(
 ) -> Result<Confined, Error> {
     let (sender, refusals) = mpsc::channel();
     let on_refused_host = move |host: &str| drop(sender.send(host.to_owned()));
+    Ok(Confined {
+        output: run_telling(policy, invocation, cancellation, on_refused_host)?,
+        refused_hosts: refusals.try_iter().collect(),
+    })
+}
+
+/// Like [`run`]. `on_refused_host` hears of each refused host at once, on another thread.
+pub fn run_telling(
+    policy: &Policy,
+    invocation: Invocation,
+    cancellation: &Cancellation,
+    on_refused_host: impl Fn(&str) + Send + Sync + 'static,
+) -> Result<Output, Error> {
     let launch = Launch::new(policy, invocation.clone(), false, on_refused_host)?;
     let (enclosure, command) = Enclosure::prepare(policy, launch)?;
     let output = invocation.tethered().run_command(command, cancellation)?;
@@ -108,10 +123,41 @@ pub fn run(
     if output.status.success() {
         PROVEN.lock().clone_from(&policy.runner);
     }
-    Ok(Confined {
-        output,
-        refused_hosts: refusals.try_iter().collect(),
-    })
+    Ok(output)
+}
+
+/// Runs a person's command on the caller's terminal, and takes the terminal back afterwards.
+pub fn run_on_terminal(
+    policy: &Policy,
+    invocation: Invocation,
+    on_refused_host: impl Fn(&str) + Send + Sync + 'static,
+) -> Result<ExitStatus, Error> {
+    let had_terminal = helper::has_terminal();
+    let (sandbox, mut command) = SessionSandbox::prepare(policy, invocation, on_refused_host)?;
+    let mut child = command.spawn()?;
+    drop(command);
+    let (under_way, ended) = mpsc::channel::<()>();
+    let status = std::thread::scope(|scope| {
+        let waiting = scope.spawn(move || {
+            let _under_way = under_way;
+            child.wait()
+        });
+        while ended.recv_timeout(Duration::from_millis(500)) == Err(mpsc::RecvTimeoutError::Timeout)
+        {
+            // If this fails, as before the sandbox has started, the next turn tries again.
+            let _ = sandbox.pin_again();
+        }
+        waiting
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    if had_terminal {
+        helper::take_terminal()?;
+    }
+    match sandbox.setup_failure() {
+        Some(failure) => Err(Error::Setup(failure)),
+        None => Ok(status?),
+    }
 }
 
 /// The sandbox of one session. Dropping it ends every process inside, the proxy and the forwarded ports.
@@ -135,6 +181,11 @@ impl SessionSandbox {
         let (enclosure, mut command) = Enclosure::prepare(policy, launch)?;
         let _tether = Tether::attach(&mut command)?;
         Ok((Self { enclosure, _tether }, command))
+    }
+
+    /// Once it is set up: how another sandbox can share its network. `None` on macOS.
+    pub fn network(&self) -> Option<LiveNetwork> {
+        self.enclosure.network()
     }
 
     /// Replaces the allowlist for new connections.

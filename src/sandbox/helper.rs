@@ -58,21 +58,38 @@ pub fn run_helper() -> Option<ExitCode> {
 
 /// Makes the command the terminal's foreground process group, so that a signal to its own group misses the caller.
 pub(crate) fn hand_over_terminal(command: &mut Command) {
-    let take_over = || {
-        // SAFETY: these calls install no handler, and take only integers.
+    let is_ours = has_terminal();
+    let take_over = move || {
+        // SAFETY: ignoring a signal installs no handler.
         unsafe {
             // No shell is there to continue a job that Ctrl-Z stopped.
             for ignored in GROUP_SIGNALS.into_iter().chain([Signal::SIGTSTP]) {
                 signal(ignored, SigHandler::SigIgn)?;
             }
-            let before = signal(Signal::SIGTTOU, SigHandler::SigIgn)?;
-            libc::tcsetpgrp(libc::STDIN_FILENO, libc::getpid());
-            signal(Signal::SIGTTOU, before)?;
         }
-        Ok(())
+        match is_ours {
+            true => take_terminal(),
+            false => Ok(()),
+        }
     };
     // SAFETY: the closure makes only calls that are safe after a fork.
     unsafe { command.process_group(0).pre_exec(take_over) };
+}
+
+/// Whether this process is in the foreground of the terminal on its standard input.
+pub(crate) fn has_terminal() -> bool {
+    nix::unistd::tcgetpgrp(io::stdin()) == Ok(nix::unistd::getpgrp())
+}
+
+/// Puts this process's group in the foreground. It is safe after a fork.
+pub(crate) fn take_terminal() -> io::Result<()> {
+    // SAFETY: these calls take only integers, and put back the action that there was.
+    unsafe {
+        let before = signal(Signal::SIGTTOU, SigHandler::SigIgn)?;
+        libc::tcsetpgrp(libc::STDIN_FILENO, libc::getpgrp());
+        signal(Signal::SIGTTOU, before)?;
+    }
+    Ok(())
 }
 
 /// Becomes the program, and so returns only the exit code and the message of a failure.

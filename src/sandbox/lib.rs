@@ -6,6 +6,8 @@
 //! | describe what a process may touch | [`Host::new`], then [`Policy::agent`], [`Policy::tools`] or [`Policy::source`] |
 //! | run a hook, source, verification, headless role or git inspection | [`run`] |
 //! | run an agent on a terminal | [`SessionSandbox::prepare`] |
+//! | run a person's shell | [`run_on_terminal`] |
+//! | learn a repo's package hosts, and keep its packages | [`Project::learn`], [`WarmCache`] |
 //! | apply the user's config | [`Host::configured`], [`Policy::configure`] |
 //! | explain a refusal | [`allowing_line`] |
 //! | give a run its ports | [`PortBlock::pick`] |
@@ -22,6 +24,7 @@ mod helper;
 mod linux;
 mod macos;
 mod network;
+mod packages;
 mod policy;
 
 #[cfg(target_os = "linux")]
@@ -30,14 +33,18 @@ use linux::bubblewrap as runner;
 use macos::sandbox_exec as runner;
 
 pub use availability::{Unavailable, availability, self_test};
-pub use confined::{Confined, SessionSandbox, run};
+pub use confined::{Confined, SessionSandbox, run, run_on_terminal, run_telling};
 pub use error::Error;
 pub use files::remove_files;
 pub use helper::run_helper;
 pub use macos::seatbelt::seatbelt_profile;
-pub use network::allowlist::{allowing_line, allows};
-pub use network::ports::PortBlock;
-pub use policy::baseline::{Registries, remote_hosts, url_host, uses_ssh};
+pub use network::allowlist::{allowing_line, allows, explain_refusals};
+pub use network::ports::{LiveNetwork, PortBlock};
+pub use network::remotes::{remote_hosts, url_host, uses_ssh};
+pub use packages::caches::cache_links;
+pub use packages::project::Project;
+pub use packages::registries::Registries;
+pub use packages::warm_cache::WarmCache;
 pub use policy::host::Host;
 pub use policy::settings::Baseline;
 pub use policy::{FutureClones, GitGrant, Mount, Policy};

@@ -1,6 +1,6 @@
 //! The session's sandbox, kept in step with the config and with `repo add`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 /// Dropping it ends every process in the sandbox.
 pub(crate) struct Confined {
     live: Arc<Mutex<Live>>,
-    widened_file: PathBuf,
+    files: SessionFiles,
     _follower: Ticker,
 }
 
@@ -61,11 +61,10 @@ impl Confined {
                 live.update_network();
             }
         });
-        let widened_file = SessionFiles::new(paths, slug).confinement();
         Ok((
             Self {
                 live,
-                widened_file,
+                files: SessionFiles::new(paths, slug),
                 _follower,
             },
             command,
@@ -74,8 +73,8 @@ impl Confined {
 
     /// Applies what `repo add` has granted.
     pub(crate) fn refresh(&self) -> Result<(), String> {
-        let widened =
-            crew_durable::read_json(&self.widened_file).map_err(|error| error.to_string())?;
+        let widened = crew_durable::read_json(&self.files.confinement())
+            .map_err(|error| error.to_string())?;
         let Some((policy, baseline)): Option<(Policy, Baseline)> = widened else {
             return Ok(());
         };
@@ -90,7 +89,12 @@ impl Confined {
     }
 
     pub(crate) fn await_set_up(&self) {
-        lock(&self.live).sandbox.await_set_up();
+        let live = lock(&self.live);
+        live.sandbox.await_set_up();
+        // It matters only while the sandbox lives, so it is not synced to the disk.
+        if let Some(Ok(network)) = live.sandbox.network().as_ref().map(serde_json::to_vec) {
+            let _ = std::fs::write(self.files.network(), network);
+        }
     }
 
     /// After the command has exited: why, if the sandbox never got as far as the agent.

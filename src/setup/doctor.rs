@@ -11,6 +11,7 @@ use crew_acquisition::Catalog;
 use crew_config::{Config, Document, PRESETS, Paths, sandbox_is_off};
 use crew_process::{Cancellation, Environment, Invocation};
 use crew_run::Store;
+use crew_sandbox::WarmCache;
 use crew_session::{Profiles, PromptTask, connect, detect, withheld_variables};
 
 use crate::Level::{Failure, Note, Ok as Passed, Warning};
@@ -40,6 +41,7 @@ pub fn examine(surroundings: &Surroundings, config_file: Option<&Path>) -> Repor
     }
     sandbox(environment, &mut report);
     if let Some(config) = &config {
+        warm_caches(config, paths, &mut report);
         agents(config, &catalog, environment, &mut report);
         doctor_sources::examine(config, &catalog, surroundings, &mut report);
     }
@@ -129,7 +131,7 @@ fn base_directory(config: &Config, report: &mut Report) {
             format!("cannot read {shown}: {error}; create it, or change workspace.baseDirectory");
         return report.add(Failure, NAME, detail);
     }
-    let clones = clones_under(base);
+    let clones = crew_workspace::clones_under(base, Some(&config.worktree_directory()));
     match clones.len() {
         0 => report.add(
             Warning,
@@ -153,30 +155,30 @@ fn base_directory(config: &Config, report: &mut Report) {
     }
 }
 
-/// The clones at `name` and `owner/name`.
-pub(crate) fn clones_under(base: &Path) -> Vec<String> {
-    let children = |directory: &Path| {
-        let entries = directory.read_dir().into_iter().flatten().flatten();
-        entries
-            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-            .map(|entry| entry.path())
-            .collect::<Vec<_>>()
-    };
-    let is_clone = |directory: &Path| directory.join(".git").exists();
-    let mut clones: Vec<String> = children(base)
+fn warm_caches(config: &Config, paths: &Paths, report: &mut Report) {
+    const NAME: &str = "warm caches";
+    let megabytes = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
+    let all = WarmCache::all(paths)
         .into_iter()
-        .flat_map(|child| {
-            if is_clone(&child) {
-                vec![child]
-            } else {
-                children(&child)
-            }
-        })
-        .filter(|directory| is_clone(directory))
-        .filter_map(|clone| Some(clone.strip_prefix(base).ok()?.to_str()?.to_owned()))
-        .collect();
-    clones.sort();
-    clones
+        .map(|(_, contents)| contents);
+    let (too_large, kept): (Vec<_>, Vec<_>) = all.partition(|it| it.is_too_large);
+    let limit = config.sandbox.warm_cache_megabytes;
+    if !kept.is_empty() {
+        let total = megabytes(kept.iter().map(|it| it.bytes).sum());
+        let each = Vec::from_iter(
+            kept.iter()
+                .map(|it| format!("{} {}", it.repo, megabytes(it.bytes))),
+        );
+        let detail = format!("{total} of {limit} MB: {}", each.join(", "));
+        report.add(Passed, NAME, detail);
+    }
+    for contents in too_large {
+        let (repo, size) = (contents.repo, megabytes(contents.bytes));
+        let detail = format!(
+            "the {size} that {repo} downloads did not fit, so each of its tasks downloads them; raise sandbox.warmCacheMegabytes"
+        );
+        report.add(Warning, NAME, detail);
+    }
 }
 
 fn git(environment: &Environment, report: &mut Report) {

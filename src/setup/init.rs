@@ -9,7 +9,6 @@ use crew_config::{Config, FILE_NAME, PRESETS, Secrets, absolute_path, find_v1_co
 use crew_session::Profiles;
 use serde_json::{Map, Value, json};
 
-use crate::doctor::clones_under;
 use crate::{Error, Report, SCHEMA_FILE, Surroundings, abbreviated, counted, doctor, v1};
 
 const USUAL_BASE_DIRECTORIES: [&str; 4] = ["dev", "code", "src", "projects"];
@@ -194,7 +193,10 @@ impl Init<'_> {
             .ask("Where are your repos cloned?", &default)?;
         let directory = absolute_path(Path::new(answer.trim()), current_directory, &paths.home);
         let written = abbreviated(&directory, &paths.home);
-        let clones = counted(clones_under(&directory).len(), "clone");
+        let clones = counted(
+            crew_workspace::clones_under(&directory, None).len(),
+            "clone",
+        );
         self.interview.say(&format!("{written} ({clones})"));
         Ok(written)
     }

@@ -1,8 +1,12 @@
-use anyhow::Context;
+use anyhow::Context as _;
 use console::style;
+use crew_context::{Context, Finding};
 use crew_control::{Client, Exit, VERSION, Watcher};
 use crew_logging::{printable, printable_lines};
+use crew_process::Cancellation;
 use crew_setup::{Level, Report, Surroundings, counted, doctor};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::output;
 use crate::shell::Shell;
@@ -10,6 +14,9 @@ use crate::shell::Shell;
 /// Check the config, the tools, the sandbox and each source
 #[derive(clap::Args)]
 pub(crate) struct DoctorArguments {
+    /// Also rehearse a task in this repo: its worktree, hook, a commit and its verification
+    #[arg(long, value_name = "NAME")]
+    repo: Vec<String>,
     /// Print the checks as JSON
     #[arg(long)]
     json: bool,
@@ -27,7 +34,34 @@ pub(crate) fn run(arguments: DoctorArguments, shell: &Shell) -> anyhow::Result<E
         Err(error) => report.add(Level::Warning, "watcher", error),
     }
     drop(spinner);
+    // A config that does not load is in the report already.
+    if let (false, Ok(context)) = (arguments.repo.is_empty(), shell.context()) {
+        rehearse(&context, &arguments.repo, &mut report)?;
+    }
     Ok(finish(&report, arguments.json))
+}
+
+fn rehearse(context: &Context, repos: &[String], report: &mut Report) -> anyhow::Result<()> {
+    // A signal ends the step under way, so that the workspace is still removed.
+    let (cancellation, mut signals) = (
+        Cancellation::new(),
+        Signals::new([SIGINT, SIGTERM, SIGHUP])?,
+    );
+    let cancelling = cancellation.clone();
+    std::thread::spawn(move || signals.forever().for_each(|_| cancelling.cancel()));
+    for repo in repos {
+        let _spinner = output::spinner(&format!("Rehearsing {repo}"));
+        for finding in context.rehearse(repo, &cancellation) {
+            let (level, detail) = match finding {
+                Finding::Passed(detail) => (Level::Ok, detail),
+                Finding::Note(detail) => (Level::Note, detail),
+                Finding::Warning(detail) => (Level::Warning, detail),
+                Finding::Failed(detail) => (Level::Failure, detail),
+            };
+            report.add(level, &format!("repo {repo}"), detail);
+        }
+    }
+    Ok(())
 }
 
 /// `crew source doctor`.

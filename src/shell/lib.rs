@@ -13,6 +13,7 @@ mod shell;
 mod source;
 mod start;
 mod status;
+mod task_shell;
 mod typed_text;
 mod upgrade;
 mod workflow;
@@ -49,6 +50,7 @@ enum Command {
     Status(status::StatusArguments),
     Pause(pause::PauseArguments),
     Resume(resume::ResumeArguments),
+    Shell(task_shell::TaskShellArguments),
     Cleanup(cleanup::CleanupArguments),
     /// Add a repo to the task's workspace (in a session)
     #[command(subcommand)]
@@ -91,7 +93,7 @@ pub fn run(arguments: Vec<OsString>, shipped: Shipped) -> ExitCode {
                 .map(output::exit)
         }
         _ => match Cli::try_parse_from(arguments) {
-            Ok(cli) => perform(cli.command, &Shell::new(shipped, cli.verbose)),
+            Ok(cli) => return finish(perform(cli.command, &Shell::new(shipped, cli.verbose))),
             // clap would exit 2, which here means that a repo is not cloned.
             Err(usage) => {
                 let _ = usage.print();
@@ -99,13 +101,22 @@ pub fn run(arguments: Vec<OsString>, shipped: Shipped) -> ExitCode {
             }
         },
     };
-    let exit = exit
-        .unwrap_or_else(|error| output::show(&crew_control::Answer::failure(format!("{error:#}"))));
+    finish(exit.map(exit_code))
+}
+
+fn exit_code(exit: Exit) -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn perform(command: Command, shell: &Shell) -> anyhow::Result<Exit> {
-    match command {
+fn finish(result: anyhow::Result<ExitCode>) -> ExitCode {
+    let show = |error| output::show(&crew_control::Answer::failure(format!("{error:#}")));
+    result.unwrap_or_else(|error| exit_code(show(error)))
+}
+
+fn perform(command: Command, shell: &Shell) -> anyhow::Result<ExitCode> {
+    let exit = match command {
+        // It exits as the person's command does.
+        Command::Shell(arguments) => return task_shell::run(arguments, shell),
         Command::Start(arguments) => start::run(arguments, shell),
         Command::Status(arguments) => status::run(arguments, shell),
         Command::Pause(arguments) => pause::run(arguments, shell),
@@ -122,5 +133,6 @@ fn perform(command: Command, shell: &Shell) -> anyhow::Result<Exit> {
         Command::Upgrade(arguments) => upgrade::run(arguments, shell),
         Command::Completions(arguments) => completions::run(arguments, shell),
         Command::Manual(arguments) => manual::run(arguments, shell),
-    }
+    };
+    exit.map(exit_code)
 }

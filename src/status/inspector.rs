@@ -235,7 +235,12 @@ impl Inspector {
         };
         let all_absent = |why: &str| record.repos.iter().map(|it| absent(it, why)).collect();
         if record.worktrees.is_empty() && record.state() == State::Provisioning {
-            return all_absent("being prepared");
+            let being_prepared = |repo: &String| {
+                let line = crew_workspace::hook_line(&record.workspace_directory, repo);
+                let line = line.map(|line| format!(": {}", console::strip_ansi_codes(&line)));
+                absent(repo, &format!("being prepared{}", line.unwrap_or_default()))
+            };
+            return record.repos.iter().map(being_prepared).collect();
         }
         if record.worktrees.is_empty() && record.rolled_back().is_some() {
             return all_absent("no worktree: rolled back");

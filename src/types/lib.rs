@@ -8,4 +8,4 @@ mod worktree;
 pub use credential::names_credential;
 pub use git_store::GitStore;
 pub use presenter_address::PresenterAddress;
-pub use worktree::Worktree;
+pub use worktree::{Worktree, spellings};

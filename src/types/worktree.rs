@@ -9,7 +9,7 @@ use crate::GitStore;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Worktree {
-    /// `name` or `owner/name`, as it is under the base directory.
+    /// Such as `name`, `owner/name` or `host/owner/name`, as it is under the base directory.
     pub repo: String,
     /// The user's own checkout.
     pub clone: PathBuf,
@@ -32,6 +32,11 @@ pub struct Worktree {
     /// Of every remote, with any credentials taken out.
     #[serde(default)]
     pub remote_urls: Vec<String>,
+}
+
+/// The names by which a config may mean a repo, the fullest first: `host/owner/name`, `owner/name`, `name`.
+pub fn spellings(repo: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(repo), |name| Some(name.split_once('/')?.1))
 }
 
 impl Worktree {
@@ -98,7 +103,8 @@ impl Worktree {
 
     /// The base directory as it was configured when the worktree was made.
     pub fn base_directory(&self) -> &Path {
-        let depth = Path::new(&self.repo).components().count();
+        let is_inside = self.clone.ends_with(".bare");
+        let depth = Path::new(&self.repo).components().count() + usize::from(is_inside);
         self.clone.ancestors().nth(depth).unwrap_or(&self.clone)
     }
 }

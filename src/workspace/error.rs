@@ -22,12 +22,13 @@ pub enum Error {
         cause: io::Error,
     },
     #[error(
-        "the prepareWorktree hook of {repo} failed ({status}). Fix the hook, then start the task again. It runs: {command}{output}"
+        "the prepareWorktree hook of {repo} failed ({status}). {advice}, then start the task again. It runs: {command}{output}"
     )]
     Hook {
         repo: String,
         command: String,
         status: String,
+        advice: String,
         /// The last lines that it printed, each after a line break.
         output: String,
     },

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use walkdir::WalkDir;
 
-use crate::directory::Directory;
 use crate::error::{Error, cannot, unreadable};
+use crew_durable::Directory;
 
 /// What a file system usually allots at a time.
 const BLOCK: u64 = 4096;

@@ -21,7 +21,6 @@
 //! Every method blocks; none prints.
 
 mod archive;
-mod directory;
 mod error;
 mod files;
 mod git;
@@ -46,13 +45,15 @@ pub use inspect::changes::{Changes, Search};
 pub use inspect::presence::{is_in_place, is_present, require_clone, require_store, was_deleted};
 pub use inspect::recovery::{was_written_since, workspace_directories};
 pub use marker::{MARKER_PATH, Marker};
-pub use port::{Access, CommandRunner, Purpose, Unconfined};
+pub use port::{Access, CommandRunner, Hook, HookEnd, Purpose, Trust, Unconfined};
+pub use provision::hook::hook_line;
 pub use provision::origin::FetchCache;
-pub use provision::repositories::{LookupError, Repositories, Repository};
+pub use provision::repositories::{LookupError, Repositories, Repository, clones_under};
 pub use provision::rollback::{RolledBack, keep};
 pub use provision::{Author, Provisioned, Request};
 pub use settings::{RepositorySettings, Settings};
 pub use store::borrowed_paths;
+pub use store::named_paths::named_paths;
 pub use workspace::Workspace;
 
 /// The entry point. Cheap to clone, and safe to use from many threads at once.

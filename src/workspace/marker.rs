@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::directory::Directory;
 use crate::error::{Error, cannot};
 use crate::{Request, Workspace};
+use crew_durable::Directory;
 
 /// Relative to the workspace.
 pub const MARKER_PATH: &str = ".groundcrew/task.json";

@@ -10,6 +10,8 @@ use crew_process::Environment;
 pub struct Settings {
     /// Where the clones are.
     pub base_directory: PathBuf,
+    /// Where the workspaces are. Agents write there, so nothing in it counts as a clone.
+    pub worktree_directory: Option<PathBuf>,
     /// `None` allows every clone.
     pub allowed_repositories: Option<Vec<String>>,
     pub remote: String,
@@ -43,6 +45,7 @@ impl Settings {
     pub fn new(base_directory: impl Into<PathBuf>, environment: Environment) -> Self {
         Self {
             base_directory: base_directory.into(),
+            worktree_directory: None,
             allowed_repositories: None,
             remote: "origin".into(),
             default_branch: None,
@@ -58,8 +61,8 @@ impl Settings {
 
     /// What is configured for `repo`, with the workspace-wide values filling the gaps.
     pub(crate) fn for_repository(&self, repo: &str) -> RepositorySettings {
-        let own = (self.repositories.get(repo))
-            .or_else(|| self.repositories.get(bare_name(repo)))
+        let own = crew_types::spellings(repo)
+            .find_map(|name| self.repositories.get(name))
             .cloned()
             .unwrap_or_default();
         RepositorySettings {

@@ -3,13 +3,10 @@
 //! The commands run in a lane of their own and their evidence goes into the record, so it does
 //! not matter whether the `crew done` that began them is still waiting.
 
-use std::time::Duration;
-
-use crew_context::confinement;
 use crew_protocol::{Verification, VerifiedCommand};
 use crew_run::{Change, Commits};
 use crew_workflow::verification::{self, CommandResult};
-use crew_workspace::{Access, Author, Purpose, Workspace, Workspaces, Worktree};
+use crew_workspace::{Author, Workspace, Workspaces, Worktree};
 
 use crate::results::{Failure, Fallible, Notices};
 use crate::run::job::{Job, log_run};
@@ -151,21 +148,9 @@ fn run_check(job: &Job, check: &Check) -> Fallible<(Vec<CommandResult>, Vec<Stri
 }
 
 fn run_commands(job: &Job, check: &Check, worktree: &Worktree) -> Fallible<Vec<CommandResult>> {
-    let context = &job.context;
-    let runner = confinement::runner(context, job.on_refused());
-    let access = Access {
-        purpose: Purpose::Hook,
-        worktrees: std::slice::from_ref(worktree),
-    };
-    verification::run(
-        &check.commands,
-        &worktree.path,
-        &confinement::confined_environment(context),
-        Duration::from_millis(context.config.workspace.verify_timeout_milliseconds),
-        &job.slow_work,
-        |invocation, cancellation| runner.run(invocation, &access, cancellation),
-    )
-    .map_err(|_| Failure::other("it was cancelled"))
+    (job.context)
+        .verify(worktree, &check.commands, job.on_refused(), &job.slow_work)
+        .map_err(|_| Failure::other("it was cancelled"))
 }
 
 pub(super) fn evidence(repo: String, commit: String, results: &[CommandResult]) -> Verification {

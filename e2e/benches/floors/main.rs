@@ -8,6 +8,8 @@ mod rig;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod scale;
+#[cfg(target_os = "linux")]
+mod warm_start;
 
 use std::process::ExitCode;
 
@@ -41,6 +43,8 @@ const ROWS: &[Row] = &[
     ("scale-archive", scale::archive),
     ("scale-repo", scale::repo),
     ("large-clone", large_clone::dispatch),
+    #[cfg(target_os = "linux")]
+    ("warm-start", warm_start::install),
 ];
 
 fn main() -> ExitCode {

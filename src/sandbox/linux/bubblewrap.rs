@@ -23,7 +23,7 @@ use crate::linux::{bubblewrap_command, live_mount};
 use crate::network::allowlist::Allowlist;
 use crate::network::gateway::point_at_proxy;
 use crate::network::proxy::Proxy;
-use crate::{Error, Mount, Policy, helper};
+use crate::{Error, LiveNetwork, Mount, Policy, helper};
 
 pub(crate) const PROGRAM: &str = "bwrap";
 pub(crate) const MISSING: &str = "bubblewrap (bwrap) is not on PATH";
@@ -60,7 +60,7 @@ impl Enclosure {
         point_at_proxy(&mut invocation.environment, proxy_port, &proxy);
 
         let running = Arc::new(Mutex::default());
-        let mut git = GitMounts::new(Layout::new(policy)?);
+        let mut git = GitMounts::new(Layout::new(policy, &invocation.environment)?);
         let mut mounts = policy.mounts.clone();
         mounts.extend(services(policy, &mut invocation, is_session, is_connected)?);
         mounts.sort_by(|one, other| one.target.cmp(&other.target));
@@ -81,8 +81,12 @@ impl Enclosure {
         let report = OwnedFd::from(theirs.try_clone()?);
         // A session waits further on, in crew's own first command.
         let waits = is_connected && !is_session;
+        let joined = policy
+            .joins
+            .map(|it| Namespaces::of(it.process, Some(it.inode)));
+        let network = joined.transpose()?;
         let mut command =
-            bubblewrap_command::command(runner, &git.layout, &invocation, theirs, waits)?;
+            bubblewrap_command::command(runner, &git.layout, &invocation, network, theirs, waits)?;
         if is_session {
             helper::hand_over_terminal(&mut command);
             command.env(helper::REPORT_VARIABLE, report.as_raw_fd().to_string());
@@ -96,6 +100,7 @@ impl Enclosure {
                 running: Arc::clone(&running),
                 proxy: Arc::clone(&proxy),
                 ports: policy.ports,
+                has_own_network: policy.joins.is_none(),
                 is_session,
             }
             .await_bubblewrap()?;
@@ -116,6 +121,10 @@ impl Enclosure {
         if let Some(crossings) = &mut self.running.lock().crossings {
             crossings.follow_allowlist();
         }
+    }
+
+    pub fn network(&self) -> Option<LiveNetwork> {
+        Some(self.namespaces().ok()?.live_network)
     }
 
     fn namespaces(&self) -> Result<Arc<Namespaces>, Error> {

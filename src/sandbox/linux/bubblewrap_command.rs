@@ -16,13 +16,13 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use crate::Error;
 use crate::linux::layout::{Layout, Node};
 use crate::linux::live_mount::locate;
+use crate::linux::namespace::Namespaces;
 use crate::linux::seccomp;
 
 /// Without `--new-session`, which would cut the agent off from resizes; the seccomp filter does its job instead.
 const ISOLATION: &[&str] = &[
     "--unshare-user",
     "--unshare-pid",
-    "--unshare-net",
     "--unshare-ipc",
     "--unshare-uts",
     "--unshare-cgroup-try",
@@ -32,10 +32,12 @@ const ISOLATION: &[&str] = &[
 ];
 
 /// bubblewrap reports on `channel`, and with `waits` runs nothing until it has read a byte from there.
+/// It makes a network of its own unless it is given that of another sandbox.
 pub(crate) fn command(
     runner: &Path,
     layout: &Layout,
     invocation: &Invocation,
+    network: Option<Namespaces>,
     channel: UnixStream,
     waits: bool,
 ) -> io::Result<Command> {
@@ -51,6 +53,16 @@ pub(crate) fn command(
         .envs(&invocation.environment)
         .current_dir("/")
         .args(ISOLATION);
+    match network {
+        None => command.arg("--unshare-net"),
+        Some(namespaces) => {
+            // The user namespace that owns the network may know the user as root.
+            command.arg("--uid").arg(nix::unistd::getuid().to_string());
+            command.arg("--gid").arg(nix::unistd::getgid().to_string());
+            // SAFETY: the closure only calls `setns`, which is safe after a fork.
+            unsafe { command.pre_exec(move || namespaces.enter_network()) }
+        }
+    };
     command
         .arg("--seccomp")
         .arg(pass(in_memory(&seccomp::program())?));

@@ -36,6 +36,7 @@ pub(crate) struct Start {
     pub running: Arc<Mutex<Running>>,
     pub proxy: Arc<Proxy>,
     pub ports: Option<PortBlock>,
+    pub has_own_network: bool,
     pub is_session: bool,
     /// Nothing is sent: dropping it says that the set-up has ended.
     pub _under_way: Sender<()>,
@@ -85,8 +86,10 @@ impl Start {
         let namespaces = Arc::new(Namespaces::of(process as i32, network_inode)?);
         let mut running = self.running.lock();
         running.namespaces = Some(Arc::clone(&namespaces));
-        let proxy = Arc::clone(&self.proxy);
-        running.crossings = Some(Crossings::open(namespaces, proxy, self.ports)?);
+        if self.has_own_network {
+            let proxy = Arc::clone(&self.proxy);
+            running.crossings = Some(Crossings::open(namespaces, proxy, self.ports)?);
+        }
         Ok(())
     }
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use crew_process::Environment;
+
 use crate::linux::live_mount::is_real;
-use crate::policy::identity;
+use crate::policy::redaction::redact_bytes;
 use crate::{Error, GitGrant, Mount, Policy};
 
 const MAXIMUM_LINKS: usize = 40;
@@ -45,7 +47,7 @@ struct Resolved {
 
 impl Layout {
     /// Everything but the git grants and the finishing touches.
-    pub fn new(policy: &Policy) -> Result<Self, Error> {
+    pub fn new(policy: &Policy, environment: &Environment) -> Result<Self, Error> {
         let mounts = policy.mounts.iter().filter(|mount| mount.writable);
         let writable = (policy.writable.iter())
             .chain(mounts.map(|mount| &mount.source))
@@ -86,7 +88,7 @@ impl Layout {
             {
                 layout
                     .nodes
-                    .insert(real, Node::Contents(identity::redact_bytes(&contents)));
+                    .insert(real, Node::Contents(redact_bytes(&contents, environment)));
             }
         }
         Ok(layout)
@@ -368,7 +370,7 @@ mod tests {
 
         // File modes do not stop root, so this thread alone acts as another user.
         let user = nix::unistd::setfsuid(65_534.into());
-        let layout = Layout::new(&policy);
+        let layout = Layout::new(&policy, &Environment::new());
         nix::unistd::setfsuid(user);
 
         let mut layout = layout.unwrap();

@@ -23,6 +23,8 @@ use rustix::net::{
 };
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
+use crate::LiveNetwork;
+
 const ONE_DESCRIPTOR: usize = rustix::cmsg_space!(ScmRights(1));
 const NS_GET_USERNS: libc::Ioctl = 0xb701;
 
@@ -31,6 +33,7 @@ pub(crate) struct Namespaces {
     pub owner: OwnedFd,
     pub mounts: File,
     network: File,
+    pub live_network: LiveNetwork,
     first_process: OwnedFd,
 }
 
@@ -85,6 +88,10 @@ impl Namespaces {
             owner,
             mounts,
             network,
+            live_network: LiveNetwork {
+                process,
+                inode: found,
+            },
             first_process,
         })
     }
@@ -129,10 +136,15 @@ impl Namespaces {
         received.ok_or_else(|| io::Error::other("no socket came back from the sandbox"))
     }
 
+    /// Only for a process with one thread. It does not allocate.
+    pub fn enter_network(&self) -> io::Result<()> {
+        setns(&self.owner, CloneFlags::CLONE_NEWUSER)?;
+        Ok(setns(&self.network, CloneFlags::CLONE_NEWNET)?)
+    }
+
     /// Runs between `fork` and `_exit`, where nix's `sendmsg` would allocate.
     fn send_socket(&self, family: AddressFamily, channel: &UnixStream) -> io::Result<()> {
-        setns(&self.owner, CloneFlags::CLONE_NEWUSER)?;
-        setns(&self.network, CloneFlags::CLONE_NEWNET)?;
+        self.enter_network()?;
         let made = rustix::net::socket(family, SocketType::STREAM, None)?;
         let descriptors = [made.as_fd()];
         let mut space = [MaybeUninit::uninit(); ONE_DESCRIPTOR];

@@ -11,7 +11,7 @@ use crate::confined::{Launch, keep_large_files_in};
 use crate::network::allowlist::Allowlist;
 use crate::network::gateway::{Entrance, Gateway, point_at_proxy};
 use crate::network::proxy::Proxy;
-use crate::{Error, Mount, Policy, helper, seatbelt_profile};
+use crate::{Error, LiveNetwork, Mount, Policy, helper, seatbelt_profile};
 
 pub(crate) const PROGRAM: &str = "sandbox-exec";
 pub(crate) const MISSING: &str = "sandbox-exec is not on PATH";
@@ -90,6 +90,11 @@ impl Enclosure {
 
     pub fn set_network(&self, network: &[String]) {
         self.proxy.set_allowlist(Allowlist::new(network));
+    }
+
+    /// Every sandbox is on the host's network already.
+    pub fn network(&self) -> Option<LiveNetwork> {
+        None
     }
 
     /// A profile cannot change. It covers new clones through [`Policy::future_clones`], and the rest waits for the

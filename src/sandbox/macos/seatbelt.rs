@@ -99,7 +99,7 @@ fn file_rules(policy: &Policy) -> Vec<String> {
     // No copy can stand in for a file here, so one that holds a credential stays out of reach.
     let is_harmless = |file: &&PathBuf| {
         std::fs::read_to_string(file).is_ok_and(|text| {
-            crate::policy::identity::redact(&text)
+            crate::policy::redaction::redact(&text, &Default::default())
                 .lines()
                 .eq(text.lines())
         })

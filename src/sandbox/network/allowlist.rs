@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use url::Host;
 
-use crate::policy::baseline::ASK_PACKAGE_MANAGERS;
+use crate::packages::registries::ASK_PACKAGE_MANAGERS;
 
 /// A normalised host and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,13 @@ impl Destination {
         Some(Self {
             host: parse_host(host)?,
             port: port?,
+        })
+    }
+
+    pub fn of(url: &url::Url) -> Option<Self> {
+        Some(Self {
+            host: parse_host(url.host_str()?)?,
+            port: url.port_or_known_default()?,
         })
     }
 
@@ -119,21 +126,21 @@ impl Allowlist {
         }
     }
 
+    pub fn lists(&self, destination: &Destination) -> bool {
+        self.entries.iter().any(|entry| entry.matches(destination))
+    }
+
     /// A destination that is not listed is never resolved: the lookup alone would carry data out.
     pub fn decide(
         &self,
         destination: &Destination,
         resolve: impl FnOnce(&Destination) -> io::Result<Vec<SocketAddr>>,
     ) -> Decision {
-        let matching = || {
-            self.entries
-                .iter()
-                .filter(|entry| entry.matches(destination))
-        };
-        if matching().next().is_none() {
+        if !self.lists(destination) {
             return Decision::NotListed;
         }
-        let explicit = matching().any(|entry| matches!(entry.pattern, Pattern::Exact(_)));
+        let mut matching = self.entries.iter().filter(|it| it.matches(destination));
+        let explicit = matching.any(|entry| matches!(entry.pattern, Pattern::Exact(_)));
         match resolve(destination) {
             Ok(addresses)
                 if !explicit && addresses.iter().any(|address| is_internal(address.ip())) =>
@@ -185,10 +192,19 @@ pub fn allows(network: &[String], refused_host: &str) -> bool {
 
 /// The line of `crew.config.jsonc` that would allow a refused host.
 pub fn allowing_line(refused_host: &str) -> String {
-    format!(
-        r#""sandbox": {{ "additionalNetwork": [{}] }}"#,
-        serde_json::Value::from(refused_host)
-    )
+    allowing_all(&[refused_host.to_owned()])
+}
+
+fn allowing_all(refused_hosts: &[String]) -> String {
+    let hosts = serde_json::Value::from(refused_hosts);
+    format!(r#""sandbox": {{ "additionalNetwork": {hosts} }}"#)
+}
+
+/// For a command that failed: a sentence about the hosts that it was refused, if there are any.
+pub fn explain_refusals(refused_hosts: &[String]) -> Option<String> {
+    let (hosts, line) = (refused_hosts.join(", "), allowing_all(refused_hosts));
+    (!refused_hosts.is_empty())
+        .then(|| format!("The sandbox refused {hosts}. To allow that, add {line} to the config"))
 }
 
 fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
@@ -227,7 +243,7 @@ pub(crate) fn is_loopback(host: &Host) -> bool {
     is_localhost(host) || matches!(host, Host::Ipv4(address) if address.is_loopback())
 }
 
-fn is_internal(address: IpAddr) -> bool {
+pub(crate) fn is_internal(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => {
             let [first, second, ..] = address.octets();

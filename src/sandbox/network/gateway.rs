@@ -141,4 +141,16 @@ pub(crate) fn point_at_proxy(environment: &mut Environment, port: Option<u16>, p
         }
         environment.insert("NODE_USE_ENV_PROXY".into(), "1".into());
     }
+    if let Some(port) = port {
+        // Java reads none of the variables above, and since 3.9 Maven reads Java's settings only if told to.
+        let java = ["http", "https"]
+            .map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"));
+        let maven = ["connector.http", "transport.apache"]
+            .map(|transport| format!("-Daether.{transport}.useSystemProperties=true"));
+        for (name, options) in [("JAVA_TOOL_OPTIONS", java), ("MAVEN_OPTS", maven)] {
+            let value = environment.entry(name.into()).or_default();
+            let space = if value.is_empty() { "" } else { " " };
+            value.push(format!("{space}{}", options.join(" ")));
+        }
+    }
 }

@@ -5,4 +5,5 @@ pub(crate) mod gateway;
 pub(crate) mod ports;
 pub(crate) mod proxy;
 pub(crate) mod relay;
-mod upstream;
+pub(crate) mod remotes;
+pub(crate) mod upstream;

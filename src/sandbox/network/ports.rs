@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,16 +28,31 @@ impl PortBlock {
         let mut blocks = (0..BLOCKS).map(|step| Self {
             first: LOWEST + (start + step) % BLOCKS * Self::SIZE,
         });
-        blocks.find(|block| {
-            !held.contains(block)
-                && block
-                    .ports()
-                    .all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-        })
+        blocks.find(|block| !held.contains(block) && block.is_free())
+    }
+
+    pub fn is_free(self) -> bool {
+        (self.ports()).all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
     }
 
     pub fn ports(self) -> RangeInclusive<u16> {
         self.first..=self.first.saturating_add(Self::SIZE - 1)
+    }
+}
+
+/// The network of a running sandbox on Linux, with its ports and its proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LiveNetwork {
+    /// The sandbox's first process.
+    pub(crate) process: i32,
+    /// Of its network namespace. It proves that the process is still the sandbox.
+    pub(crate) inode: u64,
+}
+
+impl LiveNetwork {
+    pub fn is_live(self) -> bool {
+        let namespace = std::fs::metadata(format!("/proc/{}/ns/net", self.process));
+        namespace.is_ok_and(|it| it.ino() == self.inode)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use crew_process::Environment;
@@ -10,15 +9,17 @@ use parking_lot::Mutex;
 use url::Url;
 
 use crate::Policy;
-use crate::network::allowlist::{Allowlist, Decision, Destination, allowing_line, parse_host};
+use crate::network::allowlist::{Allowlist, Decision, Destination, allowing_line};
 use crate::network::relay::{exchange, relay};
 use crate::network::upstream::{Upstream, Upstreams};
+use crate::packages::registries::Inquiry;
 
 const HEAD_LIMIT: u64 = 64 * 1024;
 const PATIENCE: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A process that tries endless names must not fill the log or the run's record.
 const MAXIMUM_REFUSALS: usize = 100;
+const MAXIMUM_CONTACTS: usize = 1000;
 const NOT_FORWARDED: &[&str] = &[
     "host",
     "connection",
@@ -34,7 +35,9 @@ pub(crate) struct Proxy {
     refused: Mutex<Vec<String>>,
     on_refused_host: OnRefusedHost,
     upstreams: Upstreams,
-    registries: LazyLock<Allowlist, Box<dyn FnOnce() -> Allowlist + Send>>,
+    inquiry: Option<Mutex<Inquiry>>,
+    /// The first destinations that it allowed.
+    contacted: Mutex<Vec<Destination>>,
 }
 
 struct Request {
@@ -53,19 +56,11 @@ struct PlainRequest {
 
 impl Proxy {
     pub fn new(policy: &Policy, environment: &Environment, on_refused_host: OnRefusedHost) -> Self {
-        let question = policy
-            .registries
-            .clone()
-            .map(|registries| (registries, environment.clone()));
-        let ask = move || {
-            let hosts = question
-                .iter()
-                .flat_map(|(registries, environment)| registries.ask(environment));
-            Allowlist::new(&Vec::from_iter(hosts))
-        };
+        let inquire = |registries| Mutex::new(Inquiry::new(registries, environment));
         Self {
             allowlist: Mutex::new(Allowlist::new(&policy.network)),
-            registries: LazyLock::new(Box::new(ask)),
+            inquiry: policy.registries.as_ref().map(inquire),
+            contacted: Mutex::default(),
             refused: Mutex::default(),
             on_refused_host,
             upstreams: Upstreams::new(environment),
@@ -135,13 +130,21 @@ impl Proxy {
     }
 
     fn decide(&self, destination: &Destination) -> Decision {
-        let allowlist = self.allowlist();
-        match allowlist.decide(destination, resolve) {
-            Decision::NotListed if allowlist.includes_registries => {
-                self.registries.decide(destination, resolve)
-            }
-            decision => decision,
+        let mut allowlist = self.allowlist();
+        if let Some(inquiry) = &self.inquiry
+            && allowlist.includes_registries
+            && !allowlist.lists(destination)
+        {
+            let contacted = self.contacted.lock().clone();
+            allowlist = inquiry.lock().explain(destination, &contacted);
         }
+        if allowlist.lists(destination) {
+            let mut contacted = self.contacted.lock();
+            if contacted.len() < MAXIMUM_CONTACTS && !contacted.contains(destination) {
+                contacted.push(destination.clone());
+            }
+        }
+        allowlist.decide(destination, resolve)
     }
 
     fn open(
@@ -266,10 +269,7 @@ fn parse(head: &[u8]) -> Option<Request> {
     let url = Url::parse(target)
         .ok()
         .filter(|url| url.scheme() == "http")?;
-    let destination = Destination {
-        host: parse_host(url.host_str()?)?,
-        port: url.port_or_known_default()?,
-    };
+    let destination = Destination::of(&url)?;
     let values = |name: &str| -> Vec<&[u8]> {
         request
             .headers

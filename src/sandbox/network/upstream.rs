@@ -7,7 +7,7 @@ use base64::Engine;
 use crew_process::Environment;
 use url::Url;
 
-use crate::network::allowlist::{Destination, parse_host};
+use crate::network::allowlist::Destination;
 
 #[derive(Default)]
 pub(crate) struct Upstreams {
@@ -46,22 +46,22 @@ impl Upstreams {
         }
     }
 
-    pub fn choose(&self, destination: &Destination, tunnel: bool) -> io::Result<Option<Upstream>> {
+    /// The user's proxy for `destination` as they wrote it, unless it is reached directly.
+    pub fn setting(&self, destination: &Destination, tunnel: bool) -> Option<&str> {
         let setting = if tunnel { &self.tunnel } else { &self.plain };
         let direct = destination.is_loopback()
-            || self
-                .exceptions
-                .iter()
-                .any(|entry| excepts(entry, destination));
+            || (self.exceptions.iter()).any(|entry| excepts(entry, destination));
+        setting.as_deref().filter(|_| !direct)
+    }
+
+    pub fn choose(&self, destination: &Destination, tunnel: bool) -> io::Result<Option<Upstream>> {
         // The setting is left out of the message because it may hold a password.
         let unusable = || {
             io::Error::other(
                 "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY must be an http:// address",
             )
         };
-        setting
-            .as_deref()
-            .filter(|_| !direct)
+        self.setting(destination, tunnel)
             .map(|setting| parse(setting).ok_or_else(unusable))
             .transpose()
     }
@@ -94,10 +94,7 @@ fn parse(setting: &str) -> Option<Upstream> {
         )
     };
     Some(Upstream {
-        address: Destination {
-            host: parse_host(url.host_str()?)?,
-            port: url.port_or_known_default()?,
-        },
+        address: Destination::of(&url)?,
         authorization,
     })
 }

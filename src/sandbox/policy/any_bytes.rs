@@ -124,7 +124,7 @@ mod tests {
             "onlyInspects": false,
             "futureClones": {"baseDirectory": path, "storePrefix": path, "branch": "crew/one"},
             "network": [],
-            "registries": {"searchPath": path, "file": path},
+            "registries": {"searchPath": path, "file": path, "configured": [], "ofProjects": [], "samples": {}},
             "ports": null,
             "sshAgent": path, "knownHosts": path, "redacted": [path],
             "variables": {"GOPATH": path},

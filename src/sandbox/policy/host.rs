@@ -1,5 +1,7 @@
 //! What every policy needs to know about this computer, worked out once.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -71,6 +73,10 @@ pub struct Host {
     pub(crate) readable: Vec<PathBuf>,
     pub(crate) hidden: Vec<PathBuf>,
     pub(crate) runner: Option<PathBuf>,
+    /// The directories that the config grants, to read or to write.
+    pub(crate) granted: Vec<PathBuf>,
+    /// What the config adds to the environment of hooks and agents.
+    pub(crate) added_variables: BTreeMap<String, String>,
 }
 
 impl Host {
@@ -81,6 +87,8 @@ impl Host {
             hidden: hidden.into_iter().collect(),
             runner: availability::find_runner(environment),
             environment: environment.clone(),
+            granted: Vec::new(),
+            added_variables: BTreeMap::new(),
         };
         // `PATH` and links may spell a hidden directory by its real path.
         let real = host
@@ -115,11 +123,30 @@ impl Host {
             .filter(|socket| socket.exists())
     }
 
+    /// What a sandbox must read in order to use `path`, which a clone's settings or hooks name: the path, and for a
+    /// program its installation. `None` for a path that no sandbox may see.
+    pub fn needed_for(&self, path: &Path) -> Option<Vec<PathBuf>> {
+        let mut needed = toolchains::of_program(path, self.home());
+        needed.push(path.to_owned());
+        let is_closed = |path: &PathBuf| {
+            let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+            toolchains::is_too_wide(&real, self.home())
+                || (self.hidden.iter()).any(|it| real.starts_with(it) && Some(&**it) != self.home())
+        };
+        (!needed.iter().any(is_closed)).then_some(needed)
+    }
+
+    pub(crate) fn confined_variables(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+        let own = self.environment.iter();
+        let own = own.map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy()));
+        own.chain((self.added_variables.iter()).map(|(name, value)| (name.into(), value.into())))
+    }
+
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         self.environment.get(OsStr::new(name)).map(AsRef::as_ref)
     }
 
-    pub(crate) fn home(&self) -> Option<&Path> {
+    pub fn home(&self) -> Option<&Path> {
         self.variable("HOME")
             .map(Path::new)
             .filter(|home| home.is_absolute() && home.parent().is_some())

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Host, Policy};
+use crate::{Host, Policy, packages};
 
 const MAXIMUM_GIT_FILES: usize = 32;
 
@@ -21,14 +21,14 @@ pub(crate) fn grant_identity(policy: &mut Policy, host: &Host) {
         .home()
         .map(|home| home.join(".ssh/known_hosts"))
         .filter(|file| file.is_file());
-    policy.redacted.extend(package_manager_files(host));
+    policy.redacted.extend(packages::settings::files(host));
 }
 
 pub(crate) fn grant_settings(policy: &mut Policy, host: &Host) {
     let git = git_files(host);
     policy.redacted.extend(git.configuration);
     policy.readable.extend(git.others);
-    policy.redacted.extend(package_manager_files(host));
+    policy.redacted.extend(packages::settings::files(host));
 }
 
 fn configuration(host: &Host) -> Option<PathBuf> {
@@ -115,78 +115,9 @@ fn named_file(line: &[u8], file: &Path, home: Option<&Path>) -> Option<PathBuf> 
     }
 }
 
-/// These say which registry to use, and often hold its token as well.
-pub(crate) fn package_manager_files(host: &Host) -> Vec<PathBuf> {
-    let under_home = [".yarnrc", ".yarnrc.yml", ".pip/pip.conf", ".gemrc"]
-        .map(|name| Some(host.home()?.join(name)));
-    let under_configuration =
-        ["pip/pip.conf", "uv/uv.toml", "go/env"].map(|name| Some(configuration(host)?.join(name)));
-    let named = [
-        host.place("NPM_CONFIG_USERCONFIG", ".npmrc"),
-        host.path_in("PIP_CONFIG_FILE"),
-        host.place("CARGO_HOME", ".cargo")
-            .map(|directory| directory.join("config.toml")),
-    ];
-    under_home
-        .into_iter()
-        .chain(under_configuration)
-        .chain(named)
-        .flatten()
-        .filter(|file| file.is_file())
-        .collect()
-}
-
-/// Drops the settings whose key names a credential, and the user information of HTTP URLs.
-pub(crate) fn redact(text: &str) -> String {
-    let is_credential = |line: &str| {
-        let key = line.split_once('=').or_else(|| line.split_once(": "));
-        key.is_some_and(|(key, _)| crew_types::names_credential(key))
-    };
-    text.lines()
-        .filter(|line| !is_credential(line))
-        .map(|line| without_user_information(line) + "\n")
-        .collect()
-}
-
-/// [`redact`] for a file that need not be UTF-8. Each byte passes through as the character of the same number.
-#[cfg(target_os = "linux")]
-pub(crate) fn redact_bytes(contents: &[u8]) -> Vec<u8> {
-    let text: String = contents.iter().copied().map(char::from).collect();
-    redact(&text)
-        .chars()
-        .map(|character| character as u8)
-        .collect()
-}
-
-fn without_user_information(line: &str) -> String {
-    let mut parts = line.split("://");
-    let mut result = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let authority = part.split(['/', ' ', '"']).next().unwrap_or_default();
-        let is_http = result.ends_with("http") || result.ends_with("https");
-        let start = authority
-            .rfind('@')
-            .filter(|_| is_http)
-            .map_or(0, |at| at + 1);
-        result.push_str("://");
-        result.push_str(&part[start..]);
-    }
-    result
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn redaction_keeps_the_registry_and_drops_its_credentials() {
-        let settings = "registry=https://me:hunter2@packages.example/npm/\n//packages.example/:_authToken=hunter2\n\
-                        npmAuthToken: hunter2\n[url \"https://hunter2@git.example/\"]\n\tinsteadOf = ssh://git@git.example/\n";
-        assert_eq!(
-            redact(settings),
-            "registry=https://packages.example/npm/\n[url \"https://git.example/\"]\n\tinsteadOf = ssh://git@git.example/\n"
-        );
-    }
 
     #[test]
     fn included_git_files_are_found_and_the_credential_store_is_not() {

@@ -1,10 +1,9 @@
 //! What one confined process may touch. A policy is plain data, so that it can travel to the session host.
 
-mod any_bytes;
-pub(crate) mod baseline;
-mod caches;
+pub(crate) mod any_bytes;
 pub(crate) mod host;
-pub(crate) mod identity;
+mod identity;
+pub(crate) mod redaction;
 pub(crate) mod settings;
 mod toolchains;
 
@@ -15,7 +14,7 @@ use std::path::{Path, PathBuf};
 use crew_types::GitStore;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Host, PortBlock, Registries};
+use crate::{Error, Host, LiveNetwork, PortBlock, Registries};
 
 /// Whatever is not granted here is out of reach. Of two nested paths the deeper one decides.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +42,9 @@ pub struct Policy {
     pub registries: Option<Registries>,
     /// Reachable from the host's loopback; the first is `GROUNDCREW_PORT`.
     pub ports: Option<PortBlock>,
+    /// Shares that sandbox's ports and proxy, in place of having its own.
+    #[serde(skip)]
+    pub joins: Option<LiveNetwork>,
     /// The socket of the user's SSH agent.
     #[serde(with = "any_bytes")]
     pub ssh_agent: Option<PathBuf>,

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crew_config::{Config, Paths};
 use crew_process::Environment;
+use crew_types::Worktree;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::baseline::{ASK_PACKAGE_MANAGERS, Registries};
+use crate::packages::registries::{ASK_PACKAGE_MANAGERS, Registries};
 use crate::{Host, Policy, remote_hosts, uses_ssh};
 
 /// The hosts that a task gets unless `sandbox.network` replaces them. A session keeps it, to follow the config.
@@ -40,38 +41,44 @@ impl Host {
             &config.file,
         ]
         .map(PathBuf::clone);
-        Self::new(
-            environment,
-            own.into_iter()
-                .chain([config.worktree_directory(), config.log_file(paths)]),
-        )
+        let hidden = [config.worktree_directory(), config.log_file(paths)];
+        let mut host = Self::new(environment, own.into_iter().chain(hidden));
+        let sandbox = &config.sandbox;
+        host.granted = [
+            &*sandbox.read_only_directories,
+            &sandbox.writable_directories,
+        ]
+        .concat();
+        host.added_variables
+            .clone_from(&config.workspace.environment);
+        host
     }
 }
 
 impl Policy {
-    /// Grants the configured directories, and the network: the model provider, the remotes and the user's package
-    /// registries. It runs no program; package managers are asked only once the proxy meets a host that it does not
-    /// know.
+    /// Grants the configured directories, and the network: the model provider, and the remotes and package
+    /// registries of the worktrees. It runs no program and asks no server.
     pub fn configure(
         &mut self,
         host: &Host,
         config: &Config,
         paths: &Paths,
         provider_hosts: &[String],
-        remote_urls: &[String],
+        worktrees: &[Worktree],
     ) -> Baseline {
+        let remote_urls = || worktrees.iter().flat_map(|it| &it.remote_urls);
         self.readable
             .extend_from_slice(&config.sandbox.read_only_directories);
         self.writable
             .extend_from_slice(&config.sandbox.writable_directories);
         // Read-only, because a remote on this computer has hooks that the user's next push would run.
         self.readable
-            .extend(remote_urls.iter().filter_map(|url| local_remote(url)));
+            .extend(remote_urls().filter_map(|url| local_remote(url)));
 
-        let registries = Registries::new(host, &paths.cache_directory());
+        let (registries, package_hosts) = Registries::new(host, paths, worktrees);
         let mut hosts = provider_hosts.to_vec();
-        hosts.extend(remote_urls.iter().flat_map(|url| remote_hosts(url)));
-        hosts.extend(registries.known(host));
+        hosts.extend(remote_urls().flat_map(|url| remote_hosts(url)));
+        hosts.extend(package_hosts);
         hosts.push(ASK_PACKAGE_MANAGERS.to_owned());
         let baseline = Baseline(hosts);
         self.network = baseline.allowlist(config);
@@ -80,11 +87,12 @@ impl Policy {
     }
 
     /// Grants the SSH agent if the config asks for it, or says nothing and a remote needs it.
-    pub fn configure_ssh_agent(&mut self, host: &Host, config: &Config, remote_urls: &[String]) {
+    pub fn configure_ssh_agent(&mut self, host: &Host, config: &Config, worktrees: &[Worktree]) {
+        let mut remote_urls = worktrees.iter().flat_map(|it| &it.remote_urls);
         let is_wanted = config
             .sandbox
             .ssh_agent
-            .unwrap_or_else(|| remote_urls.iter().any(|url| uses_ssh(url)));
+            .unwrap_or_else(|| remote_urls.any(|url| uses_ssh(url)));
         self.ssh_agent = host.ssh_agent().filter(|_| is_wanted);
     }
 }

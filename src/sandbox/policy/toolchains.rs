@@ -96,6 +96,14 @@ pub(crate) fn on_path(host: &Host) -> Vec<PathBuf> {
         .collect()
 }
 
+/// What a program outside `PATH` needs. A virtual environment's is a link, with its packages beside the link.
+pub(crate) fn of_program(program: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+    let Some(directory) = program.parent().filter(|_| program.is_file()) else {
+        return Vec::new();
+    };
+    [around(directory, home), installation(program, home)].concat()
+}
+
 /// The real file behind `program` and the installation that it is part of.
 fn installation(program: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     let Ok(real) = program.canonicalize() else {
@@ -156,7 +164,7 @@ fn linked_programs(directory: &Path) -> impl Iterator<Item = PathBuf> {
         .map(|entry| entry.path())
 }
 
-fn is_too_wide(directory: &Path, home: Option<&Path>) -> bool {
+pub(crate) fn is_too_wide(directory: &Path, home: Option<&Path>) -> bool {
     let holds = |path: &Path| path.starts_with(directory);
     ["/tmp", "/var/tmp", "/run"]
         .iter()

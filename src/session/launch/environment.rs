@@ -106,9 +106,10 @@ pub fn withheld_variables(
         .collect()
 }
 
-/// Whether a variable's name looks like that of a credential.
-pub fn is_credential(name: &OsStr) -> bool {
+/// Whether a variable's name looks like that of a credential, or the config keeps it for the hook.
+pub fn is_credential(name: &OsStr, config: &Config) -> bool {
     matches(CREDENTIALS, &name.to_ascii_uppercase())
+        || matches(&config.sandbox.hook_environment, name)
 }
 
 fn is_withheld(
@@ -119,7 +120,7 @@ fn is_withheld(
     sandboxed: bool,
 ) -> bool {
     let is_secret = source_secrets.iter().any(|secret| name == secret.as_str())
-        || (sandboxed && is_credential(name));
+        || (sandboxed && is_credential(name, config));
     is_secret
         && !matches(&profile.provider_variables, name)
         && !matches(&config.sandbox.pass_environment, name)

@@ -10,9 +10,9 @@ use nix::sys::statvfs::statvfs;
 
 use crate::archive::git_data::{self, GitData};
 use crate::archive::{Contents, FILES, GIT, MODULES, Manifest, REPOSITORIES};
-use crate::directory::Directory;
 use crate::error::{Error, cannot, unreadable};
 use crate::files::{self, Size};
+use crew_durable::Directory;
 
 /// Left free for records and logs, without which nothing can start. A small disk keeps a tenth.
 const RESERVE: u64 = 32 << 20;

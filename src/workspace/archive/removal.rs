@@ -14,11 +14,11 @@ use crate::archive::{
     Stage,
 };
 use crate::archive::{copying, git_data};
-use crate::directory::Directory;
 use crate::error::{Error, cannot};
 use crate::git::{self, registration};
 use crate::inspect::presence;
 use crate::{Marker, Workspace, Workspaces, Worktree, files, store};
+use crew_durable::Directory;
 
 impl Workspaces {
     /// Saves the workspace's work, then removes its directory, its worktrees and their branches.

@@ -229,7 +229,7 @@ impl Workspaces {
         if !saved.keeps_modules || saved.contents != Contents::InGit {
             warnings.extend(self.update_submodules(worktree)?);
         }
-        match self.run_hook(worktree, variables) {
+        match self.run_hook(worktree, variables, crate::Trust::None) {
             Err(error) if self.cancellation.is_cancelled() => return Err(error),
             Err(error) => warnings.push(format!("Restored {repo}, but {error}")),
             Ok(_) => {}

@@ -10,10 +10,10 @@ use git2::{ErrorCode, Oid, Repository, RepositoryOpenFlags, Sort};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::directory::Directory;
 use crate::git::{self, registration};
 use crate::inspect::presence;
 use crate::{Error, Workspaces, Worktree};
+use crew_durable::Directory;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -300,6 +300,27 @@ impl Workspaces {
             let show = git.arguments(["cat-file", "blob", &format!("{commit}:{path}")]);
             self.host(&action, show).map(Some)
         })
+    }
+
+    /// The paths and texts of the base commit's files that are `wanted`, the shallowest first.
+    pub fn read_files(
+        &self,
+        repo: &Worktree,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, String)>, Error> {
+        const MOST: usize = 500;
+        let commit = &repo.base_commit;
+        let list =
+            (self.git(&repo.clone)).arguments(["ls-tree", "-r", "-z", "--name-only", commit]);
+        let listed = self.host(&format!("list the files of {}", repo.repo), list)?;
+        let mut paths = Vec::from_iter(git::entries(&listed).map(git::text));
+        paths.retain(|path| wanted(path));
+        paths.sort_by_key(|path| path.matches('/').count());
+        let read = |path: String| {
+            let contents = self.read_file(repo, commit, &path)?.unwrap_or_default();
+            Ok((path, git::text(&contents)))
+        };
+        paths.into_iter().take(MOST).map(read).collect()
     }
 
     /// The files that would conflict if two commits of the worktree's clone were merged; empty when

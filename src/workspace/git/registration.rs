@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 
 use crew_durable::fault_point;
 
-use crate::directory::Directory;
 use crate::error::{Error, cannot};
 use crate::git::{self, stale_locks};
 use crate::inspect::presence;
@@ -17,6 +16,7 @@ use crate::store;
 use crate::store::creation::Seed;
 use crate::store::draft::Draft;
 use crate::{Workspaces, Worktree, files};
+use crew_durable::Directory;
 
 /// In the administrative directory from a worktree's birth until its hook has succeeded.
 pub(crate) const UNPREPARED: &str = "crew-unprepared";

@@ -5,11 +5,11 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use crate::directory::Directory;
 use crate::error::unreadable;
 use crate::inspect::changes::{ACTION, Listing};
 use crate::inspect::presence;
 use crate::{Error, Purpose, Workspaces, Worktree, files, git};
+use crew_durable::Directory;
 
 /// An index of only these entries has no flags and no timestamps, so git compares their contents.
 const COMPARE: &str = r#"

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::Path;
 
-use crate::directory::Directory;
 use crate::error::unreadable;
 use crate::git::registration;
 use crate::{Error, Worktree, files};
+use crew_durable::Directory;
 
 /// Whether `directory` is absent because it was deleted. A disk that is not mounted looks the same,
 /// but also takes the directory above it, and the clones in `base_directory`.

@@ -1,5 +1,6 @@
 //! Creating a workspace, or completing one that exists.
 
+pub(crate) mod hook;
 pub(crate) mod origin;
 mod preparation;
 pub(crate) mod repositories;
@@ -11,13 +12,14 @@ use std::sync::Arc;
 use crew_durable::fault_point;
 use crew_process::Environment;
 
+use crate::error::cannot;
 use crate::git;
 use crate::git::registration::{self, Start};
 use crate::inspect::presence;
-use crate::provision::origin::Origin;
+use crate::provision::origin::{Freshness, Origin};
 use crate::provision::rollback::{Attempt, Creation};
 use crate::store::reading;
-use crate::{Error, FetchCache, Marker, Repository, Workspace, Workspaces, Worktree, files};
+use crate::{Error, FetchCache, Marker, Repository, Trust, Workspace, Workspaces, Worktree, files};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -55,6 +57,8 @@ struct Plan {
     origin: Arc<Origin>,
     worktree: Worktree,
     step: Step,
+    /// As far as this worktree goes.
+    trust: Trust,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +87,15 @@ impl Workspaces {
     /// call [`crate::keep`] once the agent has started, or [`Self::roll_back`] after any failure,
     /// this call's included.
     pub fn provision(&self, request: &Request, fetches: &FetchCache) -> Result<Provisioned, Error> {
+        self.provision_within(Trust::DefaultBranch, request, fetches)
+    }
+
+    fn provision_within(
+        &self,
+        most_trust: Trust,
+        request: &Request,
+        fetches: &FetchCache,
+    ) -> Result<Provisioned, Error> {
         let repositories = self.repositories();
         let mut wanted = Vec::new();
         for name in &request.repos {
@@ -101,9 +114,21 @@ impl Workspaces {
             // Hooks may look for it. In an older workspace it waits until nothing can fail.
             Marker::write(request, &assemble(request, &plans))?;
         }
+        // One worktree's hook can change the caches that the next one's runs from.
+        let has_agent_been = !is_new || plans.iter().any(|plan| plan.trust == Trust::None);
+        let most_trust = if has_agent_been {
+            Trust::None
+        } else {
+            most_trust
+        };
+        if most_trust != Trust::None {
+            let begun = self.runner.begin_workspace(&request.directory);
+            begun.map_err(cannot("empty the caches of", &request.directory))?;
+        }
         let mut warnings = Vec::new();
         let variables = hook_variables(&request.task_id, &request.directory);
         for plan in &mut plans {
+            plan.trust = plan.trust.min(most_trust);
             warnings.extend(self.carry_out(plan, &variables)?);
         }
         let workspace = assemble(request, &plans);
@@ -132,7 +157,7 @@ impl Workspaces {
             repos: vec![name.clone()],
             ..request.clone()
         };
-        let provisioned = self.provision(&request, &FetchCache::new())?;
+        let provisioned = self.provision_within(Trust::None, &request, &FetchCache::new())?;
         let mut worktrees = provisioned.workspace.worktrees.iter();
         let added = worktrees.find(|each| each.repo == name).cloned();
         let path = request.directory.join(name);
@@ -170,10 +195,19 @@ impl Workspaces {
         };
         let step = existing_step(&mut worktree)?.unwrap_or(Step::AddDetached(author));
         origin.seed = self.seed(&worktree)?;
+        let is_untouched = step == Step::AddDetached(Author::Person);
+        if is_untouched && let Ok(local) = self.origin(&repository, Freshness::Local) {
+            origin.template = local.template;
+        }
         let mut plans = [Plan {
             origin: Arc::new(origin),
             worktree,
             step,
+            trust: if is_untouched {
+                Trust::Person
+            } else {
+                Trust::None
+            },
         }];
         begin(journal, path, &plans)?;
         let [plan] = &mut plans;
@@ -201,6 +235,7 @@ impl Workspaces {
                 origin,
                 worktree: recorded.clone(),
                 step: Step::Reuse,
+                trust: Trust::None,
             });
         }
         let mut worktree = origin.worktree(&request.directory, &request.branch);
@@ -217,10 +252,20 @@ impl Workspaces {
             true => Step::AddOnBranch,
             false => Step::AddWithBranch,
         });
+        let trust = match step {
+            Step::AddWithBranch => Trust::DefaultBranch,
+            Step::AddOnBranch => match self.branch_tip(&worktree)? {
+                Some(tip) if tip == origin.template.base_commit => Trust::DefaultBranch,
+                Some(tip) if tip == worktree.base_commit => Trust::Person,
+                _ => Trust::None,
+            },
+            _ => Trust::None,
+        };
         Ok(Plan {
             origin,
             worktree,
             step,
+            trust,
         })
     }
 
@@ -269,10 +314,14 @@ impl Workspaces {
             self.check_out(worktree, has_branch.and(Some(name)))?;
         }
         let mut warnings = Vec::from_iter(origin.warning.clone());
+        // Without a default branch, there is no commit that is known to be the user's own.
+        if !origin.template.base_commit.is_empty() {
+            warnings.extend(self.runner.study(self, worktree, &origin.template));
+        }
         warnings.extend(self.run_post_checkout(worktree, &origin.post_checkout_hook)?);
         self.copy_included(worktree)?;
         warnings.extend(self.update_submodules(worktree)?);
-        if self.run_hook(worktree, variables)? {
+        if self.run_hook(worktree, variables, plan.trust)? {
             // The hook may have committed.
             warnings.extend(git::warning_if_refused(self.head(worktree))?);
         }

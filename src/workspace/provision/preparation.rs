@@ -1,24 +1,21 @@
-//! From a checkout to a worktree that an agent can work in: included files, submodules and hooks.
+//! From a checkout to a worktree that an agent can work in: included files, submodules and git's hook.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::slice;
 
-use crew_durable::fault_point;
-use crew_process::{Environment, Overflow};
+use crew_process::Overflow;
 use serde::Deserialize;
 
-use crate::directory::Directory;
 use crate::error::cannot;
 use crate::git::{self, warning_if_refused};
 use crate::inspect::presence;
-use crate::{Access, Error, Purpose, RepositorySettings, Workspaces, Worktree, files};
+use crate::provision::hook;
+use crate::{Error, Purpose, RepositorySettings, Workspaces, Worktree, files};
+use crew_durable::Directory;
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
-const HOOK_OUTPUT_BYTES: usize = 16 << 10;
-const HOOK_OUTPUT_LINES: usize = 20;
 
 /// Each submodule that the user's clone has is cloned from there, which needs no network and no
 /// credentials; git still records its real URL. The last command fetches whatever that left out.
@@ -105,7 +102,7 @@ impl Workspaces {
             let source = worktree.clone.join(&relative);
             match copy_into(&root, &relative, &source) {
                 // The branch has something else at that path, perhaps a link that leads outside.
-                Err(cause) if is_taken(&cause) => {}
+                Err(cause) if Directory::is_taken(&cause) => {}
                 copied => copied.map_err(cannot("copy", &source))?,
             }
         }
@@ -161,80 +158,11 @@ impl Workspaces {
         let no_commit = "0".repeat(worktree.base_commit.len());
         let script = (self.script_in(worktree, RUN).tethered())
             .timeout(self.settings.hook_timeout)
-            .output_limit(HOOK_OUTPUT_BYTES, Overflow::KeepEnd)
+            .output_limit(hook::OUTPUT_BYTES, Overflow::KeepEnd)
             .argument(no_commit);
         let action = "run git's post-checkout hook";
         warning_if_refused(self.confined(action, Purpose::Hook, worktree, script))
     }
-
-    /// Says whether there was a hook to run.
-    pub(crate) fn run_hook(
-        &self,
-        worktree: &Worktree,
-        variables: &Environment,
-    ) -> Result<bool, Error> {
-        let hook = self.repository_settings(worktree)?.prepare_worktree;
-        let Some(command) = hook.filter(|command| !command.trim().is_empty()) else {
-            return Ok(false);
-        };
-        presence::open(worktree)?;
-        let repo = &worktree.repo;
-        tracing::debug!(
-            module = "workspace",
-            event = "hook_started",
-            repo,
-            "Preparing {repo}"
-        );
-        let mut hook = git::program("/bin/sh", &self.settings.confined_environment)
-            // One stream, so that its last lines read in the order they were printed.
-            .arguments(["-c", &format!("exec 2>&1; {command}")])
-            .directory(&worktree.path)
-            .timeout(self.settings.hook_timeout)
-            .output_limit(HOOK_OUTPUT_BYTES, Overflow::KeepEnd)
-            .tethered();
-        hook.environment.extend(variables.clone());
-        let access = Access {
-            purpose: Purpose::Hook,
-            worktrees: slice::from_ref(worktree),
-        };
-        let ran = self.runner.run(hook, &access, &self.cancellation);
-        fault_point("worktree_hook_ran");
-        let (status, printed) = match ran {
-            Ok(output) if output.status.success() => return Ok(true),
-            Ok(output) => (output.status.to_string(), [output.stdout, output.stderr]),
-            Err(crew_process::Error::TimedOut {
-                timeout,
-                stdout,
-                stderr,
-                ..
-            }) => (
-                format!("stopped after {timeout:?}, which is workspace.hookTimeoutMilliseconds"),
-                [stdout, stderr],
-            ),
-            Err(cause) => {
-                let action = format!("finish the prepareWorktree hook of {repo}");
-                return Err(Error::NotRun {
-                    action,
-                    cause: cause.to_string(),
-                });
-            }
-        };
-        let printed = git::text(&printed.concat());
-        let skipped = printed.lines().count().saturating_sub(HOOK_OUTPUT_LINES);
-        let last_lines = printed.lines().skip(skipped);
-        Err(Error::Hook {
-            repo: repo.clone(),
-            command,
-            status,
-            output: last_lines.flat_map(|line| ["\n  ", line]).collect(),
-        })
-    }
-}
-
-fn is_taken(cause: &io::Error) -> bool {
-    use nix::errno::Errno::{EEXIST, ELOOP, ENOTDIR};
-    (cause.raw_os_error())
-        .is_some_and(|code| [EEXIST, ELOOP, ENOTDIR].map(|e| e as i32).contains(&code))
 }
 
 fn copy_into(root: &Directory, relative: &Path, source: &Path) -> io::Result<()> {

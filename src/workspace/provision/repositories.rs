@@ -1,14 +1,18 @@
 //! From a repo's name, which is tracker text, to a clone under the base directory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crew_types::spellings;
 use parking_lot::Mutex;
 
 use crate::files;
-use crate::settings::{Settings, bare_name};
+use crate::settings::Settings;
+
+/// How many directories a name may leave out: a host's and an owner's.
+const IMPLIED_DIRECTORIES: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repository {
@@ -19,7 +23,7 @@ pub struct Repository {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LookupError {
-    /// Also for a name that is malformed or leads outside the base directory.
+    /// Also for a name that is malformed.
     #[error(
         "the repo {name} is not cloned under {}; clone it there, or correct the name", base_directory.display()
     )]
@@ -50,8 +54,8 @@ impl Repositories {
         }
     }
 
-    /// Finds `name` or `owner/name`. A bare name also finds the only `owner/name` that has it, and
-    /// `owner/name` also finds the clone `name` if its remote is that owner's.
+    /// Finds a clone by its path under the base directory, or by the end of that path if no other
+    /// at its depth ends alike. `owner/name` also finds the clone `name` if its remote is that owner's.
     pub fn find(&self, name: &str) -> Result<Repository, LookupError> {
         let mut answers = self.answers.lock();
         let answer = answers.entry(name.into());
@@ -87,41 +91,38 @@ impl Repositories {
         }
         let base = &self.settings.base_directory;
         // A file system that ignores case would otherwise find a clone under another spelling.
-        let is_listed = |clone: &Path| names(files::parent(clone)).any(|each| each == name);
-        names(base)
-            .filter(|owner| !owner.starts_with('.'))
-            .filter_map(|owner| self.at(&format!("{owner}/{name}")))
-            .filter(|repository| is_listed(&repository.clone))
-            .collect()
+        let is_listed = |found: &Repository| {
+            let directory = base.join(&found.name);
+            let mut listed = names(files::parent(&directory));
+            listed.any(|each| {
+                directory.ends_with(each.strip_suffix(".git").unwrap_or(&each))
+                    || directory.ends_with(each)
+            })
+        };
+        let below = |parents: Vec<String>| {
+            let found = parents
+                .into_iter()
+                .filter_map(|it| self.at(&format!("{it}{name}")));
+            Vec::from_iter(found.filter(is_listed))
+        };
+        let mut depths = parents_by_depth(base).skip(1).map(below);
+        depths.find(|found| !found.is_empty()).unwrap_or_default()
     }
 
     fn at(&self, name: &str) -> Option<Repository> {
-        let base = &self.settings.base_directory;
-        let is_plain = |part: &str| {
-            !matches!(part, "" | "." | ".." | ".git" | ".groundcrew")
-                && !part.contains(|character: char| character == '/' || character.is_control())
-        };
-        let is_well_formed = match name.split_once('/') {
-            // A clone inside a clone would put one worktree inside another.
-            Some((owner, name)) => {
-                is_plain(owner) && is_plain(name) && !is_clone(&base.join(owner))
-            }
-            None => is_plain(name),
-        };
-        let clone = base.join(name);
-        let is_inside = is_well_formed
-            && is_clone(&clone)
-            && (clone.canonicalize().ok()?).starts_with(base.canonicalize().ok()?);
-        is_inside.then(|| Repository {
-            name: name.into(),
-            clone,
-        })
+        let settings = &self.settings;
+        clone_named(
+            &settings.base_directory,
+            settings.worktree_directory.as_deref(),
+            name,
+        )
     }
 
     /// `git clone` names a directory without its owner, while trackers name repos with one.
     fn cloned_flat(&self, name: &str) -> Option<Repository> {
-        let repository = self.at(name.split_once('/')?.1)?;
-        let config = git2::Config::open(&repository.clone.join(".git/config")).ok()?;
+        let repository = spellings(name).skip(1).find_map(|it| self.at(it))?;
+        let files = [".git/config", ".bare/config", "config"].map(|it| repository.clone.join(it));
+        let config = git2::Config::open(files.iter().find(|file| file.is_file())?).ok()?;
         let url = config
             .get_string(&format!("remote.{}.url", self.settings.remote))
             .ok()?;
@@ -135,8 +136,7 @@ impl Repositories {
 
     fn is_allowed(&self, repository: &Repository) -> bool {
         let means = |entry: &String| {
-            *entry == repository.name
-                || entry == bare_name(&repository.name)
+            spellings(&repository.name).any(|name| name == entry)
                 || self.cloned_flat(entry).as_ref() == Some(repository)
         };
         (self.settings.allowed_repositories.as_ref())
@@ -144,11 +144,74 @@ impl Repositories {
     }
 }
 
-fn is_clone(directory: &Path) -> bool {
-    directory.join(".git").exists()
+/// The full name of each clone under `base`, sorted.
+pub fn clones_under(base: &Path, worktree_directory: Option<&Path>) -> Vec<String> {
+    let children = |parent: String| {
+        let visible = names(&base.join(&parent)).filter(|name| !name.starts_with('.'));
+        Vec::from_iter(visible.map(|name| format!("{parent}{}", name.trim_end_matches(".git"))))
+    };
+    let names = parents_by_depth(base).flatten().flat_map(children);
+    let clones = names.filter(|name| clone_named(base, worktree_directory, name).is_some());
+    BTreeSet::from_iter(clones).into_iter().collect()
 }
 
-fn names(directory: &Path) -> impl Iterator<Item = String> {
+/// The directories that may hold clones, as `""`, then each `owner/`, then each `host/owner/`.
+fn parents_by_depth(base: &Path) -> impl Iterator<Item = Vec<String>> {
+    let mut parents = vec![String::new()];
+    (0..=IMPLIED_DIRECTORIES).map(move |depth| {
+        let children = |parent: &String| {
+            let visible = names(&base.join(parent)).filter(|name| !name.starts_with('.'));
+            Vec::from_iter(visible.map(|name| format!("{parent}{name}/")))
+        };
+        if depth > 0 {
+            parents = parents.iter().flat_map(children).collect();
+            parents.retain(|it| base.join(it).is_dir() && clone_in(&base.join(it)).is_none());
+        }
+        parents.clone()
+    })
+}
+
+/// A link on the way is the user's own and is followed, since no name leads into a clone or a workspace.
+fn clone_named(base: &Path, worktree_directory: Option<&Path>, name: &str) -> Option<Repository> {
+    let is_plain = |part: &str| {
+        !matches!(part, "" | "." | ".." | ".git" | ".bare" | ".groundcrew")
+            && !part.contains(char::is_control)
+    };
+    if !name.split('/').all(is_plain) {
+        return None;
+    }
+    let directory = base.join(name);
+    let bare = Some(base.join(format!("{name}.git"))).filter(|it| is_bare(it));
+    let clone = clone_in(&directory).or(bare)?;
+    let workspaces = worktree_directory.and_then(|it| it.canonicalize().ok());
+    let is_in_workspace = |path: &Path| {
+        let real = path.canonicalize().unwrap_or_default();
+        workspaces
+            .as_ref()
+            .is_some_and(|root| real.starts_with(root) && !base.starts_with(root))
+    };
+    let mut above = directory.ancestors().skip(1).take_while(|it| *it != base);
+    // A clone inside a clone would put one worktree inside another.
+    let is_nested = above.any(|it| clone_in(it).is_some() || is_in_workspace(it));
+    (!is_nested && !is_in_workspace(&clone)).then(|| Repository {
+        name: name.into(),
+        clone,
+    })
+}
+
+/// The directory from which git finds the clone that `directory` is or holds.
+fn clone_in(directory: &Path) -> Option<PathBuf> {
+    match directory.join(".git").exists() {
+        true => Some(directory.into()),
+        false => Some(directory.join(".bare")).filter(|it| is_bare(it)),
+    }
+}
+
+fn is_bare(directory: &Path) -> bool {
+    directory.join("HEAD").is_file() && directory.join("objects").is_dir()
+}
+
+fn names(directory: &Path) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok())
 }

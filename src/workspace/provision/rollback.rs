@@ -11,6 +11,7 @@ use crate::archive::asides::Kind;
 use crate::archive::{Contents, REFERENCE_ROOT, Saved};
 use crate::git::registration;
 use crate::inspect::presence;
+use crate::provision::hook;
 use crate::{Error, Workspaces, Worktree, files};
 
 /// The journal: written before anything is created, so any part of it may not have happened.
@@ -48,6 +49,15 @@ impl Workspaces {
     /// stays, and so does every commit. Without a journal there is nothing to do. It is idempotent,
     /// and runs even on a cancelled handle, since cancellation is a reason to roll back.
     pub fn roll_back(&self, journal: &Path) -> Result<RolledBack, Error> {
+        self.undo_attempt(journal, true)
+    }
+
+    /// Like [`Self::roll_back`], for an attempt in which nobody has worked. No commit is saved.
+    pub fn discard(&self, journal: &Path) -> Result<(), Error> {
+        self.undo_attempt(journal, false).map(drop)
+    }
+
+    fn undo_attempt(&self, journal: &Path, saves_work: bool) -> Result<RolledBack, Error> {
         let this = self.with_cancellation(&Default::default());
         let mut rolled_back = RolledBack::default();
         let Some(attempt) = crew_durable::read_json::<Attempt>(journal)? else {
@@ -56,7 +66,9 @@ impl Workspaces {
         for creation in attempt.creations {
             let path = creation.worktree.path.clone();
             let may_be_live = attempt.new_directory.is_none();
-            rolled_back.kept.extend(this.undo(creation, may_be_live)?);
+            rolled_back
+                .kept
+                .extend(this.undo(creation, may_be_live, saves_work)?);
             if !files::may_exist(&path) {
                 rolled_back.worktrees.push(path);
             }
@@ -70,10 +82,19 @@ impl Workspaces {
         Ok(rolled_back)
     }
 
-    fn undo(&self, creation: Creation, may_be_live: bool) -> Result<Vec<String>, Error> {
+    fn undo(
+        &self,
+        creation: Creation,
+        may_be_live: bool,
+        saves_work: bool,
+    ) -> Result<Vec<String>, Error> {
         let mut worktree = creation.worktree;
         let mut kept = Vec::new();
         registration::clear_staging(&worktree)?;
+        files::remove(&hook::line_file(
+            &worktree.workspace_directory,
+            &worktree.repo,
+        ))?;
         // Only a directory that git knows is crew's: anything else there is someone's work.
         if let Some(found) = registration::find(&worktree, &worktree.path) {
             worktree.administrative_directory = found;
@@ -85,7 +106,7 @@ impl Workspaces {
                     }
                 }
             }
-            if creation.registers {
+            if creation.registers && saves_work {
                 match self.rescue_detached_commits(&worktree) {
                     Err(why @ Error::Git { .. }) if may_be_live => {
                         return Ok(vec![format!("Kept {}: {why}", worktree.path.display())]);
@@ -103,10 +124,13 @@ impl Workspaces {
             }
         }
         if creation.registers {
-            if worktree.common_directory.is_dir() {
+            if worktree.common_directory.is_dir() && saves_work {
                 kept.extend(self.rescue_unpublished(&worktree)?);
             }
             self.discard_store(&worktree)?;
+        }
+        if !saves_work && worktree.common_directory.is_dir() {
+            worktree.base_commit = self.branch_tip(&worktree)?.unwrap_or_default();
         }
         if creation.creates_branch
             && worktree.common_directory.is_dir()

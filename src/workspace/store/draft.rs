@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 
 use crew_types::GitStore;
 
-use crate::directory::Directory;
 use crate::error::cannot;
 use crate::git::registration;
 use crate::store::borrowing::Lent;
 use crate::store::configuration::{self, Configuration};
 use crate::store::lent::{self, Entry};
+use crate::store::named_paths::target_among_scripts;
 use crate::store::{self, SHARED};
 use crate::{Error, Worktree, files};
+use crew_durable::Directory;
 
 /// A store that is not yet in its place.
 pub(crate) struct Draft {
@@ -170,6 +171,14 @@ pub(super) fn fill_inner(
     }
     for name in ["hooks", "info"] {
         copy_files(&common.join(name), &inner.join(name))?;
+    }
+    for hook in files::children(&common.join("hooks")) {
+        if let Some((target, name)) = target_among_scripts(worktree, &hook).zip(hook.file_name()) {
+            let hooks = Directory::open(&inner.join("hooks"))?;
+            hooks
+                .unlink(name)
+                .and_then(|()| hooks.create_link(name, &target))?;
+        }
     }
     link_inner(store, worktree, configuration)
 }

@@ -7,10 +7,10 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
-use crate::directory::Directory;
 use crate::error::cannot;
 use crate::store::reading;
 use crate::{Error, Workspaces, Worktree};
+use crew_durable::Directory;
 
 impl Workspaces {
     /// Copies the Git LFS objects below `root` that the clone lacks.

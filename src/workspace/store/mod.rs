@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `creation`, `draft` | make a store that starts like its clone |
 //! | `configuration` | sorts the clone's settings for it |
+//! | `named_paths` | finds what those settings and the clone's hooks point to |
 //! | `reading` | reads its references without git |
 //! | `transfer`, `large_files` | bring its objects into the clone |
 //! | `publication`, `standing` | keep the task branch in the clone |
@@ -23,6 +24,7 @@ pub(crate) mod draft;
 mod large_files;
 pub(crate) mod lent;
 pub(crate) mod migration;
+pub(crate) mod named_paths;
 pub(crate) mod publication;
 pub(crate) mod reading;
 mod relocation;

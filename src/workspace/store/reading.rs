@@ -10,10 +10,10 @@ use std::path::Path;
 use crew_types::GitStore;
 use walkdir::WalkDir;
 
-use crate::directory::Directory;
 use crate::error::unreadable;
 use crate::store::SHARED;
 use crate::{Error, Worktree};
+use crew_durable::Directory;
 
 /// Enough for the packed references of a very large clone.
 const LARGEST_FILE: u64 = 256 << 20;

@@ -10,10 +10,10 @@ use std::slice;
 use crew_durable::fault_point;
 use crew_process::Invocation;
 
-use crate::directory::Directory;
 use crate::error::cannot;
 use crate::store::{self, reading};
 use crate::{Error, Purpose, Workspaces, Worktree, files, git};
+use crew_durable::Directory;
 
 /// `--local` leaves out what the clone has already.
 const PACK: &str = r#"

@@ -14,6 +14,8 @@ fn fixture() -> Fixture {
         "acme/docs",
         "beta/docs",
         "beta/web",
+        "forge/acme/web",
+        "forge/team/cli",
         "../out",
     ] {
         fs::create_dir_all(fixture.root.join("base").join(clone).join(".git")).unwrap();
@@ -30,6 +32,9 @@ fn a_repo_is_found_by_its_full_or_its_unique_bare_name() {
         ("web", "web"),
         ("api", "acme/api"),
         ("beta/docs", "beta/docs"),
+        ("cli", "forge/team/cli"),
+        ("acme/web", "forge/acme/web"),
+        ("link", "link"),
     ] {
         assert_eq!(found.find(asked).unwrap().name, name);
     }
@@ -50,7 +55,6 @@ fn no_name_reaches_outside_the_base_directory_or_inside_a_clone() {
         "..",
         ".",
         "",
-        "link",
         "acme",
         "acme/../web",
         "web/",

@@ -1,18 +1,23 @@
 //! Turns the config and a run's record into sandbox policies, for sessions and for the workspace module's commands.
 
-use std::collections::BTreeSet;
+mod hook;
+mod runner;
+mod task_shell;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use crew_config::{Config, Paths};
+use crew_config::Paths;
 use crew_control::{Confinement, SESSION_SOCKET_VARIABLE, SessionFiles};
 use crew_process::{Cancellation, Environment, Invocation, Output};
 use crew_run::RunRecord;
 use crew_sandbox::{Baseline, FutureClones, GitGrant, Host, Mount, Policy, PortBlock};
 use crew_session::Launch;
-use crew_workspace::{Access, CommandRunner, Purpose, Unconfined, Worktree};
+use crew_workspace::{CommandRunner, Unconfined, Worktree};
 
+use self::runner::ConfinedRunner;
+pub use self::task_shell::{TaskShell, task_shell};
 use crate::context::Context;
 
 /// Short, whatever the length of the state directory's path.
@@ -22,17 +27,11 @@ const SESSION_SOCKET: &str = "/run/groundcrew-sandbox/session.sock";
 pub type OnRefused = Arc<dyn Fn(String) + Send + Sync>;
 
 /// Runs hooks, verification and crew's own git commands in worktrees that an agent can write.
-pub fn runner(context: &Context, on_refused: OnRefused) -> Arc<dyn CommandRunner> {
+pub(crate) fn runner(context: &Context, on_refused: OnRefused) -> Arc<dyn CommandRunner> {
     if !context.sandboxed {
         return Arc::new(Unconfined);
     }
-    Arc::new(ConfinedRunner {
-        config: context.config.clone(),
-        paths: context.paths.clone(),
-        environment: context.environment.clone(),
-        host: OnceLock::new(),
-        on_refused,
-    })
+    Arc::new(ConfinedRunner::new(context, on_refused))
 }
 
 /// The environment of what [`runner`] runs. Unlike an agent, it gets no credential back through `passEnvironment`.
@@ -40,7 +39,7 @@ pub fn confined_environment(context: &Context) -> Environment {
     let secrets = context.source_secrets();
     let is_withheld = |name: &OsStr| {
         secrets.iter().any(|secret| name == secret.as_str())
-            || (context.sandboxed && crew_session::is_credential(name))
+            || (context.sandboxed && crew_session::is_credential(name, &context.config))
     };
     let mut environment = crew_control::without_session(&context.environment);
     environment.retain(|name, _| !is_withheld(name));
@@ -75,20 +74,19 @@ pub(crate) fn agent_policy(
     worktrees: &[Worktree],
     launch: &Launch,
 ) -> (Policy, Baseline) {
-    let remote_urls = remote_urls(worktrees);
     let mut policy = Policy::agent(host, workspace);
     let baseline = policy.configure(
         host,
         &context.config,
         &context.paths,
         &launch.hosts,
-        &remote_urls,
+        worktrees,
     );
-    policy.configure_ssh_agent(host, &context.config, &remote_urls);
+    policy.configure_ssh_agent(host, &context.config, worktrees);
     policy.readable.extend_from_slice(&launch.readable);
     policy.writable.extend_from_slice(&launch.writable);
     for worktree in worktrees {
-        grant_git(&mut policy, worktree, GitAccess::Agent);
+        grant_git(&mut policy, host, worktree, GitAccess::Agent);
     }
     (policy, baseline)
 }
@@ -103,11 +101,7 @@ pub(crate) fn for_session(
 ) -> Confinement {
     let Context { config, paths, .. } = context;
     let files = SessionFiles::new(paths, &record.slug);
-    // A worktree that was deleted by hand must not keep the agent from resuming.
-    let is_usable = |worktree: &&Worktree| {
-        crew_workspace::is_present(worktree) && worktree.administrative_directory.is_dir()
-    };
-    let worktrees: Vec<_> = worktrees.iter().filter(is_usable).cloned().collect();
+    let worktrees = usable(worktrees);
     let host = host(context);
     let (mut policy, baseline) = agent_policy(
         context,
@@ -144,84 +138,15 @@ pub fn widen(
     worktrees: &[Worktree],
 ) -> Result<(), crew_durable::Error> {
     let Context { config, paths, .. } = context;
-    let remote_urls = remote_urls(worktrees);
     let host = host(context);
     let mut policy = Policy::default();
-    let baseline: Baseline = policy.configure(&host, config, paths, &[], &remote_urls);
-    policy.configure_ssh_agent(&host, config, &remote_urls);
+    let baseline: Baseline = policy.configure(&host, config, paths, &[], worktrees);
+    policy.configure_ssh_agent(&host, config, worktrees);
     for worktree in worktrees.iter().filter(|it| crew_workspace::is_present(it)) {
-        grant_git(&mut policy, worktree, GitAccess::Agent);
+        grant_git(&mut policy, &host, worktree, GitAccess::Agent);
     }
     let file = SessionFiles::new(paths, &record.slug).confinement();
     crew_durable::write_json(&file, &(policy, baseline))
-}
-
-struct ConfinedRunner {
-    config: Config,
-    paths: Paths,
-    environment: Environment,
-    host: OnceLock<Host>,
-    on_refused: OnRefused,
-}
-
-impl CommandRunner for ConfinedRunner {
-    fn run(
-        &self,
-        invocation: Invocation,
-        access: &Access,
-        cancellation: &Cancellation,
-    ) -> Result<Output, crew_process::Error> {
-        let confined = run_confined(&self.policy(access), invocation, cancellation)?;
-        confined
-            .refused_hosts
-            .into_iter()
-            .for_each(&*self.on_refused);
-        Ok(confined.output)
-    }
-}
-
-impl ConfinedRunner {
-    fn policy(&self, &Access { purpose, worktrees }: &Access) -> Policy {
-        let host = self
-            .host
-            .get_or_init(|| Host::configured(&self.config, &self.paths, &self.environment));
-        let mut policy = Policy::tools(host);
-        if purpose == Purpose::Overview {
-            return overview_policy(policy, worktrees);
-        }
-        for worktree in worktrees {
-            let access = match purpose {
-                Purpose::Hook | Purpose::Checkout | Purpose::Submodules => GitAccess::Tool,
-                Purpose::Export => GitAccess::Store,
-                Purpose::Inspect | Purpose::Overview | Purpose::Snapshot => GitAccess::Inspection,
-            };
-            grant_git(&mut policy, worktree, access);
-            if purpose != Purpose::Export {
-                // Never writable as a whole: the `.git` files of the other worktrees are not pinned in this sandbox.
-                policy.readable.push(worktree.workspace_directory.clone());
-            }
-            if matches!(purpose, Purpose::Snapshot | Purpose::Export) {
-                policy.writable.push(worktree.outbox());
-            }
-        }
-        if !policy.git.iter().any(|grant| grant.writable) {
-            policy.only_inspects = true;
-            return policy;
-        }
-        let remote_urls = remote_urls(worktrees);
-        policy.configure(host, &self.config, &self.paths, &[], &remote_urls);
-        // A worktree that lies elsewhere belongs to no task, so nothing would ever remove its caches.
-        let workspace = worktrees
-            .first()
-            .map(|worktree| &worktree.workspace_directory);
-        match workspace
-            .filter(|workspace| workspace.starts_with(self.config.worktree_directory()))
-            .and_then(|workspace| slug(workspace))
-        {
-            Some(slug) => with_task_caches(policy, host, &self.paths, slug),
-            None => policy.with_temporary_caches(host),
-        }
-    }
 }
 
 /// To its caller, a sandbox that cannot be made is a command that cannot be started.
@@ -229,41 +154,19 @@ pub(crate) fn run_confined(
     policy: &Policy,
     invocation: Invocation,
     cancellation: &Cancellation,
-) -> Result<crew_sandbox::Confined, crew_process::Error> {
+    on_refused: OnRefused,
+) -> Result<Output, crew_process::Error> {
     let program = invocation.program.display().to_string();
-    crew_sandbox::run(policy, invocation, cancellation).map_err(|error| match error {
-        crew_sandbox::Error::Process(error) => error,
-        error => crew_process::Error::Spawn {
-            program,
-            cause: std::io::Error::other(error),
-        },
+    let on_refused = move |host: &str| on_refused(host.to_owned());
+    crew_sandbox::run_telling(policy, invocation, cancellation, on_refused).map_err(|error| {
+        match error {
+            crew_sandbox::Error::Process(error) => error,
+            error => crew_process::Error::Spawn {
+                program,
+                cause: std::io::Error::other(error),
+            },
+        }
     })
-}
-
-/// The directory that holds the workspaces and their stores is granted whole. Mounts for each task
-/// would take longer than git does.
-fn overview_policy(mut policy: Policy, worktrees: &[Worktree]) -> Policy {
-    for worktree in worktrees {
-        let root = worktree.workspace_directory.parent();
-        policy.readable.extend(root.map(Path::to_owned));
-        policy.readable.push(worktree.common_directory.clone());
-        policy
-            .readable
-            .extend(crew_workspace::borrowed_paths(worktree, false));
-    }
-    policy.readable.sort();
-    policy.readable.dedup();
-    let roots = worktrees
-        .iter()
-        .filter_map(|it| it.workspace_directory.parent());
-    let roots = BTreeSet::from_iter(
-        BTreeSet::from_iter(roots)
-            .iter()
-            .flat_map(|it| it.canonicalize()),
-    );
-    (policy.hidden).retain(|path| !path.canonicalize().is_ok_and(|real| roots.contains(&real)));
-    policy.only_inspects = true;
-    policy
 }
 
 /// What a confined process may do with one worktree's git data.
@@ -281,7 +184,19 @@ pub(crate) enum GitAccess {
     Store,
 }
 
-pub(crate) fn grant_git(policy: &mut Policy, worktree: &Worktree, access: GitAccess) {
+/// Grants what the clone's settings and hooks point to. Returns the paths that must stay hidden.
+fn grant_named(policy: &mut Policy, host: &Host, worktree: &Worktree) -> Vec<PathBuf> {
+    let mut named = crew_workspace::named_paths(worktree, host.home());
+    named.retain(|path| {
+        host.needed_for(path)
+            .map(|it| policy.readable.extend(it))
+            .is_none()
+    });
+    named
+}
+
+pub(crate) fn grant_git(policy: &mut Policy, host: &Host, worktree: &Worktree, access: GitAccess) {
+    grant_named(policy, host, worktree);
     let credentials = !matches!(access, GitAccess::Tool | GitAccess::Reader);
     (policy.readable).extend(crew_workspace::borrowed_paths(worktree, credentials));
     policy.git.push(GitGrant {
@@ -294,19 +209,20 @@ pub(crate) fn grant_git(policy: &mut Policy, worktree: &Worktree, access: GitAcc
     });
 }
 
-pub(crate) fn remote_urls(worktrees: &[Worktree]) -> Vec<String> {
-    worktrees
-        .iter()
-        .flat_map(|worktree| worktree.remote_urls.clone())
-        .collect()
-}
-
-fn slug(workspace_directory: &Path) -> Option<&str> {
-    workspace_directory.file_name()?.to_str()
+/// A worktree that was deleted by hand must not keep the others from being used.
+fn usable(worktrees: &[Worktree]) -> Vec<Worktree> {
+    let is_usable = |worktree: &&Worktree| {
+        crew_workspace::is_present(worktree) && worktree.administrative_directory.is_dir()
+    };
+    worktrees.iter().filter(is_usable).cloned().collect()
 }
 
 /// One task's hooks and agent share caches. Between tasks, those would carry code from one sandbox
 /// into another.
 fn with_task_caches(policy: Policy, host: &Host, paths: &Paths, slug: &str) -> Policy {
-    policy.with_caches(host, &paths.sandbox_directory(slug).join("cache"))
+    policy.with_caches(host, &task_caches(paths, slug))
+}
+
+fn task_caches(paths: &Paths, slug: &str) -> PathBuf {
+    paths.sandbox_directory(slug).join("cache")
 }

@@ -18,7 +18,7 @@ const NO_LINKS: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 const DIRECTORY: OFlag = NO_LINKS.union(OFlag::O_DIRECTORY);
 const SMALL_FILE_LIMIT: u64 = 1 << 20;
 
-pub(crate) struct Directory(OwnedFd);
+pub struct Directory(OwnedFd);
 
 impl Directory {
     /// Links above `path` are the user's own and are followed; `path` itself must not be one.
@@ -28,6 +28,16 @@ impl Directory {
 
     pub fn descend(&self, relative: &Path) -> io::Result<Self> {
         self.walk(relative, false)
+    }
+
+    /// Like [`Self::descend`], and makes what is missing.
+    pub fn make(&self, relative: &Path) -> io::Result<Self> {
+        self.walk(relative, true)
+    }
+
+    /// Whether making something failed because its name, or a directory's on the way, is taken.
+    pub fn is_taken(cause: &io::Error) -> bool {
+        cause.kind() == io::ErrorKind::AlreadyExists || Self::found_something_else(cause)
     }
 
     /// Whether opening a directory failed because a link or a file is on the way.

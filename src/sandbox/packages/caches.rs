@@ -3,10 +3,11 @@
 //! A cache holds code, and the host runs whatever is in its own. So confined processes get separate ones.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::policy::identity;
+use crew_durable::Directory;
+
+use super::settings;
 use crate::{Host, Mount, Policy};
 
 /// Short and the same for every task, since tools record these paths in what they build.
@@ -16,7 +17,6 @@ const INSIDE: &str = "/var/cache/groundcrew";
 const CACHES: &[(&str, &str)] = &[
     ("XDG_CACHE_HOME", ".cache"),
     ("npm_config_cache", ".npm"),
-    ("npm_config_devdir", ".cache/node-gyp"),
     ("pnpm_config_store_dir", ".local/share/pnpm/store"),
     ("XDG_DATA_HOME", ".local/share"),
     ("YARN_GLOBAL_FOLDER", ".yarn/berry"),
@@ -29,13 +29,17 @@ const CACHES: &[(&str, &str)] = &[
     ("UV_CACHE_DIR", ".cache/uv"),
     ("GRADLE_USER_HOME", ".gradle"),
     ("MAVEN_USER_HOME", ".m2"),
+    ("BUNDLE_USER_HOME", ".bundle"),
+    ("GEM_HOME", ".gem"),
+    ("GEM_SPEC_CACHE", ".gem/specs"),
     ("NUGET_PACKAGES", ".nuget/packages"),
 ];
 
 /// These find their installed programs through `XDG_DATA_HOME`, which has just been moved.
 const INSTALLATIONS: &[(&str, &str)] = &[
-    ("MISE_DATA_DIR", ".local/share/mise"),
-    ("FNM_DIR", ".local/share/fnm"),
+    ("MISE_DATA_DIR", "mise"),
+    ("FNM_DIR", "fnm"),
+    ("UV_PYTHON_INSTALL_DIR", "uv/python"),
 ];
 
 impl Policy {
@@ -43,7 +47,6 @@ impl Policy {
     /// after adding `writable`: a cache that the user made writable stays where it is.
     #[must_use]
     pub fn with_caches(mut self, host: &Host, directory: &Path) -> Self {
-        let is_new = !directory.exists();
         if let Err(error) = crew_durable::create_private_directory(directory) {
             tracing::warn!(
                 module = "sandbox",
@@ -53,15 +56,12 @@ impl Policy {
             return self;
         }
         self.mounts.push(Mount::writable(directory, INSIDE));
-        // Cargo looks for its settings beside its cache. Once the cache exists it belongs to the confined process, and
-        // the host writes nothing more into it.
-        let cargo = directory.join(".cargo");
-        if is_new
-            && let Some(home) = host.place("CARGO_HOME", ".cargo")
-            && let Ok(text) = fs::read_to_string(home.join("config.toml"))
-            && fs::create_dir(&cargo).is_ok()
-        {
-            let _ = fs::write(cargo.join("config.toml"), identity::redact(&text));
+        for (place, target) in links(host) {
+            // The directory belongs to confined processes. What they have put in a link's place stays.
+            let _ = Directory::open(directory).and_then(|caches| {
+                let (parent, name) = caches.make_parents(&place)?;
+                parent.create_link(name, &target)
+            });
         }
         self.with_caches_at(host, INSIDE)
     }
@@ -86,11 +86,52 @@ impl Policy {
             option.push(home.join("repository"));
             self.variables.insert("MAVEN_OPTS".to_owned(), option);
         }
-        for &(variable, under_home) in INSTALLATIONS {
-            if let Some(place) = host.place(variable, under_home).filter(|it| it.is_dir()) {
+        // The gems that are installed stay in use. An empty last entry stands for Ruby's usual places.
+        if let Some(installed) = host.path_in("GEM_HOME") {
+            let mut places = installed.clone().into_os_string();
+            places.extend([":".as_ref(), host.variable("GEM_PATH").unwrap_or_default()]);
+            self.variables.insert("GEM_PATH".to_owned(), places);
+            self.readable.push(installed);
+        }
+        // uv would warn at each install that it cannot link files across mounts.
+        self.variables
+            .insert("UV_LINK_MODE".to_owned(), "copy".into());
+        let data = host.place("XDG_DATA_HOME", ".local/share");
+        for &(variable, name) in INSTALLATIONS {
+            let place = host
+                .path_in(variable)
+                .or(data.as_ref().map(|it| it.join(name)));
+            if let Some(place) = place.filter(|it| it.is_dir()) {
+                self.readable.push(place.clone());
                 self.variables.insert(variable.to_owned(), place.into());
             }
         }
         self
     }
+}
+
+/// What lies below a moved cache and is visible all the same: the user's settings files and grants. Each gets a link
+/// where tools now look for it. Gives the link's place in a task's caches, and its target.
+fn links(host: &Host) -> Vec<(PathBuf, PathBuf)> {
+    let moved = CACHES.iter();
+    let moved =
+        moved.filter_map(|&(variable, inside)| Some((host.place(variable, inside)?, inside)));
+    let moved = Vec::from_iter(moved);
+    let link = |target: PathBuf| {
+        let above = moved.iter().filter(|(cache, _)| target.starts_with(cache));
+        let (cache, inside) = above.max_by_key(|(cache, _)| cache.components().count())?;
+        let place = Path::new(inside).join(target.strip_prefix(cache).ok()?);
+        // A cache must stay writable. One that the user made writable has not been moved.
+        let holds_cache = CACHES
+            .iter()
+            .any(|(_, it)| Path::new(it).starts_with(&place));
+        (target.exists() && !holds_cache).then_some((place, target))
+    };
+    let targets = settings::files(host).chain(host.granted.clone());
+    targets.filter_map(link).collect()
+}
+
+/// The links that crew has put in a task's caches. They follow the config, so no copy takes them along.
+pub fn cache_links(host: &Host, directory: &Path) -> Vec<PathBuf> {
+    Vec::from_iter(links(host).iter().map(|(place, _)| directory.join(place)))
 }
