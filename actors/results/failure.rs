@@ -56,6 +56,8 @@ pub(crate) enum Failure {
     NothingArchived(Slug),
     #[error("{0} was not removed, because {cause}", cause = .1.text())]
     NotRemoved(TaskId, Box<Failure>),
+    #[error("a `crew shell` is open in it; close that, or add --force")]
+    ShellIsOpen,
     #[error("{0} was not removed, because {1}")]
     DirtyRun(TaskId, String),
     #[error("{1} was not removed, because {2}")]

@@ -202,8 +202,8 @@ pub struct Sandbox {
     pub network: Option<Vec<String>>,
     /// More allowed hosts, as `host`, `*.domain` or `host:port`.
     pub additional_network: Vec<String>,
-    /// Credential variables that agents get all the same.
-    pub pass_environment: Vec<String>,
+    /// Credential variables that agents get all the same. Default: GH_TOKEN and GITHUB_TOKEN, unless hookEnvironment names them.
+    pub pass_environment: Option<Vec<String>>,
     /// Variables or secrets that only the prepareWorktree hook gets, where no agent has been.
     pub hook_environment: Vec<String>,
     /// The room for all repos' downloaded packages; 0 has each task download its own.
@@ -281,7 +281,7 @@ impl Default for Sandbox {
             writable_directories: Vec::new(),
             network: None,
             additional_network: Vec::new(),
-            pass_environment: vec!["GH_TOKEN".to_owned(), "GITHUB_TOKEN".to_owned()],
+            pass_environment: None,
             hook_environment: Vec::new(),
             warm_cache_megabytes: 10_000,
             ssh_agent: None,
@@ -290,6 +290,12 @@ impl Default for Sandbox {
 }
 
 impl Sandbox {
+    pub fn passed_variables(&self) -> Vec<String> {
+        let usual = ["GH_TOKEN", "GITHUB_TOKEN"].map(String::from).into_iter();
+        let usual = usual.filter(|name| !self.hook_environment.contains(name));
+        (self.pass_environment.clone()).unwrap_or_else(|| usual.collect())
+    }
+
     pub fn warm_cache_bytes(&self) -> u64 {
         self.warm_cache_megabytes.saturating_mul(1_000_000)
     }

@@ -273,14 +273,22 @@ impl Rules<'_> {
             })?;
         }
         for (name, variables) in [
-            ("passEnvironment", &sandbox.pass_environment),
+            ("passEnvironment", &sandbox.passed_variables()),
             ("hookEnvironment", &sandbox.hook_environment),
         ] {
             self.each(&["sandbox", name], variables, |key, name| {
                 self.require(is_variable_name(name), key, VARIABLE_RULE)
             })?;
         }
-        Ok(())
+        self.each(
+            &["sandbox", "hookEnvironment"],
+            &sandbox.hook_environment,
+            |key, name| {
+                let problem =
+                    "every command needs this variable, and only the hook would get it; remove it";
+                self.require(!["PATH", "HOME"].contains(&name.as_str()), key, problem)
+            },
+        )
     }
 
     fn messages(&self) -> Checked {

@@ -1,20 +1,35 @@
 //! `crew doctor --repo`: a task's steps without an agent, in a workspace that is then removed.
 
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use anyhow::{Context as _, bail};
 use crew_durable::FileLock;
 use crew_process::Cancellation;
+use crew_sandbox::Registries;
 use crew_workflow::verification;
 use crew_workspace::{FetchCache, Request, Workspace, Workspaces, Worktree};
 
-use crate::{Context, uncommitted};
+use crate::{Context, confinement, uncommitted};
 
 /// Of the task, its workspace and its branch. No slug has an underscore.
 const NAME: &str = "doctor_rehearsal";
-/// Most hooks that check messages accept this one.
-const COMMIT: &str = "git commit --quiet --allow-empty --message 'chore: rehearse a commit'";
+/// Hooks often look only at files of some kind. So this commits one file of each of the commonest
+/// kinds anew, on a parent that lacks them. Most hooks that check messages accept its message.
+const COMMIT: &str = r#"
+base=$(git rev-parse HEAD) scratch=$(mktemp -d)
+trap 'git reset --quiet --soft "$base"; rm -rf "$scratch"' EXIT
+tree=$(
+  export GIT_INDEX_FILE="$scratch/index"
+  git read-tree HEAD
+  git ls-files | awk -F. 'NF > 1 { count[$NF]++; file[$NF] = $0 }
+    END { for (kind in count) print count[kind], file[kind] }' |
+    sort -rn | head -n 5 | cut -d ' ' -f 2- | git update-index --force-remove --stdin
+  git write-tree
+) && parent=$(git commit-tree --no-gpg-sign -p HEAD -m Rehearse "$tree") &&
+  git reset --quiet --soft "$parent" &&
+  git commit --quiet --allow-empty --message 'chore: rehearse a commit'"#;
 const OUTPUT_SHOWN: usize = 2_000;
 
 /// A sentence about one step.
@@ -40,7 +55,12 @@ impl Context {
             findings: Vec::new(),
         };
         if let Err(error) = rehearsal.with_workspace(repo) {
-            rehearsal.findings.push(Finding::Failed(error.to_string()));
+            rehearsal
+                .findings
+                .push(Finding::Failed(match cancellation.is_cancelled() {
+                    true => "the rehearsal was interrupted".into(),
+                    false => error.to_string(),
+                }));
         }
         rehearsal.findings
     }
@@ -50,7 +70,12 @@ impl Rehearsal<'_> {
     fn with_workspace(&mut self, repo: &str) -> anyhow::Result<()> {
         let (config, paths) = (&self.context.config, &self.context.paths);
         let workspaces = self.context.workspaces();
-        let repo = workspaces.repositories().find(repo)?;
+        // A shell's completion adds a slash, and may give the whole path.
+        let path = Path::new(repo.trim_end_matches('/'));
+        let name = path
+            .strip_prefix(&config.workspace.base_directory)
+            .unwrap_or(path);
+        let repo = workspaces.repositories().find(&name.to_string_lossy())?;
         let journal = paths.cache_directory().join("rehearsal.json");
         let Some(_alone) = FileLock::try_acquire(&journal.with_extension("lock"))? else {
             bail!("another `crew doctor` is rehearsing; wait for that one");
@@ -63,6 +88,7 @@ impl Rehearsal<'_> {
         };
         // A rehearsal that was killed has left its journal.
         clear()?;
+        Registries::forget_silences(&confinement::host(self.context), paths);
         let request = Request {
             task_id: NAME.into(),
             directory: rehearsals.join(NAME),
@@ -89,7 +115,9 @@ impl Rehearsal<'_> {
                 }
                 _ => format!("made a worktree of {branch}, with no prepareWorktree hook ({taken})"),
             }));
-        (self.findings).extend(provisioned.warnings.into_iter().map(Finding::Warning));
+        let unused = workspaces.unused_repository_settings(worktree)?;
+        let warnings = provisioned.warnings.into_iter().chain(unused);
+        self.findings.extend(warnings.map(Finding::Warning));
         self.run(worktree, COMMIT, "a commit, with git's hooks,")?;
         let commands = settings.verify_commands.unwrap_or_default();
         for command in &commands {

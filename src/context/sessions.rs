@@ -45,9 +45,11 @@ impl SessionLiveness {
         self.listed || self.live
     }
 
-    /// Why crew may not close a finished run's session by itself.
+    /// Why crew may not close a finished run's session, or remove its workspace, by itself.
     pub fn in_use(self, context: &Context, record: &RunRecord) -> Option<&'static str> {
-        if !self.live {
+        if context.session_files(&record.slug).has_shell() {
+            Some("a `crew shell` is open in it")
+        } else if !self.live {
             None
         } else if self.attached {
             Some("somebody is attached to its session")

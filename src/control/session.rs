@@ -93,6 +93,16 @@ impl SessionFiles {
         self.directory.join("confinement.json")
     }
 
+    /// Shared by each `crew shell` for as long as it is open.
+    pub fn shell_lock(&self) -> PathBuf {
+        self.directory.join("shell.lock")
+    }
+
+    pub fn has_shell(&self) -> bool {
+        let lock = self.shell_lock();
+        lock.exists() && !matches!(FileLock::try_acquire(&lock), Ok(Some(_)))
+    }
+
     /// How `crew shell` finds the network of the session's sandbox.
     pub fn network(&self) -> PathBuf {
         self.directory.join("network.json")

@@ -23,6 +23,13 @@ impl FileLock {
         Self::attempt(path, File::try_lock)
     }
 
+    /// Waits for a share of the lock.
+    pub fn share(path: &Path) -> Result<Self, Error> {
+        let file = open(path)?;
+        file.lock_shared().map_err(cannot_write(path))?;
+        Ok(Self(file))
+    }
+
     /// Many may share a lock, while nobody has acquired it.
     pub fn try_share(path: &Path) -> Result<Option<Self>, Error> {
         Self::attempt(path, File::try_lock_shared)

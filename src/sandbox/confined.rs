@@ -188,6 +188,11 @@ impl SessionSandbox {
         self.enclosure.network()
     }
 
+    /// Forwards those of its ports that were in use at its start, and are free now.
+    pub fn forward_freed_ports(&self) {
+        self.enclosure.forward_freed_ports();
+    }
+
     /// Replaces the allowlist for new connections.
     pub fn set_network(&self, network: Vec<String>) {
         self.enclosure.set_network(&network);

@@ -129,8 +129,14 @@ fn enter(
         io::ErrorKind::NotFound => 127,
         _ => 126,
     };
-    let advice =
-        "if it is installed outside PATH, add its directory to sandbox.readOnlyDirectories";
+    let is_command_line = program.to_string_lossy().contains([' ', '=']);
+    let advice = match error.kind() {
+        io::ErrorKind::PermissionDenied => "make it executable with `chmod +x`",
+        _ if is_command_line && !Path::new(program).is_absolute() => {
+            "a command line needs `sh -c` before it"
+        }
+        _ => "if it is installed outside PATH, add its directory to sandbox.readOnlyDirectories",
+    };
     let program = program.display();
     let message = format!("cannot run {program} in the sandbox: {error}; {advice}");
     (code, message)

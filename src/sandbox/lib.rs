@@ -41,7 +41,6 @@ pub use macos::seatbelt::seatbelt_profile;
 pub use network::allowlist::{allowing_line, allows, explain_refusals};
 pub use network::ports::{LiveNetwork, PortBlock};
 pub use network::remotes::{remote_hosts, url_host, uses_ssh};
-pub use packages::caches::cache_links;
 pub use packages::project::Project;
 pub use packages::registries::Registries;
 pub use packages::warm_cache::WarmCache;

@@ -56,6 +56,7 @@ impl Confined {
             let mut live = lock(&shared);
             // If this fails, as before the sandbox has started, the next tick tries again.
             let _ = live.sandbox.pin_again();
+            live.sandbox.forward_freed_ports();
             if config.is_some() {
                 live.config = config;
                 live.update_network();

@@ -170,9 +170,22 @@ fn warm_caches(config: &Config, paths: &Paths, report: &mut Report) {
                 .map(|it| format!("{} {}", it.repo, megabytes(it.bytes))),
         );
         let detail = format!("{total} of {limit} MB: {}", each.join(", "));
-        report.add(Passed, NAME, detail);
+        match limit {
+            0 => report.add(
+                Note,
+                NAME,
+                format!(
+                    "{detail}; they are unused, so you may delete cache/warm in the state directory"
+                ),
+            ),
+            _ => report.add(Passed, NAME, detail),
+        }
     }
-    for contents in too_large {
+    let still_too_large = |it: &_| config.sandbox.warm_cache_bytes() < *it && limit > 0;
+    for contents in too_large
+        .into_iter()
+        .filter(|it| still_too_large(&it.bytes))
+    {
         let (repo, size) = (contents.repo, megabytes(contents.bytes));
         let detail = format!(
             "the {size} that {repo} downloads did not fit, so each of its tasks downloads them; raise sandbox.warmCacheMegabytes"
@@ -279,7 +292,7 @@ fn agents(config: &Config, catalog: &Catalog, environment: &Environment, report:
         );
         if !withheld.is_empty() {
             let detail = format!(
-                "withheld from its sessions: {} (see sandbox.passEnvironment)",
+                "withheld from its sessions: {} (see sandbox.hookEnvironment and sandbox.passEnvironment)",
                 withheld.join(", ")
             );
             report.add(Note, &name, detail);

@@ -19,6 +19,8 @@ pub(crate) struct Shell {
     pub verbose: bool,
     /// Set when this command was typed inside a session.
     pub session_socket: Option<PathBuf>,
+    /// Also in a hook, or in `crew shell`.
+    is_in_task: bool,
 }
 
 impl Shell {
@@ -35,6 +37,7 @@ impl Shell {
             verbose: verbose
                 || variable("GROUNDCREW_VERBOSE").is_some_and(|it| it != "0" && it != "false"),
             session_socket: variable(SESSION_SOCKET_VARIABLE).map(PathBuf::from),
+            is_in_task: variable("GROUNDCREW_TASK_ID").is_some(),
             environment: crew_control::without_session(&environment),
         }
     }
@@ -45,6 +48,9 @@ impl Shell {
         Config::locate(&self.environment, &directory).map_err(|error| match self.session_socket {
             Some(_) => anyhow::anyhow!(
                 "inside a sandboxed session, crew offers only `repo add`, `artifact add`, `progress` and `done`"
+            ),
+            None if self.is_in_task => anyhow::anyhow!(
+                "no config is within reach in a task's sandbox; run this outside it"
             ),
             None => error.into(),
         })

@@ -8,6 +8,7 @@ use clap::Args;
 use crew_context::confinement::task_shell;
 use crew_context::{Context, find_run};
 use crew_control::{Answer, Tone};
+use crew_durable::FileLock;
 
 use crate::output;
 use crate::shell::Shell;
@@ -18,7 +19,7 @@ pub(crate) struct TaskShellArguments {
     /// The task's id
     task: String,
     /// Run this in place of a shell, and exit as it does
-    #[arg(last = true)]
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -38,12 +39,14 @@ pub(crate) fn run(arguments: TaskShellArguments, shell: &Shell) -> anyhow::Resul
         .for_config(record.config_file.as_deref())?
         .confining()?;
     crew_sandbox::availability(&context.environment)?;
+    let open = FileLock::share(&context.session_files(&slug).shell_lock())?;
     let plan = task_shell(&context, &record, &arguments.command)?;
     warn(plan.note);
 
     let (sender, refusals) = mpsc::channel();
     let on_refused = move |host: &str| drop(sender.send(host.to_owned()));
     let status = crew_sandbox::run_on_terminal(&plan.policy, plan.invocation, on_refused)?;
+    drop(open);
 
     warn(crew_sandbox::explain_refusals(&Vec::from_iter(
         refusals.try_iter(),

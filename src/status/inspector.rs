@@ -237,7 +237,7 @@ impl Inspector {
         if record.worktrees.is_empty() && record.state() == State::Provisioning {
             let being_prepared = |repo: &String| {
                 let line = crew_workspace::hook_line(&record.workspace_directory, repo);
-                let line = line.map(|line| format!(": {}", console::strip_ansi_codes(&line)));
+                let line = line.map(|line| format!(": {line}"));
                 absent(repo, &format!("being prepared{}", line.unwrap_or_default()))
             };
             return record.repos.iter().map(being_prepared).collect();

@@ -61,6 +61,9 @@ async fn clean_up_run(job: &Job, mut record: Record, force: bool) -> Fallible<No
     let task = record.task_id.clone();
     let kept = |cause: Failure| Failure::NotRemoved(task.clone(), Box::new(cause));
     let (terminal, liveness) = job.look_at(&record).await.map_err(kept)?;
+    if !force && job.session_files().has_shell() {
+        return Err(kept(Failure::ShellIsOpen));
+    }
     if !force && let Some(dirty) = uncommitted(job, &record).await? {
         return Err(Failure::DirtyRun(task, dirty));
     }

@@ -92,3 +92,26 @@ fn hooks_elsewhere_run_and_a_place_that_stays_hidden_is_named() {
     commit.success().says("seen by the team");
     refused(&agent, ["cat ~/.ssh/template"]);
 }
+
+/// The user may have an agent's branch checked out, to review it.
+#[test]
+fn a_script_among_the_clones_checked_out_files_cannot_ask_for_more() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    write_executable(scenario.home().join("other/bin/tool"), "#!/bin/sh\n");
+    write(scenario.home().join("diary"), "private");
+    let script = web.path.join("scripts/pre-commit");
+    write_executable(&script, "#!/bin/sh\n# ~/other/bin/tool\n");
+    std::fs::create_dir_all(web.path.join(".git/hooks")).unwrap();
+    symlink(script, web.path.join(".git/hooks/pre-commit")).unwrap();
+    symlink(scenario.home().join("diary"), web.path.join("template")).unwrap();
+    web.git([
+        "config",
+        "commit.template",
+        &text(web.path.join("template")),
+    ]);
+
+    let agent = scenario.start_task("T-1", &["web"]).agent();
+
+    refused(&agent, ["cat ~/other/bin/tool", "cat ~/diary"]);
+}

@@ -105,3 +105,54 @@ fn status_shows_the_last_line_of_a_running_hook() {
     start.finish().success();
     scenario.crew(["status", "T-1"]).never_says("left-pad");
 }
+
+#[test]
+fn a_forge_token_that_is_kept_for_the_hook_reaches_agents_only_if_the_config_says_both() {
+    let scenario = Scenario::sandboxed();
+    scenario.set("GITHUB_TOKEN", "hunter2");
+    let mut sandbox = json!({"hookEnvironment": ["GITHUB_TOKEN"]});
+
+    for (id, is_passed) in [("T-1", false), ("T-2", true)] {
+        scenario.configure(json!({"sandbox": sandbox}));
+        let launch = scenario.start_task(id, &[]).agent().wait_for_launch(1);
+        assert_eq!(launch.environment.contains_key("GITHUB_TOKEN"), is_passed);
+        sandbox["passEnvironment"] = json!(["GITHUB_TOKEN"]);
+    }
+}
+
+#[test]
+fn a_variable_that_the_hook_prints_is_shown_and_stored_nowhere() {
+    let scenario = with_hook_variables();
+    let hook =
+        r#"printf '\033[31mgot %s\n' "$NPM_TOKEN"; until [ -e go ]; do sleep 0.05; done; exit 1"#;
+    publish_project(&scenario.repo("web"), hook, &[], &[]);
+    scenario.source().add(task("T-1", &["web"]));
+    let start = scenario.spawn(scenario.crew_command(["start"]));
+
+    wait_until("the hook's line", || {
+        scenario.crew(["status"]).mentions("got [redacted]")
+    });
+    write(scenario.run("T-1").worktree("web").join("go"), "");
+
+    start.finish().says("  got [redacted]");
+    scenario
+        .shell(scenario.root(), "grep -rls 'got hunter2' . || :")
+        .never_says("/");
+}
+
+#[test]
+fn a_hook_that_lacks_a_token_or_time_is_told_which_key_gives_it() {
+    let scenario = Scenario::sandboxed();
+    scenario.repo("web");
+    let rehearse = |patch: Value| {
+        scenario.configure(patch);
+        scenario.crew(["doctor", "--repo", "web"]).exits(1)
+    };
+
+    let refused = json!({"workspace": {"prepareWorktree": "echo error code E401; exit 1"}});
+    rehearse(refused).says("name its variable in sandbox.hookEnvironment");
+    rehearse(json!({"sandbox": {"hookEnvironment": ["NPM_TOKEN"]}})).says("Set NPM_TOKEN");
+    let slow = json!({"prepareWorktree": "sleep 600", "hookTimeoutMilliseconds": 1000});
+    rehearse(json!({"workspace": slow})).says("raise that limit");
+    rehearse(json!({"sandbox": {"hookEnvironment": ["HOME"]}})).says("every command needs");
+}

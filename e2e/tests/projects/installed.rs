@@ -52,3 +52,34 @@ fn a_grant_below_a_moved_cache_is_where_tools_look_for_it() {
         ],
     );
 }
+
+#[test]
+fn installed_gems_are_found_without_the_key_that_lies_beside_them() {
+    let scenario = Scenario::sandboxed();
+    let gems = scenario.home().join(".gem");
+    write(gems.join("gems/rake/rake.rb"), "installed");
+    write(gems.join("credentials"), "hunter2");
+    scenario.set("GEM_HOME", text(&gems));
+
+    let agent = scenario.start_task("T-1", &[]).agent();
+
+    let find = "cat ${GEM_PATH%%:*}/gems/rake/rake.rb; mkdir -p $GEM_HOME/gems/new";
+    agent.step(find).success().says("installed");
+    refused(&agent, ["cat ~/.gem/credentials"]);
+}
+
+#[test]
+fn a_gradle_script_is_found_unless_it_may_hold_a_credential() {
+    let scenario = Scenario::sandboxed();
+    let scripts = scenario.home().join(".gradle/init.d");
+    write(
+        scripts.join("mirror.gradle"),
+        "repositories { mavenLocal() }",
+    );
+    write(scripts.join("scans.gradle"), "accessKey = 'hunter2'");
+
+    let agent = scenario.start_task("T-1", &[]).agent();
+
+    let read_all = agent.step("cat $GRADLE_USER_HOME/init.d/* ~/.gradle/init.d/*");
+    read_all.says("mavenLocal").never_says("hunter2");
+}

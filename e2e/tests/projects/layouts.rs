@@ -65,3 +65,54 @@ fn nothing_in_a_workspace_passes_for_a_clone() {
         agent.crew(["repo", "add", name]).exits(2);
     }
 }
+
+#[test]
+fn a_bare_clone_has_its_hooks_and_its_settings_and_hides_no_ordinary_clone() {
+    let scenario = Scenario::sandboxed();
+    let remote = text(scenario.repo("acme/web").remote);
+    for name in ["web.git", "docs.git"] {
+        scenario.git(
+            scenario.base_directory(),
+            ["clone", "--bare", &remote, name],
+        );
+    }
+    let hook = scenario
+        .base_directory()
+        .join("docs.git/hooks/post-checkout");
+    write_executable(hook, "#!/bin/sh\ntouch checked-out\n");
+    let verify = ["test -f checked-out && test -f prepared"];
+    let settings = json!({"prepareWorktree": "touch prepared", "verifyCommands": verify});
+    scenario.configure(json!({"workspace": {"repositories": {"docs": settings}}}));
+
+    let run = scenario.start_task("T-1", &["web", "docs"]);
+
+    assert_eq!(run.record()["repos"], json!(["acme/web", "docs"]));
+    // The dirty worktree has the verification run in a checkout of its own.
+    run.agent().crew(["done", "--allow-dirty"]).success();
+}
+
+#[test]
+fn a_bare_clones_included_files_come_from_its_checkout() {
+    let scenario = Scenario::sandboxed();
+    let origin = scenario.repo("origin");
+    origin.publish(".gitignore", ".env\n");
+    let lay_out = format!(
+        "git clone -q --bare {} site/.bare; cd site; echo 'gitdir: ./.bare' >.git
+         echo .env >.worktreeinclude",
+        quote(text(&origin.remote))
+    );
+    scenario
+        .shell(scenario.base_directory(), &lay_out)
+        .success();
+    let rehearsed = scenario.crew(["doctor", "--repo", "site/"]).success();
+    rehearsed.says("put it in a checkout of main");
+
+    let check_out =
+        "cd site; git worktree add -q main; mv .worktreeinclude main; echo A=1 >main/.env";
+    scenario
+        .shell(scenario.base_directory(), check_out)
+        .success();
+
+    let run = scenario.start_task("T-1", &["site"]);
+    assert_eq!(read(run.worktree("site").join(".env")), "A=1\n");
+}

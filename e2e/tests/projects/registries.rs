@@ -100,3 +100,16 @@ fn no_registry_is_asked_when_the_network_is_given_in_full() {
     );
     assert_eq!(registry.index.sent(), [""; 0]);
 }
+
+#[test]
+fn a_tool_that_was_broken_is_asked_again_by_a_rehearsal() {
+    let scenario = Scenario::sandboxed();
+    let (index, download) = serving_hello(&scenario, "127.0.0.2");
+    scenario.install("go", "#!/bin/sh\n[ $2 = GOPROXY ] && cat ~/answer\n");
+    publish_project(&scenario.repo("web"), &download, &[], &[]);
+    scenario.crew(["doctor", "--repo", "web"]).exits(1);
+
+    write(scenario.home().join("answer"), index.url());
+
+    scenario.crew(["doctor", "--repo", "web"]).success();
+}

@@ -90,3 +90,36 @@ fn one_that_is_interrupted_cleans_up_and_one_that_is_killed_is_cleaned_up_by_the
     scenario.crew(["doctor", "--repo", "web"]).success();
     assert_eq!(traces(&scenario, &web), before);
 }
+
+#[test]
+fn it_tries_hooks_that_go_by_the_kind_of_file() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    let verify = ["git diff --quiet HEAD && git diff --quiet origin/main"];
+    publish_project(&web, "", &verify, &[("a.py", "")]);
+    let hook = "#!/bin/sh\n! git diff --cached --name-only | grep py$ || no-such-linter\n";
+    write_executable(web.path.join(".git/hooks/pre-commit"), hook);
+
+    let report = scenario.crew(["doctor", "--repo", "web"]).exits(1);
+
+    report
+        .says("no-such-linter")
+        .says("1 check failed")
+        .never_says("dirty");
+}
+
+#[test]
+fn it_warns_of_settings_and_hooks_that_are_not_in_effect() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    let misspelt = json!({"hooks": {"prepareWorkTree": "false"}, "verifyCommand": ["false"]});
+    web.publish(".groundcrew/config.json", &misspelt.to_string());
+    write(web.path.join(".groundcrew/config.json"), "{}");
+    write_executable(web.path.join(".husky/_/pre-commit"), "#!/bin/sh\nexit 1\n");
+    web.git(["config", "core.hooksPath", ".husky/_"]);
+
+    let report = scenario.crew(["doctor", "--repo", "web"]).success();
+
+    let report = report.says("hooks.prepareWorkTree, verifyCommand");
+    report.says("commit and push").says("has no .husky/_");
+}

@@ -13,6 +13,15 @@ fn inside(scenario: &Scenario, script: &str) -> Output {
     scenario.crew(["shell", "T-1", "--", "sh", "-ec", script])
 }
 
+fn wait_for_server(port: &str) {
+    wait_until("the server", || {
+        let mut answer = String::new();
+        let stream = TcpStream::connect(format!("127.0.0.1:{port}"));
+        let _ = stream.and_then(|mut stream| stream.read_to_string(&mut answer));
+        answer == "served"
+    });
+}
+
 #[test]
 fn it_is_confined_to_the_task_and_has_no_login_whatever_state_the_task_is_in() {
     let scenario = Scenario::sandboxed();
@@ -50,6 +59,8 @@ fn it_is_confined_to_the_task_and_has_no_login_whatever_state_the_task_is_in() {
     }
 
     inside(&scenario, "exit 42").exits(42);
+    let one_word = scenario.crew(["shell", "T-1", "--", "echo a && echo b"]);
+    one_word.exits(127).says("sh -c");
     let commit = inside(
         &scenario,
         "git commit -q --allow-empty -m Mend; git rev-parse HEAD",
@@ -70,12 +81,7 @@ fn a_server_in_it_is_reached_on_the_tasks_port_from_the_host() {
         let arguments = ["shell", "T-1", "--", "sh", "-c", SERVE];
         let shell = scenario.spawn(scenario.crew_command(arguments));
 
-        wait_until("the server", || {
-            let mut answer = String::new();
-            let stream = TcpStream::connect(format!("127.0.0.1:{port}"));
-            let _ = stream.and_then(|mut stream| stream.read_to_string(&mut answer));
-            answer == "served"
-        });
+        wait_for_server(&port);
 
         shell.kill();
         wait_until("the server to end with its crew", || {
@@ -121,4 +127,30 @@ fn it_says_why_a_task_has_no_sandbox_to_enter() {
 
     scenario.crew(["cleanup", "T-1", "--force"]).success();
     inside(&scenario, "true").exits(1).says("--restore");
+}
+
+#[test]
+fn an_open_one_holds_up_removal_and_a_resumed_agent_gets_its_ports_when_it_closes() {
+    let scenario = Scenario::sandboxed();
+    let run = scenario.start_task("T-1", &[]);
+    let port = run.agent().step("printf $GROUNDCREW_PORT").stdout;
+    scenario.crew(["pause", "T-1"]).success();
+    let arguments = ["shell", "T-1", "sh", "-c", "echo open; sleep 600"];
+    let shell = scenario.spawn(scenario.crew_command(arguments));
+    shell.wait_for_text("open");
+
+    scenario
+        .crew(["cleanup", "T-1"])
+        .exits(1)
+        .says("`crew shell` is open");
+    scenario
+        .crew(["cleanup", "--all"])
+        .says("`crew shell` is open");
+    scenario.crew(["resume", "T-1"]).success();
+    run.agent().wait_for_launch(2);
+    run.agent().begin(SERVE);
+    shell.kill();
+
+    wait_for_server(&port);
+    scenario.crew(["cleanup", "T-1"]).success();
 }

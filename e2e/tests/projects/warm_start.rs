@@ -130,3 +130,32 @@ fn the_caches_stay_within_their_bound_and_the_least_recently_used_goes_first() {
     assert_eq!(projects.map(|(_, server)| server.sent().len()), [1, 2, 1]);
     scenario.crew(["doctor"]).says("1.4 MB of 2 MB");
 }
+
+#[test]
+fn a_cache_that_outgrows_the_bound_begins_again_without_its_old_packages() {
+    let scenario = Scenario::sandboxed();
+    scenario.configure(json!({"sandbox": {"warmCacheMegabytes": 1}}));
+    let fetch_version = "v=$XDG_CACHE_HOME/$(cat go.mod); mkdir -p $XDG_CACHE_HOME
+        if [ -f $v ]; then touch was-warm; else head -c 600000 /dev/zero >$v; fi";
+    let web = scenario.repo("web");
+    publish_project(&web, fetch_version, &[], &[("go.mod", "1")]);
+    scenario.start_task("T-1", &["web"]);
+
+    web.publish("go.mod", "2");
+    let runs = ["T-2", "T-3", "T-4"].map(|id| scenario.start_task(id, &["web"]));
+
+    assert!(runs[2].worktree("web").join("was-warm").exists());
+    scenario.crew(["doctor"]).says("0.6 MB of 1 MB");
+}
+
+#[test]
+fn each_repo_of_a_task_keeps_only_its_own_packages() {
+    let scenario = Scenario::sandboxed();
+    let _projects = ["web", "api"].map(|name| project(&scenario, name, ""));
+
+    let both = scenario.start_task("T-1", &["web", "api"]);
+    let one = scenario.start_task("T-2", &["api"]);
+
+    let cached = |run: &Run| run.agent().step("ls $XDG_CACHE_HOME").stdout;
+    assert_eq!([cached(&both), cached(&one)], ["api\nweb\n", "api\n"]);
+}

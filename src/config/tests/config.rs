@@ -74,7 +74,7 @@ fn the_smallest_config_gets_every_default() {
     assert_eq!(config.workspace.hook_timeout_milliseconds, 1_800_000);
     assert_eq!(config.sandbox.network, None);
     assert_eq!(
-        config.sandbox.pass_environment,
+        config.sandbox.passed_variables(),
         ["GH_TOKEN", "GITHUB_TOKEN"]
     );
 }

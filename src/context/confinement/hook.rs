@@ -1,103 +1,129 @@
 //! What a confined `prepareWorktree` hook gets beyond other commands: its variables, and a warm cache.
 
-use std::path::Path;
 use std::slice;
 use std::sync::{Arc, mpsc};
 
 use crew_process::{Cancellation, Error, Invocation, Output};
 use crew_sandbox::{Project, WarmCache};
-use crew_workspace::{Access, Hook, HookEnd, Purpose, Trust, Worktree};
+use crew_workspace::{Access, Hook, HookEnd, Purpose, Trust};
 
 use super::runner::ConfinedRunner;
 use super::{OnRefused, run_confined};
 
 const WAITING: &[u8] = b"waiting for another task's hook to download the packages";
+/// How package managers report that a registry wants a login.
+const SIGNS_OF_A_LOGIN: [&str; 4] = ["E401", "ENEEDAUTH", "401 ", "nauthorized"];
+/// A shorter value is no secret, and would be found all over the output.
+const SHORTEST_SECRET: usize = 6;
 
-pub(super) fn run(runner: &ConfinedRunner, hook: Hook, cancellation: &Cancellation) -> HookEnd {
+pub(super) fn run(runner: &ConfinedRunner, mut hook: Hook, cancellation: &Cancellation) -> HookEnd {
     let (sender, refusals) = mpsc::channel();
     let tell = runner.on_refused.clone();
     let on_refused: OnRefused = Arc::new(move |host| {
         let _ = sender.send(host.clone());
         tell(host);
     });
-    let is_deprived = hook.trust == Trust::None;
-    let ran = run_with_variables(runner, hook, cancellation, on_refused);
-    let names = runner.config.sandbox.hook_environment.join(", ");
-    let deprivation = (is_deprived && !names.is_empty()).then(|| {
-        format!("It ran without {names}, because an agent has worked in this workspace or on this branch. If it needs no such variable, fix the hook")
+    let ran = give_variables(runner, &mut hook).and_then(|secrets| {
+        let mut ran = run_warm(runner, &hook, cancellation, on_refused);
+        if let Ok(Output { stdout, .. }) | Err(Error::TimedOut { stdout, .. }) = &mut ran {
+            *stdout = redacted(stdout, &secrets);
+        }
+        ran
     });
     let refusal = crew_sandbox::explain_refusals(&Vec::from_iter(refusals.try_iter()));
-    let advice = refusal.or(deprivation);
+    let advice = refusal.or_else(|| explain_variables(runner, &hook, ran.as_ref().ok()?));
     HookEnd { ran, advice }
 }
 
-fn run_with_variables(
-    runner: &ConfinedRunner,
-    hook: Hook,
-    cancellation: &Cancellation,
-    on_refused: OnRefused,
-) -> Result<Output, Error> {
-    let Hook {
-        mut invocation,
-        worktree,
-        trust,
-    } = hook;
+/// Returns their values, which must not reach the status, the record or the log.
+fn give_variables(runner: &ConfinedRunner, hook: &mut Hook) -> Result<Vec<String>, Error> {
     let names = runner.config.sandbox.hook_environment.iter();
-    for name in names.filter(|_| trust != Trust::None) {
+    let mut values = Vec::new();
+    for name in names.filter(|_| hook.trust != Trust::None) {
         let secrets = runner.secrets.as_ref().map_err(cannot_start)?;
-        let value = secrets.resolve(name).map_err(cannot_start)?;
-        (invocation.environment).extend(value.map(|value| (name.into(), value.into())));
-    }
-    let policy = runner.policy(&Access {
-        purpose: Purpose::Hook,
-        worktrees: slice::from_ref(worktree),
-    });
-    let run = |invocation| run_confined(&policy, invocation, cancellation, on_refused);
-    match runner.task_caches(&worktree.workspace_directory) {
-        Some(caches) if runner.config.sandbox.warm_cache_megabytes > 0 => {
-            let may_fill = trust == Trust::DefaultBranch;
-            run_warm(
-                runner,
-                worktree,
-                &caches,
-                may_fill,
-                invocation,
-                cancellation,
-                run,
-            )
+        if let Some(value) = secrets.resolve(name).map_err(cannot_start)? {
+            (hook.invocation.environment).insert(name.into(), value.clone().into());
+            values.push(value);
         }
-        _ => run(invocation),
+    }
+    if let Some(show) = hook.invocation.on_output.take() {
+        let values = values.clone();
+        hook.invocation.on_output = Some(Arc::new(move |it| show(&redacted(it, &values))));
+    }
+    Ok(values)
+}
+
+fn redacted(printed: &[u8], secrets: &[String]) -> Vec<u8> {
+    let secrets = secrets.iter().filter(|it| it.len() >= SHORTEST_SECRET);
+    let text = String::from_utf8_lossy(printed).into_owned();
+    (secrets.fold(text, |text, it| text.replace(it, "[redacted]"))).into()
+}
+
+/// What to do if the hook has failed for want of a variable.
+fn explain_variables(runner: &ConfinedRunner, hook: &Hook, output: &Output) -> Option<String> {
+    let named = &runner.config.sandbox.hook_environment;
+    let given = &hook.invocation.environment;
+    let lacking = named
+        .iter()
+        .filter(|it| !given.contains_key(std::ffi::OsStr::new(it)));
+    let lacking = Vec::from_iter(lacking.map(String::as_str)).join(", ");
+    let printed = String::from_utf8_lossy(&output.stdout);
+    if lacking.is_empty() {
+        let advice = "If the registry needs a token, name its variable in sandbox.hookEnvironment";
+        (SIGNS_OF_A_LOGIN.iter().any(|it| printed.contains(it))).then(|| advice.into())
+    } else if hook.trust == Trust::None {
+        Some(format!(
+            "It ran without {lacking}, which only a new workspace on the default branch's commits gets. If it needs no such variable, fix the hook"
+        ))
+    } else {
+        Some(format!(
+            "Set {lacking} in secrets.env or the environment, or fix the hook"
+        ))
     }
 }
 
 fn run_warm(
     runner: &ConfinedRunner,
-    worktree: &Worktree,
-    caches: &Path,
-    may_fill: bool,
-    invocation: Invocation,
+    hook: &Hook,
     cancellation: &Cancellation,
-    run: impl FnOnce(Invocation) -> Result<Output, Error>,
+    on_refused: OnRefused,
 ) -> Result<Output, Error> {
+    let Hook {
+        invocation,
+        worktree,
+        trust,
+    } = hook;
+    let run = || {
+        let policy = runner.policy(&Access {
+            purpose: Purpose::Hook,
+            worktrees: slice::from_ref(worktree),
+        });
+        run_confined(&policy, invocation.clone(), cancellation, on_refused)
+    };
     let (paths, limit) = (&runner.paths, runner.config.sandbox.warm_cache_bytes());
-    let version = may_fill.then(|| {
+    let Some(caches) = runner
+        .task_caches(&worktree.workspace_directory)
+        .filter(|_| limit > 0)
+    else {
+        return run();
+    };
+    let version = (*trust == Trust::DefaultBranch).then(|| {
         let packages = Project::saved(paths, worktree).fingerprint;
         format!("{packages} {limit} {:?}", invocation.arguments)
     });
-    let on_waiting = || invocation.on_output.iter().for_each(|show| show(WAITING));
+    let cannot_copy = |cause| {
+        let state = paths.state_directory.display();
+        cannot_start(format!(
+            "its caches could not be copied: {cause}. Check that there is room in {state}"
+        ))
+    };
     let filling = WarmCache::of(paths, worktree)
-        .copy_to(caches, version, cancellation, on_waiting)
-        .map_err(|cause| {
-            let state = paths.state_directory.display();
-            cannot_start(format!(
-                "its warm cache could not be copied: {cause}. Check that there is room in {state}"
-            ))
-        })?;
-    invocation.on_output.iter().for_each(|show| show(b""));
-    let output = run(invocation)?;
+        .copy_to(&caches, version, cancellation, || show(invocation, WAITING))
+        .map_err(cannot_copy)?;
+    show(invocation, b"");
+    let output = run()?;
     if let Some(filling) = filling.filter(|_| output.status.success()) {
-        let links = crew_sandbox::cache_links(runner.host(), caches);
-        if let Err(error) = WarmCache::fill(paths, worktree, filling, (caches, &links), limit) {
+        if let Err(error) = WarmCache::fill(paths, runner.host(), worktree, &filling, limit) {
             let repo = &worktree.repo;
             tracing::warn!(
                 module = "sandbox",
@@ -106,8 +132,13 @@ fn run_warm(
                 "the next task of {repo} will download its packages again: {error}"
             );
         }
+        filling.finish().map_err(cannot_copy)?;
     }
     Ok(output)
+}
+
+fn show(hook: &Invocation, line: &[u8]) {
+    hook.on_output.iter().for_each(|show| show(line));
 }
 
 fn cannot_start(cause: impl ToString) -> Error {

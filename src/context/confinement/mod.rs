@@ -184,15 +184,11 @@ pub(crate) enum GitAccess {
     Store,
 }
 
-/// Grants what the clone's settings and hooks point to. Returns the paths that must stay hidden.
-fn grant_named(policy: &mut Policy, host: &Host, worktree: &Worktree) -> Vec<PathBuf> {
-    let mut named = crew_workspace::named_paths(worktree, host.home());
-    named.retain(|path| {
-        host.needed_for(path)
-            .map(|it| policy.readable.extend(it))
-            .is_none()
-    });
-    named
+/// Grants what the clone's settings and hooks point to, unless it must stay hidden.
+fn grant_named(policy: &mut Policy, host: &Host, worktree: &Worktree) {
+    let named = crew_workspace::named_paths(worktree, host.home());
+    let needed = named.iter().filter_map(|path| host.needed_for(path));
+    policy.readable.extend(needed.flatten());
 }
 
 pub(crate) fn grant_git(policy: &mut Policy, host: &Host, worktree: &Worktree, access: GitAccess) {

@@ -42,7 +42,8 @@ impl CommandRunner for ConfinedRunner {
 
     fn study(&self, workspaces: &Workspaces, worktree: &Worktree, tip: &Worktree) -> Vec<String> {
         let (host, repo) = (self.host(), &worktree.repo);
-        let hidden = grant_named(&mut Policy::default(), host, worktree).into_iter();
+        let named = crew_workspace::named_paths(worktree, host.home()).into_iter();
+        let hidden = named.filter(|path| host.needed_for(path).is_none());
         let mut warnings = Vec::from_iter(hidden.map(|path| {
             let path = path.display();
             format!("The git settings or hooks of {repo} name {path}, which is hidden from every sandbox. Move it elsewhere")

@@ -123,6 +123,12 @@ impl Enclosure {
         }
     }
 
+    pub fn forward_freed_ports(&self) {
+        if let Some(crossings) = &mut self.running.lock().crossings {
+            crossings.forward_freed_ports();
+        }
+    }
+
     pub fn network(&self) -> Option<LiveNetwork> {
         Some(self.namespaces().ok()?.live_network)
     }

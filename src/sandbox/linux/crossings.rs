@@ -20,6 +20,8 @@ pub(crate) struct Crossings {
     ports: Option<PortBlock>,
     /// Held open for as long as the sandbox runs.
     fixed: Vec<Arc<Entrance>>,
+    /// Those of its ports that something on the host holds.
+    taken: Vec<u16>,
     loopback: BTreeMap<SocketAddr, Arc<Entrance>>,
     gateway: Gateway,
 }
@@ -38,21 +40,34 @@ impl Crossings {
             proxy,
             ports,
             fixed,
+            taken: Vec::new(),
             loopback: BTreeMap::new(),
             gateway,
         };
         for port in ports.into_iter().flat_map(PortBlock::ports) {
             match crossings.forward_inwards(port) {
                 Ok(entrance) => crossings.fixed.push(entrance),
-                Err(error) => tracing::warn!(
-                    module = "sandbox",
-                    event = "port_not_forwarded",
-                    "port {port} will not be reachable from outside the sandbox: {error}"
-                ),
+                Err(error) => {
+                    crossings.taken.push(port);
+                    tracing::warn!(
+                        module = "sandbox",
+                        event = "port_not_forwarded",
+                        "port {port} is not reachable from outside the sandbox until it is free: {error}"
+                    );
+                }
             }
         }
         crossings.follow_allowlist();
         Ok(crossings)
+    }
+
+    pub fn forward_freed_ports(&mut self) {
+        for port in std::mem::take(&mut self.taken) {
+            match self.forward_inwards(port) {
+                Ok(entrance) => self.fixed.push(entrance),
+                Err(_) => self.taken.push(port),
+            }
+        }
     }
 
     fn forward_inwards(&self, port: u16) -> io::Result<Arc<Entrance>> {

@@ -97,6 +97,9 @@ impl Enclosure {
         None
     }
 
+    /// Servers listen on the host's ports themselves.
+    pub fn forward_freed_ports(&self) {}
+
     /// A profile cannot change. It covers new clones through [`Policy::future_clones`], and the rest waits for the
     /// next session.
     pub fn widen(&self, _policy: &Policy) -> Result<(), Error> {

@@ -4,16 +4,18 @@
 //! it, which serves JSON, TOML, YAML, INI and build scripts alike.
 
 use super::Ecosystem::{self, File, Go, Java, Node, Python, Ruby, Rust};
-use crate::policy::redaction::without_xml_comments;
+use crate::policy::redaction::{without_user_information, without_xml_comments};
 
 pub(super) struct Format {
-    /// File names, each with an optional `*`.
+    /// The ends of its files' paths, each with an optional `*`.
     names: &'static [&'static str],
     pub ecosystem: Ecosystem,
-    /// How the keys of its addresses end, in lower case. An empty one matches every key.
+    /// The keys of its addresses, in lower case, each with an optional `*`.
     keys: &'static [&'static str],
     /// Whether its addresses are registries, as opposed to single packages.
     pub names_registries: bool,
+    /// Picks the part of a file in which those keys mean a download.
+    part: fn(&str) -> String,
 }
 
 const fn registries(
@@ -26,6 +28,7 @@ const fn registries(
         ecosystem,
         keys,
         names_registries: true,
+        part: str::to_owned,
     }
 }
 
@@ -40,83 +43,135 @@ const fn packages(
     }
 }
 
-const ANY: &[&str] = &[""];
+const ANY: &[&str] = &["*"];
+const PYTHON_KEYS: &[&str] = &["url", "*index-url", "find-links", "git", "@"];
+const SCHEMES: &[&str] = &["http", "https", "git", "ssh", "git+*", "sparse+*"];
 
+/// A file with no keys is listed because the packages change with it.
 #[rustfmt::skip]
 const FORMATS: &[Format] = &[
-    packages(&["package.json"], Node, &[]),
+    packages(&["package.json"], Node, ANY).within(node_dependencies),
     packages(&["package-lock.json", "npm-shrinkwrap.json"], Node, &["resolved"]),
     packages(&["pnpm-lock.yaml"], Node, &["tarball", "repo"]),
     packages(&["yarn.lock", "bun.lock"], Node, ANY),
-    registries(&["*npmrc", ".yarnrc", ".yarnrc.yml"], Node, &["registry", "npmregistryserver"]),
+    registries(&["*npmrc", ".yarnrc", ".yarnrc.yml"], Node, &["*registry", "npmregistryserver"]),
     packages(&["uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "Pipfile.lock"], Python, &["url", "registry", "git"]),
-    registries(&["pyproject.toml", "uv.toml", "Pipfile", "pip.conf"], Python, &["url", "find-links", "git", "@"]),
-    registries(&["requirements*.txt", "*requirements.txt", "constraints*.txt"], Python, ANY),
+    registries(&["pyproject.toml"], Python, PYTHON_KEYS).within(python_dependencies),
+    registries(&["uv.toml", "Pipfile", "pip.conf"], Python, PYTHON_KEYS),
+    registries(&["requirements*.txt", "requirements*.in", "*requirements.txt", "constraints*.txt"], Python, ANY),
+    registries(&["requirements/*.txt", "requirements/*.in"], Python, ANY),
+    packages(&["setup.py", "setup.cfg"], Python, &["@"]),
     packages(&["Cargo.toml"], Rust, &["git"]),
     packages(&["Cargo.lock"], Rust, &["source"]),
     registries(&[".cargo/config.toml", ".cargo/config"], Rust, &["registry", "index"]),
     packages(&["go.mod", "go.sum"], Go, &[]),
     registries(&["go/env"], Go, &["goproxy"]),
-    registries(&["pom.xml", "settings.xml"], Java, &["url"]),
-    registries(&["*.gradle", "*.gradle.kts"], Java, ANY),
-    registries(&["gradle-wrapper.properties", "maven-wrapper.properties"], File, &["url"]),
+    registries(&["pom.xml", "settings.xml"], Java, &["url"]).within(maven_repositories),
+    registries(&["*.gradle", "*.gradle.kts"], Java, ANY).within(gradle_repositories),
+    packages(&["*.versions.toml", "gradle.lockfile"], Java, &[]),
+    registries(&["gradle-wrapper.properties", "maven-wrapper.properties"], File, &["*url"]).within(unescaped),
     registries(&["Gemfile", "Gemfile.lock"], Ruby, &["source", "remote", "git"]),
     registries(&[".gemrc", ".bundle/config"], Ruby, ANY),
+    packages(&["*.gemspec"], Ruby, &[]),
     packages(&[".pre-commit-config.yaml"], File, &["repo"]),
 ];
 
+fn matches(patterns: &[&str], text: &str) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| match pattern.split_once('*') {
+            Some((start, end)) => {
+                let middle = text.strip_prefix(start).and_then(|it| it.strip_suffix(end));
+                middle.is_some_and(|it| !it.contains('/')) || *pattern == "*"
+            }
+            None => text == *pattern,
+        })
+}
+
 impl Format {
+    const fn within(self, part: fn(&str) -> String) -> Self {
+        Self { part, ..self }
+    }
+
     pub fn of(path: &str) -> Option<&'static Self> {
-        let name = path.rsplit('/').next()?;
-        let matches = |pattern: &&str| match pattern.split_once('*') {
-            Some((start, end)) => name.starts_with(start) && name.ends_with(end),
-            None => name == *pattern || path == *pattern || path.ends_with(&format!("/{pattern}")),
-        };
-        FORMATS.iter().find(|it| it.names.iter().any(matches))
+        let ends = || crew_types::spellings(path);
+        FORMATS
+            .iter()
+            .find(|it| ends().any(|end| matches(it.names, end)))
     }
 
     pub fn addresses(&self, text: &str) -> Vec<String> {
-        let text = match self.ecosystem {
-            Java => java_repositories(text),
-            // A properties file escapes its colons.
-            _ => text.replace("\\:", ":"),
-        };
-        let is_wanted = |(key, address): &(String, String)| {
-            // Cargo names its default registry by a git repository that it no longer reads.
-            !address.starts_with("registry+") && self.keys.iter().any(|it| key.ends_with(it))
-        };
-        let wanted = keyed_addresses(&text).into_iter().filter(is_wanted);
+        let found = keyed_addresses(&(self.part)(text)).into_iter();
+        let wanted = found.filter(|(key, _)| matches(self.keys, key));
         wanted.map(|(_, address)| address).collect()
     }
 }
 
 /// Each address with the last word before it. One that follows another shares its key.
+///
+/// Cargo's `registry+` scheme is left out: it names the default registry by a git repository that
+/// Cargo no longer reads.
 pub(super) fn keyed_addresses(text: &str) -> Vec<(String, String)> {
     let is_separator = |it: char| it.is_whitespace() || ",|\"'`()<>[]{}=".contains(it);
-    let (mut found, mut key) = (Vec::new(), "");
+    let (mut found, mut key) = (Vec::new(), String::new());
     for line in text.lines() {
+        let line = without_user_information(line, |_| false);
         let words = line.split(is_separator).filter(|word| !word.is_empty());
         for word in words.take_while(|word| !word.starts_with(['#', ';']) && *word != "//") {
             match word.split_once("://") {
                 Some((before, _)) => {
                     let start = before.rfind(['@', ':']).map_or(0, |at| at + 1);
-                    found.push((key.to_ascii_lowercase(), word[start..].to_owned()));
+                    if matches(SCHEMES, &before[start..]) {
+                        found.push((key.clone(), word[start..].to_owned()));
+                    }
                 }
                 None if word == ":" => {}
-                None => key = word.trim_end_matches(':'),
+                None => key = word.trim_end_matches(':').to_ascii_lowercase(),
             }
         }
     }
     found
 }
 
-/// The parts of Maven's or Gradle's file that say where to download. Others say where to publish.
-fn java_repositories(text: &str) -> String {
+fn node_dependencies(manifest: &str) -> String {
+    let manifest: serde_json::Value = serde_json::from_str(manifest).unwrap_or_default();
+    let groups = ["dependencies", "devDependencies", "optionalDependencies"];
+    groups.map(|group| manifest[group].to_string()).join("\n")
+}
+
+/// Other tools' tables have a `url` too, such as that of a test's database.
+fn python_dependencies(project: &str) -> String {
+    const TABLES: &[&str] = &[
+        "project",
+        "build-system",
+        "dependency-groups",
+        "project.*dependencies",
+        "tool.uv*",
+        "tool.poetry.source",
+        "tool.poetry.*dependencies",
+        "tool.pdm.source",
+        "tool.pdm.*dependencies",
+    ];
+    let mut is_wanted = false;
+    let lines = project.lines().filter(|line| {
+        if let Some(header) = line.strip_prefix('[') {
+            let table = header.trim_start_matches('[').split(']').next();
+            is_wanted = matches(TABLES, table.unwrap_or_default());
+        }
+        is_wanted
+    });
+    Vec::from_iter(lines).join("\n")
+}
+
+/// Other parts of the file say where to publish.
+fn maven_repositories(text: &str) -> String {
     let text = without_xml_comments(text);
     let parts = ["repositories", "pluginRepositories", "mirrors"].into_iter();
-    let in_maven = parts.flat_map(|name| elements(&text, name));
-    let blocks = text.split("repositories").skip(1);
-    let in_gradle = blocks.filter_map(|rest| {
+    Vec::from_iter(parts.flat_map(|name| elements(&text, name))).join("\n")
+}
+
+fn gradle_repositories(script: &str) -> String {
+    let blocks = script.split("repositories").skip(1).filter_map(|rest| {
         let (block, mut depth) = (rest.trim_start().strip_prefix('{')?, 1);
         let end = block.find(|character| {
             depth += i32::from(character == '{') - i32::from(character == '}');
@@ -124,7 +179,12 @@ fn java_repositories(text: &str) -> String {
         });
         Some(&block[..end?])
     });
-    Vec::from_iter(in_maven.chain(in_gradle)).join("\n")
+    Vec::from_iter(blocks).join("\n")
+}
+
+/// A properties file escapes its colons.
+fn unescaped(properties: &str) -> String {
+    properties.replace("\\:", ":")
 }
 
 /// What each XML element of that name holds.
@@ -163,7 +223,7 @@ mod tests {
             ),
             (
                 "pyproject.toml",
-                "dependencies = ['a @ git+https://yes/a']\n[project.urls]\nHomepage = 'https://no'",
+                "[project]\ndependencies = ['a @ git+https://yes/a']\n[project.urls]\nHomepage = 'https://no'",
             ),
             (
                 "pip.conf",
@@ -195,6 +255,16 @@ mod tests {
                 "gradle/wrapper/gradle-wrapper.properties",
                 r"distributionUrl=https\://yes/a.zip",
             ),
+            (
+                "pyproject.toml",
+                "[tool.pytest.ini_options]\nurl = 'http://no'\n[tool.uv]\npublish-url = 'https://no'\n\
+                 [[tool.uv.index]]\nurl = 'https://yes'\n[tool.poetry.group.a.dependencies]\nb = {git = 'https://yes'}",
+            ),
+            ("requirements/base.in", "-i https://yes\n-r postgresql://no"),
+            (
+                "package.json",
+                r#"{"homepage": "https://no", "dependencies": {"a": "https://yes/a.tgz"}}"#,
+            ),
             ("Gemfile.lock", "GEM\n  remote: https://yes/\n"),
             (
                 ".pre-commit-config.yaml",
@@ -207,5 +277,10 @@ mod tests {
             assert_eq!(found.len(), text.matches("//yes").count(), "{path}");
         }
         assert!(Format::of("src/config.toml").is_none());
+        let with_login = "-i https://${USER}:${TOKEN}@yes/simple";
+        let found = Format::of("requirements.txt")
+            .unwrap()
+            .addresses(with_login);
+        assert_eq!(found, ["https://yes/simple"]);
     }
 }

@@ -56,6 +56,10 @@ impl Policy {
             return self;
         }
         self.mounts.push(Mount::writable(directory, INSIDE));
+        // Scripts take it that these exist.
+        for place in [".cache", ".local/share"] {
+            let _ = Directory::open(directory).and_then(|caches| caches.make(place.as_ref()));
+        }
         for (place, target) in links(host) {
             // The directory belongs to confined processes. What they have put in a link's place stays.
             let _ = Directory::open(directory).and_then(|caches| {
@@ -91,7 +95,9 @@ impl Policy {
             let mut places = installed.clone().into_os_string();
             places.extend([":".as_ref(), host.variable("GEM_PATH").unwrap_or_default()]);
             self.variables.insert("GEM_PATH".to_owned(), places);
-            self.readable.push(installed);
+            // The key for publishing may lie beside these.
+            let parts = ["bin", "extensions", "gems", "plugins", "specifications"];
+            self.readable.extend(parts.map(|it| installed.join(it)));
         }
         // uv would warn at each install that it cannot link files across mounts.
         self.variables
@@ -132,6 +138,6 @@ fn links(host: &Host) -> Vec<(PathBuf, PathBuf)> {
 }
 
 /// The links that crew has put in a task's caches. They follow the config, so no copy takes them along.
-pub fn cache_links(host: &Host, directory: &Path) -> Vec<PathBuf> {
+pub(super) fn cache_links(host: &Host, directory: &Path) -> Vec<PathBuf> {
     Vec::from_iter(links(host).iter().map(|(place, _)| directory.join(place)))
 }

@@ -39,19 +39,41 @@ const fn question(program: &'static str, ecosystem: Ecosystem, script: &'static 
 /// The quickest come first, because a sandbox's connection waits until one of them explains it.
 #[rustfmt::skip]
 pub(super) const QUESTIONS: &[Question] = &[
-    question("go", Go, r#""$0" env GOPROXY; "$0" env GOSUMDB | sed -n 's|^\([^+ ]*\.[^+ ]*\).*|https://\1|p'"#),
-    question("uv", Python, r#"echo crew-asks | "$0" pip compile --no-cache --no-python-downloads - >&2"#),
-    question("cargo", Rust, r#"printf '[package]\nname="a"\nversion="1.0.0"\n[lib]\npath="a"\n[workspace]\n[dependencies]\ncrew-asks="1"' >Cargo.toml; "$0" fetch"#),
+    // The checksum database is named without a scheme, and perhaps with a key after a plus sign.
+    question("go", Go, r#"
+        "$0" env GOPROXY
+        "$0" env GOSUMDB | sed -n 's|^\([^+ ]*\.[^+ ]*\).*|https://\1|p'"#),
+    question("uv", Python, r#"
+        echo crew-asks | "$0" pip compile --no-cache --no-python-downloads - >&2"#),
+    question("cargo", Rust, r#"
+        printf '%s\n' '[package]' 'name="a"' 'version="1.0.0"' '[lib]' 'path="a"' '[workspace]' \
+            '[dependencies]' 'crew-asks="1"' >Cargo.toml
+        "$0" fetch"#),
     question("npm", Node, r#""$0" config get registry"#),
     // pip has no command that prints its default index, but its help does.
     question("pip3", Python, r#"COLUMNS=500 "$0" install --help | grep -e '--index-url <'"#),
     question("pnpm", Node, r#""$0" config get registry"#),
+    // Yarn 2 renamed the setting.
     question("yarn", Node, r#""$0" config get registry; "$0" config get npmRegistryServer"#),
-    question("corepack", Node, r#"echo '{"packageManager": "yarn@4.0.0"}' >package.json; COREPACK_HOME=$PWD "$0" install >&2"#),
+    // Corepack gets Yarn 2 and later from a host that is not the registry.
+    question("corepack", Node, r#"
+        echo '{"packageManager": "yarn@4.0.0"}' >package.json
+        COREPACK_HOME=$PWD "$0" install >&2"#),
     question("gem", Ruby, r#""$0" sources --list"#),
-    question("bundle", Ruby, r#"echo 'source Gem.sources.first.uri.to_s; gem "crew-asks"' >Gemfile; BUNDLE_USER_CACHE=$PWD BUNDLE_RETRY=0 "$0" lock >&2"#),
-    question("mvn", Java, r#""$0" --batch-mode -Dmaven.repo.local="$PWD" crew:asks:1:a | sed -n 's|^.*Downloading from [^ ]* \(.*\)/crew/asks/.*|\1|p'"#),
-    question("gradle", Java, r#"echo 'buildscript.repositories.with { println "at ${mavenCentral().url} ${google().url} ${gradlePluginPortal().url}" }' >settings.gradle; "$0" --offline --no-daemon --quiet help | grep '^at '"#),
+    // Bundler reads the default source's index from another host.
+    question("bundle", Ruby, r#"
+        echo 'source Gem.sources.first.uri.to_s; gem "crew-asks"' >Gemfile
+        BUNDLE_USER_CACHE=$PWD BUNDLE_RETRY=0 "$0" lock >&2"#),
+    // Maven prints the address at which it looks for a plugin that does not exist.
+    question("mvn", Java, r#"
+        "$0" --batch-mode -Dmaven.repo.local="$PWD" crew:asks:1:a |
+            sed -n 's|^.*Downloading from [^ ]* \(.*\)/crew/asks/.*|\1|p'"#),
+    // Gradle has no default, but three repositories that build scripts call by name.
+    question("gradle", Java, r#"
+        echo 'buildscript.repositories.with {
+            println "at ${mavenCentral().url} ${google().url} ${gradlePluginPortal().url}"
+        }' >settings.gradle
+        "$0" --offline --no-daemon --quiet help | grep '^at '"#),
 ];
 
 impl Question {

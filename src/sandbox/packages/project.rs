@@ -146,7 +146,9 @@ fn samples_in(path: &str, text: &str) -> Vec<String> {
                 .filter_map(download))
             .collect()
         }
-        _ if name.ends_with(".txt") => text.lines().filter_map(before_version).collect(),
+        _ if name.ends_with(".txt") || name.ends_with(".in") => {
+            text.lines().filter_map(before_version).collect()
+        }
         _ => Vec::new(),
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crew_config::Paths;
 use crew_durable::FileLock;
@@ -26,6 +26,8 @@ use crate::policy::any_bytes;
 
 /// The allowlist entry that stands for whatever asking turns up.
 pub(crate) const ASK_PACKAGE_MANAGERS: &str = "(package registries)";
+/// A program that named no registry may have been broken, or have hung.
+const SILENCE_KEPT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -55,7 +57,9 @@ struct Answers {
 
 #[derive(Serialize, Deserialize)]
 struct Answer {
+    /// Of the program.
     modified: Option<SystemTime>,
+    asked: SystemTime,
     registries: Vec<Registry>,
 }
 
@@ -160,20 +164,32 @@ impl Registries {
         };
         let modified = program.metadata().and_then(|it| it.modified()).ok();
         let directory = self.file.parent().unwrap_or(Path::new("/"));
+        // Sandboxes that start together wait for one answer, and hold up no other question.
+        let _alone = FileLock::acquire(&directory.join("questions").join(question.program));
+        let is_current = |earlier: &Answer| {
+            let is_recent = earlier.asked.elapsed().is_ok_and(|it| it < SILENCE_KEPT);
+            earlier.modified == modified && (is_recent || !earlier.registries.is_empty())
+        };
+        if (self.answers().programs.get(question.program)).is_some_and(is_current) {
+            return;
+        }
+        let answer = Answer {
+            modified,
+            asked: SystemTime::now(),
+            registries: (question.ask(&program, environment, directory)).unwrap_or_default(),
+        };
         self.update(|answers| {
-            let earlier = answers.programs.get(question.program);
-            if earlier.is_some_and(|answer| answer.modified == modified) {
-                return false;
-            }
-            let registries = question.ask(&program, environment, directory);
-            let answer = registries.map(|registries| Answer {
-                modified,
-                registries,
-            });
-            answers
-                .programs
-                .extend(answer.map(|it| (question.program.into(), it)));
+            answers.programs.insert(question.program.into(), answer);
             true
+        });
+    }
+
+    /// Has the programs that named no registry asked again, since the user may have mended one.
+    pub fn forget_silences(host: &Host, paths: &Paths) {
+        Self::new(host, paths, &[]).0.update(|answers| {
+            let before = answers.programs.len();
+            answers.programs.retain(|_, it| !it.registries.is_empty());
+            answers.programs.len() < before
         });
     }
 }
@@ -214,14 +230,12 @@ impl Inquiry {
             }
             let is_due = |registry: &Registry| {
                 destination(registry).is_some_and(|it| contacted.contains(&it))
-                    && self.asked.insert(registry.clone())
+                    && !self.asked.contains(registry)
             };
-            if let Some(registry) = registries
-                .all(&registries.answers())
-                .into_iter()
-                .find(is_due)
-            {
+            let mut all = registries.all(&registries.answers()).into_iter();
+            if let Some(registry) = all.find(is_due) {
                 registries.ask_registry(&registry, &Upstreams::new(&self.environment));
+                self.asked.insert(registry);
             } else if let Some(question) = self.questions.next() {
                 registries.ask_program(question, &self.environment);
             } else {

@@ -75,7 +75,9 @@ fn gradle_scripts(host: &Host) -> impl Iterator<Item = PathBuf> {
         usual.into_iter().chain(more.map(|entry| entry.path()))
     });
     let is_harmless = |text: String| {
-        !(crew_types::names_credential(&text) || text.to_lowercase().contains("credentials"))
+        let text = text.to_lowercase();
+        let words = ["credential", "key", "pass", "auth", "@"];
+        !(crew_types::names_credential(&text) || words.iter().any(|it| text.contains(it)))
     };
     let scripts = scripts.into_iter().flatten();
     scripts.filter(move |script| std::fs::read_to_string(script).is_ok_and(is_harmless))

@@ -15,8 +15,9 @@ use crew_process::Cancellation;
 use crew_types::Worktree;
 use serde::{Deserialize, Serialize};
 
+use super::caches::cache_links;
 use super::place_for;
-use crate::remove_files;
+use crate::{Host, remove_files};
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -39,7 +40,14 @@ pub struct Contents {
 /// The right to fill a warm cache. The repo's other tasks wait until it is dropped.
 pub struct Filling {
     version: String,
+    caches: PathBuf,
+    began_warm: bool,
     _lock: FileLock,
+}
+
+/// Where a task's caches wait while the hook of another of its repos fills a warm cache.
+fn set_aside(caches: &Path) -> PathBuf {
+    caches.with_extension("earlier")
 }
 
 fn root(paths: &Paths) -> PathBuf {
@@ -91,39 +99,51 @@ impl WarmCache {
         on_waiting: impl Fn(),
     ) -> io::Result<Option<Filling>> {
         let is_outdated = |new: &String| self.contents().is_none_or(|it| it.version != *new);
-        let mut filling = None;
-        if let Some(version) = version.filter(is_outdated) {
-            let lock = FileLock::try_acquire(&self.lock()).map_err(io::Error::other)?;
-            filling = lock.map(|_lock| Filling { version, _lock });
-        }
-        let mut reading = None;
-        while filling.is_none() && reading.is_none() {
-            reading = FileLock::try_share(&self.lock()).map_err(io::Error::other)?;
-            if cancellation.is_cancelled() {
-                return Ok(None);
-            } else if reading.is_none() {
-                on_waiting();
-                std::thread::sleep(LOCK_INTERVAL);
+        if let Some(version) = version.filter(is_outdated)
+            && let Some(_lock) = FileLock::try_acquire(&self.lock()).map_err(io::Error::other)?
+        {
+            remove_files(&set_aside(caches))?;
+            if caches.exists() {
+                fs::rename(caches, set_aside(caches))?;
             }
+            return Ok(Some(Filling {
+                version,
+                caches: caches.to_owned(),
+                began_warm: self.copy_packages(caches)?,
+                _lock,
+            }));
         }
-        if self.contents().is_some_and(|it| !it.is_too_large) {
+        while !cancellation.is_cancelled() {
+            if let Some(_lock) = FileLock::try_share(&self.lock()).map_err(io::Error::other)? {
+                return self.copy_packages(caches).map(|_| None);
+            }
+            on_waiting();
+            std::thread::sleep(LOCK_INTERVAL);
+        }
+        Ok(None)
+    }
+
+    /// Says whether there were any.
+    fn copy_packages(&self, caches: &Path) -> io::Result<bool> {
+        let has_packages = self.contents().is_some_and(|it| !it.is_too_large);
+        if has_packages {
             File::open(self.description())?.set_modified(SystemTime::now())?;
             crew_durable::create_private_directory(caches).map_err(io::Error::other)?;
             copy_missing(&self.packages(), &Directory::open(caches)?, &[])?;
         }
-        Ok(filling)
+        Ok(has_packages)
     }
 
-    /// Replaces the packages with those in a task's `caches`, apart from `except`, and removes the
-    /// least recently used caches until all fit in `limit` bytes.
+    /// After the hook has succeeded: replaces the packages with those in the task's caches, and
+    /// removes the least recently used caches until all fit in `limit` bytes.
     pub fn fill(
         paths: &Paths,
+        host: &Host,
         worktree: &Worktree,
-        filling: Filling,
-        (caches, except): (&Path, &[PathBuf]),
+        filling: &Filling,
         limit: u64,
     ) -> io::Result<()> {
-        let cache = Self::of(paths, worktree);
+        let (cache, caches) = (Self::of(paths, worktree), &filling.caches);
         let entries = walkdir::WalkDir::new(caches).into_iter().flatten();
         let files = entries.filter(|entry| entry.file_type().is_file());
         let bytes = files.flat_map(|it| it.metadata()).map(|it| it.len()).sum();
@@ -134,6 +154,10 @@ impl WarmCache {
             is_too_large: bytes > limit,
         };
         cache.empty()?;
+        if contents.is_too_large && filling.began_warm {
+            // Much of it may be packages that the repo no longer uses, so the next task begins anew.
+            return Ok(());
+        }
         let mut room = limit - contents.kept_bytes();
         for (other, held) in Self::all(paths) {
             match room.checked_sub(held.kept_bytes()) {
@@ -143,7 +167,8 @@ impl WarmCache {
         }
         if !contents.is_too_large {
             fs::create_dir(cache.packages())?;
-            let copied = copy_missing(caches, &Directory::open(&cache.packages())?, except);
+            let links = cache_links(host, caches);
+            let copied = copy_missing(caches, &Directory::open(&cache.packages())?, &links);
             copied.inspect_err(|_| drop(cache.empty()))?;
         }
         crew_durable::write_json(&cache.description(), &contents).map_err(io::Error::other)
@@ -157,6 +182,17 @@ impl WarmCache {
     fn empty_unless_in_use(&self) -> io::Result<()> {
         let lock = FileLock::try_acquire(&self.lock()).map_err(io::Error::other)?;
         lock.map_or(Ok(()), |_lock| self.empty())
+    }
+}
+
+impl Filling {
+    /// Gives the task back the packages of its other repos.
+    pub fn finish(self) -> io::Result<()> {
+        let earlier = set_aside(&self.caches);
+        if earlier.exists() {
+            copy_missing(&earlier, &Directory::open(&self.caches)?, &[])?;
+        }
+        remove_files(&earlier)
     }
 }
 

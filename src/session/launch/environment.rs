@@ -123,5 +123,5 @@ fn is_withheld(
         || (sandboxed && is_credential(name, config));
     is_secret
         && !matches(&profile.provider_variables, name)
-        && !matches(&config.sandbox.pass_environment, name)
+        && !matches(&config.sandbox.passed_variables(), name)
 }

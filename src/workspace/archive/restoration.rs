@@ -225,7 +225,7 @@ impl Workspaces {
         if saved.keeps_modules && had_store != worktree.store().is_some() {
             self.reconnect_submodules(worktree)?;
         }
-        self.copy_included(worktree)?;
+        warnings.extend(self.copy_included(worktree)?);
         if !saved.keeps_modules || saved.contents != Contents::InGit {
             warnings.extend(self.update_submodules(worktree)?);
         }

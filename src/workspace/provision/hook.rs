@@ -35,8 +35,12 @@ pub(super) fn line_file(workspace_directory: &Path, repo: &str) -> PathBuf {
 fn last_line(printed: &[u8]) -> String {
     let mut lines = printed.rsplit(|byte| b"\r\n".contains(byte));
     let line = lines.find(|line| !line.trim_ascii().is_empty());
-    let line = git::text(line.unwrap_or_default());
+    let line = plain_text(line.unwrap_or_default());
     line.trim().chars().take(LINE_LENGTH).collect()
+}
+
+fn plain_text(printed: &[u8]) -> String {
+    console::strip_ansi_codes(&git::text(printed)).into_owned()
 }
 
 impl Workspaces {
@@ -80,6 +84,10 @@ impl Workspaces {
         let HookEnd { ran, advice } = self.runner.run_hook(hook, &self.cancellation);
         let _ = fs::remove_file(file);
         fault_point("worktree_hook_ran");
+        let usual_advice = match ran {
+            Ok(_) => "Fix the hook",
+            Err(_) => "Fix the hook or raise that limit",
+        };
         let (status, printed) = match ran {
             Ok(output) if output.status.success() => return Ok(true),
             Ok(output) => (output.status.to_string(), [output.stdout, output.stderr]),
@@ -100,14 +108,14 @@ impl Workspaces {
                 });
             }
         };
-        let printed = git::text(&printed.concat());
+        let printed = plain_text(&printed.concat());
         let skipped = printed.lines().count().saturating_sub(OUTPUT_LINES);
         let last_lines = printed.lines().skip(skipped);
         Err(Error::Hook {
             repo: repo.clone(),
             command,
             status,
-            advice: advice.unwrap_or_else(|| "Fix the hook".into()),
+            advice: advice.unwrap_or_else(|| usual_advice.into()),
             output: last_lines.flat_map(|line| ["\n  ", line]).collect(),
         })
     }

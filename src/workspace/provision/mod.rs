@@ -4,6 +4,7 @@ pub(crate) mod hook;
 pub(crate) mod origin;
 mod preparation;
 pub(crate) mod repositories;
+mod repository_config;
 pub(crate) mod rollback;
 
 use std::path::{Path, PathBuf};
@@ -175,13 +176,7 @@ impl Workspaces {
         path: &Path,
         journal: &Path,
     ) -> Result<Provisioned, Error> {
-        let name = (clone.strip_prefix(&self.settings.base_directory).ok())
-            .filter(|name| !name.as_os_str().is_empty())
-            .or(clone.file_name().map(Path::new));
-        let repository = Repository {
-            name: name.unwrap_or(clone).display().to_string(),
-            clone: clone.into(),
-        };
+        let repository = self.repositories().of_clone(clone);
         let (mut origin, _) = self.survey(&repository)?;
         let base_commit = self.parse_revision(&origin.template, revision)?;
         let mut worktree = Worktree {
@@ -195,19 +190,21 @@ impl Workspaces {
         };
         let step = existing_step(&mut worktree)?.unwrap_or(Step::AddDetached(author));
         origin.seed = self.seed(&worktree)?;
-        let is_untouched = step == Step::AddDetached(Author::Person);
-        if is_untouched && let Ok(local) = self.origin(&repository, Freshness::Local) {
-            origin.template = local.template;
+        let mut trust = Trust::None;
+        if step == Step::AddDetached(Author::Person)
+            && let Ok(Origin { template: tip, .. }) = self.origin(&repository, Freshness::Local)
+        {
+            // The person may be on an agent's branch.
+            if self.contains(&tip, &tip.base_commit, &worktree.base_commit)? {
+                trust = Trust::Person;
+            }
+            origin.template = tip;
         }
         let mut plans = [Plan {
             origin: Arc::new(origin),
             worktree,
             step,
-            trust: if is_untouched {
-                Trust::Person
-            } else {
-                Trust::None
-            },
+            trust,
         }];
         begin(journal, path, &plans)?;
         let [plan] = &mut plans;
@@ -319,12 +316,16 @@ impl Workspaces {
             warnings.extend(self.runner.study(self, worktree, &origin.template));
         }
         warnings.extend(self.run_post_checkout(worktree, &origin.post_checkout_hook)?);
-        self.copy_included(worktree)?;
+        warnings.extend(self.copy_included(worktree)?);
         warnings.extend(self.update_submodules(worktree)?);
         if self.run_hook(worktree, variables, plan.trust)? {
             // The hook may have committed.
             warnings.extend(git::warning_if_refused(self.head(worktree))?);
         }
+        warnings.extend(preparation::missing_hooks(
+            worktree,
+            &origin.post_checkout_hook,
+        ));
         registration::set_prepared(worktree)?;
         Ok(warnings)
     }

@@ -94,6 +94,9 @@ impl Workspaces {
         let mut paths = answer.split(|byte| *byte == b'\n').map(git::path);
         let hook = paths.next().unwrap_or_default();
         let common_directory = clone.join(paths.next().unwrap_or_default());
+        let is_in_git_data = clone
+            .join(&hook)
+            .starts_with(common_directory.join("hooks"));
 
         let remotes = git::text(&remotes?);
         let remotes = remotes.lines().filter_map(|line| line.split_once('\t'));
@@ -114,7 +117,7 @@ impl Workspaces {
                 ..Worktree::default()
             },
             seed: None,
-            post_checkout_hook: match hook.starts_with(".git") {
+            post_checkout_hook: match hook.starts_with(".git") || is_in_git_data {
                 true => clone.join(hook),
                 false => hook,
             },

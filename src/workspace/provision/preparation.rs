@@ -3,16 +3,15 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crew_process::Overflow;
-use serde::Deserialize;
 
 use crate::error::cannot;
 use crate::git::{self, warning_if_refused};
 use crate::inspect::presence;
 use crate::provision::hook;
-use crate::{Error, Purpose, RepositorySettings, Workspaces, Worktree, files};
+use crate::{Error, Purpose, Workspaces, Worktree, files};
 use crew_durable::Directory;
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
@@ -30,43 +29,7 @@ git config --file .gitmodules --get-regexp '^submodule\..*\.path$' | while read 
 done
 git submodule --quiet update --init --checkout --recursive"#;
 
-/// `.groundcrew/config.json`. Keys that other tools or later versions add are ignored.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct RepositoryConfig {
-    hooks: Hooks,
-    verify_commands: Option<Vec<String>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Hooks {
-    prepare_worktree: Option<String>,
-}
-
 impl Workspaces {
-    /// The settings in force for a worktree: its repo's `.groundcrew/config.json` as of the base
-    /// commit, so that an agent's edits do not count, then the per-repo settings, then the
-    /// workspace-wide ones.
-    pub fn repository_settings(&self, worktree: &Worktree) -> Result<RepositorySettings, Error> {
-        let configured = self.settings.for_repository(&worktree.repo);
-        let file = self.read_file(worktree, &worktree.base_commit, ".groundcrew/config.json")?;
-        let Some(file) = file else {
-            return Ok(configured);
-        };
-        let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
-        let own: RepositoryConfig =
-            serde_json::from_slice(file).map_err(|cause| Error::RepositoryConfig {
-                repo: worktree.repo.clone(),
-                cause: cause.to_string(),
-            })?;
-        Ok(RepositorySettings {
-            prepare_worktree: own.hooks.prepare_worktree.or(configured.prepare_worktree),
-            verify_commands: own.verify_commands.or(configured.verify_commands),
-            ..configured
-        })
-    }
-
     /// Fills an empty worktree from commits that an agent may have written.
     pub(crate) fn check_out(&self, worktree: &Worktree, branch: Option<&str>) -> Result<(), Error> {
         let checkout = (self.git_in(worktree).tethered())
@@ -76,13 +39,46 @@ impl Workspaces {
         (self.confined("check out the files", Purpose::Checkout, worktree, checkout)).map(drop)
     }
 
-    /// Copies the clone's ignored files that its `.worktreeinclude` matches.
-    pub(crate) fn copy_included(&self, worktree: &Worktree) -> Result<(), Error> {
-        let Some(patterns) = self.include_patterns(worktree)? else {
+    /// Copies the clone's ignored files that its `.worktreeinclude` matches. Returns a warning.
+    pub(crate) fn copy_included(&self, worktree: &Worktree) -> Result<Option<String>, Error> {
+        if let Some(checkout) = self.checkout_of_clone(worktree)? {
+            return self.copy_included_from(&checkout, worktree).map(|()| None);
+        }
+        let (repo, branch) = (&worktree.repo, &worktree.default_branch);
+        let beside = (worktree.clone.ancestors()).find(|it| !it.ends_with(".bare"));
+        let mut places = beside.into_iter().chain([&*worktree.path]);
+        Ok(places.any(|it| files::may_exist(&it.join(INCLUDE_FILE))).then(|| {
+            format!("{repo} is a bare clone, so its {INCLUDE_FILE} has nothing to copy; put it in a checkout of {branch}, with the files")
+        }))
+    }
+
+    /// The user's own files: the clone, or a bare clone's checkout of the default branch.
+    pub(crate) fn checkout_of_clone(&self, repo: &Worktree) -> Result<Option<PathBuf>, Error> {
+        if files::is_directory(&repo.clone.join(".git")) {
+            return Ok(Some(repo.clone.clone()));
+        }
+        let list = (self.git(&repo.clone)).arguments(["worktree", "list", "--porcelain"]);
+        let listed = git::text(&self.host(&format!("list the worktrees of {}", repo.repo), list)?);
+        let mut entries = listed.split("\n\n");
+        if !entries.next().is_some_and(|main| main.ends_with("\nbare")) {
+            return Ok(Some(repo.clone.clone()));
+        }
+        let on_default = format!("branch refs/heads/{}", repo.default_branch);
+        let entry = entries.find(|entry| entry.lines().any(|line| line == on_default));
+        let path = entry.and_then(|it| it.lines().next()?.strip_prefix("worktree "));
+        // An unconfined agent may have switched to the default branch.
+        let is_users = |path: &PathBuf| !path.starts_with(files::parent(&repo.workspace_directory));
+        Ok(path
+            .map(PathBuf::from)
+            .filter(|it| it.is_dir() && is_users(it)))
+    }
+
+    fn copy_included_from(&self, checkout: &Path, worktree: &Worktree) -> Result<(), Error> {
+        let Some(patterns) = self.include_patterns(checkout, worktree)? else {
             return Ok(());
         };
         let action = format!("match {INCLUDE_FILE} in {}", worktree.repo);
-        let git = || self.git(&worktree.clone);
+        let git = || self.git(checkout);
         let patterns = (patterns.lines())
             .filter(|line| !line.trim().is_empty() && !line.starts_with('#'))
             .map(|line| format!("--exclude={}", line.trim_end()));
@@ -99,7 +95,7 @@ impl Workspaces {
         }
         let root = presence::open(worktree)?;
         for relative in git::entries(&git::succeeded(&action, ignored)?).map(git::path) {
-            let source = worktree.clone.join(&relative);
+            let source = checkout.join(&relative);
             match copy_into(&root, &relative, &source) {
                 // The branch has something else at that path, perhaps a link that leads outside.
                 Err(cause) if Directory::is_taken(&cause) => {}
@@ -110,11 +106,15 @@ impl Workspaces {
     }
 
     /// The user's own copy comes first: it need not be committed.
-    fn include_patterns(&self, worktree: &Worktree) -> Result<Option<String>, Error> {
-        let contents = match fs::read(worktree.clone.join(INCLUDE_FILE)) {
+    fn include_patterns(
+        &self,
+        checkout: &Path,
+        worktree: &Worktree,
+    ) -> Result<Option<String>, Error> {
+        let contents = match fs::read(checkout.join(INCLUDE_FILE)) {
             Ok(contents) => Some(contents),
             Err(cause) if !files::means_absent(&cause) => {
-                return Err(cannot("read", &worktree.clone.join(INCLUDE_FILE))(cause));
+                return Err(cannot("read", &checkout.join(INCLUDE_FILE))(cause));
             }
             Err(_) if !files::may_exist(&worktree.path.join(INCLUDE_FILE)) => None,
             Err(_) => self.read_file(worktree, &worktree.base_commit, INCLUDE_FILE)?,
@@ -163,6 +163,18 @@ impl Workspaces {
         let action = "run git's post-checkout hook";
         warning_if_refused(self.confined(action, Purpose::Hook, worktree, script))
     }
+}
+
+/// A warning if the clone has hooks in a directory that git ignores, as husky's is, and the worktree
+/// lacks it. Git would skip them in silence.
+pub(super) fn missing_hooks(worktree: &Worktree, any_hook: &Path) -> Option<String> {
+    let hooks = any_hook.parent().filter(|it| it.is_relative())?;
+    let is_missing =
+        worktree.clone.join(hooks).is_dir() && !files::may_exist(&worktree.path.join(hooks));
+    is_missing.then(|| {
+        let (repo, hooks) = (&worktree.repo, hooks.display());
+        format!("The worktree of {repo} has no {hooks}, so its commits run no hooks. Have prepareWorktree install them")
+    })
 }
 
 fn copy_into(root: &Directory, relative: &Path, source: &Path) -> io::Result<()> {

@@ -86,24 +86,44 @@ impl Repositories {
 
     /// Every clone that `name` could mean, allowed or not.
     pub(crate) fn candidates(&self, name: &str) -> Vec<Repository> {
-        if let Some(repository) = self.at(name).or_else(|| self.cloned_flat(name)) {
+        // A `name.git` may be the remote or a mirror of the clone that is meant.
+        let found = self.nearest(name, |it| !it.clone.ends_with(format!("{}.git", it.name)));
+        match found.is_empty() {
+            true => self.nearest(name, |_| true),
+            false => found,
+        }
+    }
+
+    /// A clone under its name in the base directory, or else under that of its own directory.
+    pub(crate) fn of_clone(&self, clone: &Path) -> Repository {
+        let name = (clone.strip_prefix(&self.settings.base_directory).ok())
+            .filter(|name| !name.as_os_str().is_empty())
+            .or(clone.file_name().map(Path::new));
+        let name = name.unwrap_or(clone).display().to_string();
+        let of_bare = (name.strip_suffix("/.bare")).or(name.strip_suffix(".git"));
+        let found = of_bare.and_then(|name| self.at(name));
+        found.filter(|it| it.clone == clone).unwrap_or(Repository {
+            name,
+            clone: clone.into(),
+        })
+    }
+
+    fn nearest(&self, name: &str, counts: fn(&Repository) -> bool) -> Vec<Repository> {
+        let exact = self.at(name).filter(counts);
+        if let Some(repository) = exact.or_else(|| self.cloned_flat(name).filter(counts)) {
             return vec![repository];
         }
         let base = &self.settings.base_directory;
         // A file system that ignores case would otherwise find a clone under another spelling.
         let is_listed = |found: &Repository| {
-            let directory = base.join(&found.name);
-            let mut listed = names(files::parent(&directory));
-            listed.any(|each| {
-                directory.ends_with(each.strip_suffix(".git").unwrap_or(&each))
-                    || directory.ends_with(each)
-            })
+            let directory = found.clone.ancestors().find(|it| !it.ends_with(".bare"));
+            directory.is_some_and(|it| names(files::parent(it)).any(|each| it.ends_with(each)))
         };
         let below = |parents: Vec<String>| {
             let found = parents
                 .into_iter()
                 .filter_map(|it| self.at(&format!("{it}{name}")));
-            Vec::from_iter(found.filter(is_listed))
+            Vec::from_iter(found.filter(counts).filter(is_listed))
         };
         let mut depths = parents_by_depth(base).skip(1).map(below);
         depths.find(|found| !found.is_empty()).unwrap_or_default()
@@ -148,7 +168,12 @@ impl Repositories {
 pub fn clones_under(base: &Path, worktree_directory: Option<&Path>) -> Vec<String> {
     let children = |parent: String| {
         let visible = names(&base.join(&parent)).filter(|name| !name.starts_with('.'));
-        Vec::from_iter(visible.map(|name| format!("{parent}{}", name.trim_end_matches(".git"))))
+        Vec::from_iter(
+            visible.map(|name| match is_bare(&base.join(&parent).join(&name)) {
+                true => format!("{parent}{}", name.trim_end_matches(".git")),
+                false => format!("{parent}{name}"),
+            }),
+        )
     };
     let names = parents_by_depth(base).flatten().flat_map(children);
     let clones = names.filter(|name| clone_named(base, worktree_directory, name).is_some());

@@ -24,12 +24,20 @@ const COMMAND_SECTIONS: [&str; 5] = ["filter.", "diff.", "merge.", "alias.", "ho
 const LARGEST_SCRIPT: u64 = 64 << 10;
 
 /// The files that the settings name, the hooks, and the programs that either runs by a full path.
-/// Only the user has written any of this: it is read from the clone, and from crew's own copy of the
-/// clone's settings.
+/// They are read from the clone, and from crew's own copy of the clone's settings. The files that the
+/// clone has checked out get no say, since they may be of an agent's branch.
 pub fn named_paths(worktree: &Worktree, home: Option<&Path>) -> Vec<PathBuf> {
     let Some(store) = worktree.store() else {
         return Vec::new();
     };
+    let is_checked_out = |path: &Path| {
+        let [clone, common] = [&worktree.clone, &worktree.common_directory]
+            .map(|it| it.canonicalize().unwrap_or_default());
+        path.canonicalize()
+            .is_ok_and(|real| real.starts_with(clone) && !real.starts_with(common))
+    };
+    let is_checked_out_link =
+        |path: &Path| path.is_symlink() && is_checked_out(files::parent(path));
     let mut named = Vec::new();
     let mut hooks = worktree.common_directory.join("hooks");
     let listing = fs::read(settings_file(&store)).unwrap_or_default();
@@ -39,7 +47,7 @@ pub fn named_paths(worktree: &Worktree, home: Option<&Path>) -> Vec<PathBuf> {
             hooks = full_path(&value, home).unwrap_or_default();
             named.push(hooks.clone());
         } else if FILE_KEYS.contains(&key.as_str()) {
-            named.extend(full_path(&value, home));
+            named.extend(full_path(&value, home).filter(|it| !is_checked_out_link(it)));
         } else if COMMAND_SECTIONS.iter().any(|it| key.starts_with(it)) {
             named.extend(programs_in(&value.to_string_lossy(), home));
         }
@@ -50,12 +58,13 @@ pub fn named_paths(worktree: &Worktree, home: Option<&Path>) -> Vec<PathBuf> {
         }
         if let Some(target) = target_among_scripts(worktree, &hook) {
             named.push(files::parent(&target).into());
-        } else if hook.is_symlink() && named.contains(&hooks) {
+        } else if hook.is_symlink() && named.contains(&hooks) && !is_checked_out_link(&hook) {
             named.push(hook.clone());
         }
         if hook
             .metadata()
             .is_ok_and(|it| it.is_file() && it.len() < LARGEST_SCRIPT)
+            && !is_checked_out(&hook)
         {
             named.extend(programs_in(
                 &git::text(&fs::read(hook).unwrap_or_default()),

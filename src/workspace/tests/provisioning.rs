@@ -395,3 +395,38 @@ fn a_branch_named_like_the_prefix_is_explained() {
     assert_mentions(fail(&mut fixture, &request, ":").0, &["git.branchPrefix"]);
     fixture.assert_nothing_left();
 }
+
+#[test]
+fn a_detached_worktree_is_trusted_only_at_a_commit_of_the_default_branch() {
+    use crew_process::{Cancellation, Error, Invocation, Output};
+    use crew_workspace::{Access, Author, CommandRunner, Hook, HookEnd, Unconfined, Workspaces};
+
+    struct TellsTrust;
+    impl CommandRunner for TellsTrust {
+        fn run(
+            &self,
+            it: Invocation,
+            access: &Access,
+            stop: &Cancellation,
+        ) -> Result<Output, Error> {
+            Unconfined.run(it, access, stop)
+        }
+
+        fn run_hook(&self, hook: Hook, stop: &Cancellation) -> HookEnd {
+            let invocation = (hook.invocation).variable("TRUST", format!("{:?}", hook.trust));
+            let ran = invocation.run(stop);
+            HookEnd { ran, advice: None }
+        }
+    }
+    let mut fixture = Fixture::with_web();
+    fixture.settings.prepare_worktree = Some("printf $TRUST >trust".into());
+    fixture.sh("base/web", "git switch -c crew/task");
+    fixture.commit("base/web", "work", "x");
+    let workspaces = Workspaces::new(fixture.settings.clone(), std::sync::Arc::new(TellsTrust));
+
+    for (revision, trust) in [("main", "Person"), ("HEAD", "None")] {
+        let [clone, path, journal] = ["base/web", trust, "journal"].map(|it| fixture.root.join(it));
+        (workspaces.provision_detached(&clone, revision, Author::Person, &path, &journal)).unwrap();
+        assert_eq!(read(path.join("trust")), trust);
+    }
+}
