@@ -1,54 +1,39 @@
 //! A package registry on loopback, whose downloads are on a second host.
 
 use crate::{Output, Scenario, json, quote, text, write};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use tiny_http::{Header, Response, Server};
 
 /// Serves a directory, and keeps the path of each file that it sent.
+///
+/// tiny_http can leave one of several new connections waiting until another closes, and package
+/// managers keep theirs open.
 pub struct FileServer {
     /// Such as `127.0.0.2:4000`.
     pub address: String,
     pub directory: PathBuf,
     sent: Arc<Mutex<Vec<String>>>,
-    server: Arc<Server>,
 }
 
 impl FileServer {
     /// A file that it lacks is looked for `elsewhere`, by a redirect.
     pub fn start(host: &str, directory: &Path, elsewhere: Option<String>) -> Self {
-        let server = Arc::new(Server::http((host, 0)).expect("a loopback port"));
-        let sent = Arc::new(Mutex::new(Vec::new()));
-        let (serving, journal, root) = (server.clone(), sent.clone(), directory.to_owned());
-        let header = |name: &str, value: &str| Header::from_bytes(name, value).expect("a header");
+        let listener = TcpListener::bind((host, 0)).expect("a loopback port");
+        let server = Self {
+            address: listener.local_addr().expect("an address").to_string(),
+            directory: directory.to_owned(),
+            sent: Arc::default(),
+        };
+        let (root, sent) = (text(directory), server.sent.clone());
         std::thread::spawn(move || {
-            for request in serving.incoming_requests() {
-                let path = request.url().to_owned();
-                let (index, kind) = match path.ends_with('/') {
-                    true => ("index.html", "text/html"),
-                    false => ("", "application/json"),
-                };
-                let response = match (std::fs::read(text(&root) + &path + index), &elsewhere) {
-                    (Ok(contents), _) => {
-                        if *request.method() == tiny_http::Method::Get {
-                            journal.lock().expect("no panic").push(path);
-                        }
-                        (Response::from_data(contents).with_header(header("Content-Type", kind)))
-                            .with_header(header("Cache-Control", "max-age=3600"))
-                    }
-                    (Err(_), Some(other)) => (Response::from_data([]).with_status_code(302))
-                        .with_header(header("Location", &format!("{other}{path}"))),
-                    (Err(_), None) => Response::from_data([]).with_status_code(404),
-                };
-                let _ = request.respond(response);
+            for stream in listener.incoming().flatten() {
+                let (root, elsewhere, sent) = (root.clone(), elsewhere.clone(), sent.clone());
+                std::thread::spawn(move || answer(&stream, &root, elsewhere, &sent));
             }
         });
-        Self {
-            address: server.server_addr().to_string(),
-            directory: directory.to_owned(),
-            sent,
-            server,
-        }
+        server
     }
 
     pub fn url(&self) -> String {
@@ -60,10 +45,35 @@ impl FileServer {
     }
 }
 
-impl Drop for FileServer {
-    fn drop(&mut self) {
-        self.server.unblock();
+fn answer(
+    mut stream: &TcpStream,
+    root: &str,
+    elsewhere: Option<String>,
+    sent: &Mutex<Vec<String>>,
+) -> io::Result<()> {
+    let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
+    let request = lines.next().unwrap_or_default();
+    lines.find(String::is_empty);
+    let path = request.split(' ').nth(1).unwrap_or_default();
+    let (index, kind) = match path.ends_with('/') {
+        true => ("index.html", "text/html"),
+        false => ("", "application/json"),
+    };
+    let (status, body) = match (std::fs::read(format!("{root}{path}{index}")), elsewhere) {
+        (Ok(body), _) => ("200 OK\r\nCache-Control: max-age=3600".to_owned(), body),
+        (Err(_), Some(other)) => (format!("302 Found\r\nLocation: {other}{path}"), Vec::new()),
+        (Err(_), None) => ("404 Not Found".to_owned(), Vec::new()),
+    };
+    let length = body.len();
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
+    );
+    stream.write_all(head.as_bytes())?;
+    if request.starts_with("GET") && status.starts_with("200") {
+        sent.lock().expect("no panic").push(path.to_owned());
+        stream.write_all(&body)?;
     }
+    Ok(())
 }
 
 pub struct Registry<'a> {

@@ -134,7 +134,7 @@ fn maven() {
         let project = "<project><modelVersion>4.0.0</modelVersion>
             <groupId>app</groupId><artifactId>app</artifactId><version>1</version>
             <properties><maven.compiler.source>8</maven.compiler.source>
-              <maven.compiler.target>8</maven.compiler.target></properties>
+              <maven.compiler.target>8</maven.compiler.target><forkCount>0</forkCount></properties>
             <dependencies><dependency>
               <groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version>
             </dependency></dependencies></project>";
