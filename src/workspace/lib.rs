@@ -11,7 +11,7 @@
 //!
 //! | To | Call |
 //! |---|---|
-//! | find a repo | [`Workspaces::repositories`], [`Repositories::find`] |
+//! | find a repo | [`Workspaces::repositories`], [`Repositories::find`], [`clones_under`] |
 //! | create | [`Workspaces::provision`], [`Workspaces::add_repo`], [`Workspaces::provision_detached`]; then [`keep`] or [`Workspaces::roll_back`] |
 //! | look | [`Workspaces::observe`], [`Workspaces::dirty_files`], [`Workspaces::changes_of_each`], [`Workspaces::diff`], [`Workspaces::forecast_conflicts`], [`Workspaces::repository_settings`] |
 //! | keep a store and its clone in step | [`Workspaces::publish`], [`Workspaces::import`], [`Workspaces::catch_up`], [`Workspaces::ready_to_confine`], [`Workspaces::locate`] |
@@ -47,8 +47,9 @@ pub use inspect::recovery::{was_written_since, workspace_directories};
 pub use marker::{MARKER_PATH, Marker};
 pub use port::{Access, CommandRunner, Hook, HookEnd, Purpose, Trust, Unconfined};
 pub use provision::hook::hook_line;
+pub use provision::layouts::clones_under;
 pub use provision::origin::FetchCache;
-pub use provision::repositories::{LookupError, Repositories, Repository, clones_under};
+pub use provision::repositories::{LookupError, Repositories, Repository};
 pub use provision::rollback::{RolledBack, keep};
 pub use provision::{Author, Provisioned, Request};
 pub use settings::{RepositorySettings, Settings};

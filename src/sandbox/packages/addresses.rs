@@ -101,6 +101,7 @@ impl Format {
     }
 
     pub fn addresses(&self, text: &str) -> Vec<String> {
+        let text = text.trim_start_matches('\u{feff}');
         let found = keyed_addresses(&(self.part)(text)).into_iter();
         let wanted = found.filter(|(key, _)| matches(self.keys, key));
         wanted.map(|(_, address)| address).collect()
@@ -223,7 +224,7 @@ mod tests {
             ),
             (
                 "pyproject.toml",
-                "[project]\ndependencies = ['a @ git+https://yes/a']\n[project.urls]\nHomepage = 'https://no'",
+                "\u{feff}[project]\r\ndependencies = ['a @ git+https://yes/a']\n[project.urls]\nHomepage = 'https://no'",
             ),
             (
                 "pip.conf",

@@ -100,8 +100,8 @@ pub(super) fn registries(host: &Host) -> BTreeSet<Registry> {
     }
     let system = SYSTEM_FILES.map(|file| (file, PathBuf::from(file)));
     for (name, file) in named_files(host).into_iter().chain(system) {
-        if let (Some(format), Ok(text)) = (Format::of(name), std::fs::read_to_string(file)) {
-            let addresses = format.addresses(&text);
+        if let (Some(format), Ok(contents)) = (Format::of(name), std::fs::read(file)) {
+            let addresses = format.addresses(&String::from_utf8_lossy(&contents));
             found.extend((addresses.iter()).flat_map(|it| Registry::new(format.ecosystem, it)));
         }
     }

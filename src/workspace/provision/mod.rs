@@ -1,6 +1,7 @@
 //! Creating a workspace, or completing one that exists.
 
 pub(crate) mod hook;
+pub(crate) mod layouts;
 pub(crate) mod origin;
 mod preparation;
 pub(crate) mod repositories;
