@@ -135,7 +135,9 @@ pub fn archive(size: Size) {
 
 fn copy_renamed(from: &Path, to: &Path, id: &str) {
     if from.is_file() {
-        let content = read(from).replace("todo:t1", &format!("todo:{id}"));
+        // Git's index is not text, and no command that is measured reads it.
+        let content = std::fs::read_to_string(from).unwrap_or_default();
+        let content = content.replace("todo:t1", &format!("todo:{id}"));
         return write(to, content.replace("todo-t1", &format!("todo-{id}")));
     }
     for entry in from.read_dir().expect("an archive").flatten() {
