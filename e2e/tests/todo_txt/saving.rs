@@ -27,6 +27,9 @@ fn a_delivery_reaches_the_saved_file(scenario: Scenario, save: impl Fn(&Path, &s
     });
     save(&path, &edited);
     lock.unlock().unwrap();
+    // A source that looks in the instant when the file is missing says so, and `start` is the retry.
+    run.wait_for_state("complete");
+    scenario.crew(["start"]).success();
 
     let acknowledged = scenario.wait_for_log("writeback_delivered");
     assert_eq!(
