@@ -8,6 +8,7 @@ mod control;
 mod dispatcher;
 mod host;
 mod notifier;
+mod observer;
 mod presenter;
 mod published;
 mod reconciler;

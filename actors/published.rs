@@ -25,6 +25,14 @@ impl Published {
         self.settings.borrow().context.clone()
     }
 
+    /// Waits for either value to change. False once the tree has ended.
+    pub async fn changed(&mut self) -> bool {
+        tokio::select! {
+            changed = self.settings.changed() => changed.is_ok(),
+            changed = self.board.changed() => changed.is_ok(),
+        }
+    }
+
     pub fn board(&self) -> Arc<Board> {
         self.board.borrow().clone()
     }

@@ -119,6 +119,8 @@ async fn pass(peers: &Peers, context: &Arc<Context>) -> (Vec<Finding>, Notices) 
     let board = || peers.published.board();
     let sessions = peers.presenters.sessions(context, &board()).await;
     let (looking, published) = (context.clone(), board());
+    let expiring = context.clone();
+    blocking(move || expiring.expire_ledgers()).await;
     let (mut findings, runs, archives) = blocking(move || match Board::load(&looking.store) {
         Ok(saved) => (
             unaccounted(&looking, &sessions, &saved, &published),

@@ -38,6 +38,7 @@
 //! | `CREW_E2E_KEEP` | keeps each scenario's directory |
 //! | `CREW_E2E_PATIENCE` | seconds before a wait or a command fails; default 60 |
 
+mod acting;
 mod agent;
 mod clock;
 mod command;
@@ -56,6 +57,7 @@ mod source;
 mod tmux;
 mod wait;
 
+pub use acting::acted_task;
 pub use agent::{Agent, Launch};
 pub use clock::Clock;
 pub use command::{Background, Output, crew_binary, quote};

@@ -46,13 +46,22 @@ pub enum Reply {
     Shell(String),
     /// A status that the CLIs do not retry.
     Refusal(String),
+    /// Status 500.
+    ServerError,
+    /// Status 429, for a usage limit that resets at this Unix time.
+    Limit(i64),
 }
+
+/// Input that is neither read from a cache nor written to one, output, cache reads and cache writes.
+type Tokens = [u64; 4];
 
 #[derive(Default)]
 struct State {
     requests: Vec<ModelRequest>,
     /// Percentages of the Anthropic and the OpenAI limit.
     usage: (u8, u8),
+    /// One for each turn that was answered.
+    tokens: Vec<Tokens>,
 }
 
 pub struct ModelServer {
@@ -94,27 +103,40 @@ impl ModelServer {
         self.state.lock().unwrap().requests.clone()
     }
 
+    /// The sum over all turns, in the shape of a run's `usage`. Side requests are free.
+    pub fn usage_sent(&self) -> Value {
+        let tokens = &self.state.lock().unwrap().tokens;
+        let sum = |kind: usize| tokens.iter().map(|turn| turn[kind]).sum::<u64>();
+        json!({
+            "inputTokens": sum(0), "outputTokens": sum(1),
+            "cacheReadTokens": sum(2), "cacheWriteTokens": sum(3),
+        })
+    }
+
     /// What later replies say has been used of each provider's limit, which resets in an hour.
     pub fn set_usage(&self, anthropic_percentage: u8, openai_percentage: u8) {
         self.state.lock().unwrap().usage = (anthropic_percentage, openai_percentage);
     }
 
     /// Writes each CLI's own config under a fresh `home`, and returns the variables that they need
-    /// besides `HOME` and a `PATH` with [`agent_directories`].
+    /// besides `HOME` and a `PATH` with [`agent_directories`]. No CLI retries an error by itself.
     pub fn point_agents_here(&self, home: &Path) -> Vec<(&'static str, String)> {
         let url = self.url();
         let codex = format!(
             "model_provider = \"loopback\"\nanalytics.enabled = false\n\n\
              [model_providers.loopback]\nname = \"Loopback\"\nbase_url = \"{url}/v1\"\n\
-             env_key = \"LOOPBACK_API_KEY\"\n"
+             env_key = \"LOOPBACK_API_KEY\"\nrequest_max_retries = 0\nstream_max_retries = 0\n"
         );
+        let cost = json!({ "input": 3, "output": 15, "cacheRead": 1, "cacheWrite": 4 });
         let models = json!({ "providers": { "loopback": {
             "baseUrl": url,
             "api": "anthropic-messages",
             "apiKey": "$LOOPBACK_API_KEY",
-            "models": [{ "id": "first" }, { "id": "second", "reasoning": true }],
+            "models": [{ "id": "first", "cost": cost }, { "id": "second", "reasoning": true }],
         } } });
-        let settings = json!({ "defaultProvider": "loopback", "defaultModel": "first" });
+        let settings = json!({
+            "defaultProvider": "loopback", "defaultModel": "first", "retry": { "enabled": false },
+        });
         for (file, content) in [
             (".codex/config.toml", codex),
             (".pi/agent/models.json", models.to_string()),
@@ -128,6 +150,7 @@ impl ModelServer {
             ("ANTHROPIC_BASE_URL", url),
             ("CLAUDE_CODE_OAUTH_TOKEN", MADE_UP_KEY.into()),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
+            ("CLAUDE_CODE_MAX_RETRIES", "0".into()),
             ("LOOPBACK_API_KEY", MADE_UP_KEY.into()),
             ("PI_OFFLINE", "1".into()),
             ("PI_TELEMETRY", "0".into()),
@@ -201,23 +224,26 @@ fn answer(
         .iter()
         .find(|header| header.field.equiv("authorization") || header.field.equiv("x-api-key"));
     let request = parse(body, credential.map_or("", |header| header.value.as_str()));
-    let reply = if request.tools.is_empty() || request.text.starts_with("Generate a concise") {
+    let is_side = request.tools.is_empty() || request.text.starts_with("Generate a concise");
+    let reply = if is_side {
         Reply::Text("A title".into())
     } else {
         state.lock().unwrap().requests.push(request.clone());
         script(&request)
     };
-    let header = |name: &str, value: &str| Header::from_bytes(name, value).unwrap();
-    if let Reply::Refusal(message) = &reply {
-        let error = json!({ "type": "invalid_request_error", "message": message });
-        let body = json!({ "type": "error", "error": error }).to_string();
-        let refusal = Response::from_string(body).with_status_code(400);
-        let _ = http.respond(refusal.with_header(header("content-type", "application/json")));
-        return;
+    let (command, text) = match &reply {
+        Reply::Shell(command) => (Some(command.as_str()), ""),
+        Reply::Text(text) => (None, text.as_str()),
+        failure => return drop(http.respond(error_response(failure, anthropic))),
+    };
+    let mut tokens = Tokens::default();
+    if !is_side {
+        tokens = tokens.map(|_| fastrand::u64(1..1000));
+        state.lock().unwrap().tokens.push(tokens);
     }
     let events = match anthropic {
-        true => anthropic_events(&request, &reply),
-        false => openai_events(&request, &reply),
+        true => anthropic_events(&request, command, text, tokens),
+        false => openai_events(&request, command, text, tokens),
     };
     let stream: String = events
         .iter()
@@ -244,6 +270,40 @@ fn answer(
         response.add_header(header(name, value));
     }
     let _ = http.respond(response);
+}
+
+fn header(name: &str, value: &str) -> Header {
+    Header::from_bytes(name, value).unwrap()
+}
+
+fn error_response(failure: &Reply, anthropic: bool) -> Response<std::io::Cursor<Vec<u8>>> {
+    let (status, kind, message) = match failure {
+        Reply::Refusal(message) => (400, "invalid_request_error", message.as_str()),
+        Reply::Limit(_) if anthropic => (429, "rate_limit_error", "Please try again later"),
+        Reply::Limit(_) => (429, "usage_limit_reached", "The limit has been reached"),
+        _ => (500, "api_error", "Internal server error"),
+    };
+    let body = json!({ "type": "error", "error": { "type": kind, "message": message } });
+    let mut response = Response::from_string(body.to_string()).with_status_code(status);
+    response.add_header(header("content-type", "application/json"));
+    if let Reply::Limit(reset) = failure {
+        for (name, value) in [
+            ("anthropic-ratelimit-unified-status", "rejected"),
+            ("anthropic-ratelimit-unified-reset", &reset.to_string()),
+            (
+                "anthropic-ratelimit-unified-representative-claim",
+                "five_hour",
+            ),
+            ("x-codex-primary-used-percent", "100"),
+            ("x-codex-primary-window-minutes", "300"),
+            ("x-codex-primary-reset-at", &reset.to_string()),
+        ] {
+            if name.starts_with("anthropic") == anthropic {
+                response.add_header(header(name, value));
+            }
+        }
+    }
+    response
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -303,20 +363,29 @@ fn new_id(prefix: &str) -> String {
     format!("{prefix}_{:032x}", fastrand::u128(..))
 }
 
-fn anthropic_events(request: &ModelRequest, reply: &Reply) -> Vec<Value> {
-    let (block, delta, stop_reason) = match reply {
-        Reply::Shell(command) => (
+/// The answer is `command` if there is one, and otherwise `text`.
+fn anthropic_events(
+    request: &ModelRequest,
+    command: Option<&str>,
+    text: &str,
+    [input, output, read, written]: Tokens,
+) -> Vec<Value> {
+    let (block, delta, stop_reason) = match command {
+        Some(command) => (
             json!({ "type": "tool_use", "id": new_id("toolu"), "name": shell_tool(request), "input": {} }),
             json!({ "type": "input_json_delta", "partial_json": json!({ "command": command }).to_string() }),
             "tool_use",
         ),
-        Reply::Text(text) | Reply::Refusal(text) => (
+        None => (
             json!({ "type": "text", "text": "" }),
             json!({ "type": "text_delta", "text": text }),
             "end_turn",
         ),
     };
-    let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
+    let usage = json!({
+        "input_tokens": input, "output_tokens": output,
+        "cache_read_input_tokens": read, "cache_creation_input_tokens": written,
+    });
     let message = json!({
         "id": new_id("msg"), "type": "message", "role": "assistant",
         "model": request.model, "content": [], "usage": usage,
@@ -331,23 +400,33 @@ fn anthropic_events(request: &ModelRequest, reply: &Reply) -> Vec<Value> {
     ]
 }
 
-fn openai_events(request: &ModelRequest, reply: &Reply) -> Vec<Value> {
-    let item = match (reply, shell_tool(request)) {
-        (Reply::Shell(command), "exec") => json!({
+fn openai_events(
+    request: &ModelRequest,
+    command: Option<&str>,
+    text: &str,
+    [input, output, read, written]: Tokens,
+) -> Vec<Value> {
+    let item = match (command, shell_tool(request)) {
+        (Some(command), "exec") => json!({
             "type": "custom_tool_call", "call_id": new_id("call"), "name": "exec",
             "input": format!("text(await tools.exec_command({}))", json!({ "cmd": command })),
         }),
-        (Reply::Shell(command), name) => json!({
+        (Some(command), name) => json!({
             "type": "function_call", "call_id": new_id("call"), "name": name,
             "arguments": json!({ "cmd": command }).to_string(),
         }),
-        (Reply::Text(text) | Reply::Refusal(text), _) => json!({
+        (None, _) => json!({
             "type": "message", "id": new_id("msg"), "role": "assistant",
             "content": [{ "type": "output_text", "text": text }],
         }),
     };
     let id = new_id("resp");
-    let usage = json!({ "input_tokens": 1, "output_tokens": 1, "total_tokens": 2 });
+    // This API counts what is cached as part of the input.
+    let input = input + read + written;
+    let usage = json!({
+        "input_tokens": input, "output_tokens": output, "total_tokens": input + output,
+        "input_tokens_details": { "cached_tokens": read, "cache_write_tokens": written },
+    });
     vec![
         json!({ "type": "response.created", "response": { "id": id } }),
         json!({ "type": "response.output_item.done", "output_index": 0, "item": item }),

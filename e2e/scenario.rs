@@ -117,6 +117,8 @@ impl Scenario {
         crate::write(home.join(".gitconfig"), include_str!("fixtures/gitconfig"));
         scenario.install("scripted-agent", include_str!("fixtures/scripted-agent.sh"));
         scenario.install("gh", include_str!("fixtures/gh.sh"));
+        let inhibitor = include_str!("fixtures/systemd-inhibit.sh");
+        scenario.install("systemd-inhibit", inhibitor);
         scenario
     }
 

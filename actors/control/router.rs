@@ -83,6 +83,7 @@ impl Router {
                 self.dispatcher.call(start).await?
             }
             Request::CleanUpAll { force } => Ok(self.clean_up_all(context, force).await),
+            Request::ResumeAll => Ok(self.resume_all(context).await),
             Request::Run { task, action } => {
                 let slug = match envelope.session {
                     // A session host names its run by slug, which another task could have as its id.
@@ -175,6 +176,25 @@ impl Router {
         }
         if notices.is_empty() {
             notices.push(Notice::NothingToCleanUp);
+        }
+        notices
+    }
+
+    /// Every unfinished run is asked, since nothing has recorded a reboot yet.
+    async fn resume_all(&self, context: Arc<Context>) -> Notices {
+        let (board, mut notices) = (self.published.board(), Vec::new());
+        for run in board
+            .records()
+            .filter(|run| run.session().is_some() && !run.is_complete())
+        {
+            let tended = self
+                .runs
+                .tend(&run.slug, JobRequest::ResumeIfLost, &context)
+                .await;
+            notices.extend(tended.unwrap_or_else(|failure| vec![Notice::Failed(failure)]));
+        }
+        if notices.is_empty() {
+            notices.push(Notice::NothingToResume);
         }
         notices
     }

@@ -7,13 +7,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crew_context::{Board, Context, DispatchState, Facts, StartRequest, fingerprint};
+use crew_context::{Board, Context, DispatchState, Facts, StartRequest};
 use crew_dispatch::{Command, Event, Moment, RoundKind, Schedule, Skip};
 use crew_run::{NewRun, Slug, TaskId};
 use crew_sandbox::PortBlock;
 use crew_workspace::FetchCache;
+use jiff::Timestamp;
 
-use super::message::{Message, Occasion, ProfileHealth, RoundStep};
+use super::message::{Launch, Message, Occasion, RoundStep};
 use super::round::{Peers, Round};
 use super::start_one::start_one;
 use crate::supervision::{Actor, Myself, Timer, blocking};
@@ -26,6 +27,8 @@ pub(crate) struct DispatcherActor {
     peers: Peers,
     schedule: Schedule,
     next_poll: Option<Timer>,
+    /// For the end of a backoff, or the reset of a usage limit.
+    next_change: Option<Timer>,
     state: DispatchState,
     /// The blocks that were handed out, which records show only a moment later.
     ports: HashMap<Slug, PortBlock>,
@@ -63,12 +66,19 @@ impl Actor for DispatcherActor {
                     self.with_state(context, |it, context, board| it.overview(context, board));
                 reply.send(overview.await);
             }
-            Message::ProfileHealth(profile, health, reply) => {
-                let note = move |state: &mut _, context: &_, _: &_| {
-                    note_health(state, context, &profile, health)
-                };
-                self.with_state(context, note).await;
-                reply.send(());
+            Message::Health(subjects, health, reply) => {
+                let has_lifted = self.with_state(context, move |state, context, _| {
+                    let noted = subjects
+                        .iter()
+                        .map(|it| state.note_health(context, it, health.clone()));
+                    let has_lifted = Vec::from_iter(noted).contains(&true);
+                    let _ = state.save(context);
+                    has_lifted
+                });
+                if has_lifted.await {
+                    self.follow_schedule(Event::WaitEnded);
+                }
+                reply.into_iter().for_each(|reply| reply.send(()));
             }
             Message::Remember(reply) => {
                 reply.send(self.with_state(context, DispatchState::remember).await)
@@ -89,6 +99,7 @@ impl DispatcherActor {
             peers,
             schedule: Schedule::default(),
             next_poll: None,
+            next_change: None,
             state: DispatchState::default(),
             ports: HashMap::new(),
         }
@@ -188,15 +199,15 @@ impl DispatcherActor {
                 let starts_tasks =
                     starts_tasks && !self.myself.life.supervision.draining.is_cancelled();
                 let decided = self.with_state(context, move |state, context, board| {
-                    let decided = state.decide(context, board, &facts);
-                    log_verdicts(&decided.news);
-                    state.save(context)?;
-                    let starts = decided.starts.into_iter().filter(|_| starts_tasks);
-                    Ok(starts
-                        .map(|start| state.reserve(start, context, board))
-                        .collect())
+                    decide_all(state, context, board, &facts, starts_tasks)
                 });
-                reply.send(decided.await);
+                let (launches, next_change) = decided.await;
+                self.next_change = next_change.map(|time| {
+                    let wait = Timestamp::now().duration_until(time).try_into();
+                    self.myself
+                        .after(wait.unwrap_or_default(), Event::WaitEnded.into())
+                });
+                reply.send(launches);
                 self.myself.life.supervision.announce_change();
             }
             RoundStep::DecideOne(request, facts, reply) => {
@@ -238,24 +249,27 @@ impl DispatcherActor {
     }
 }
 
-fn note_health(state: &mut DispatchState, context: &Context, profile: &str, health: ProfileHealth) {
-    let (memory, fingerprint) = (&mut state.memory, fingerprint(context, profile));
-    match health {
-        ProfileHealth::Works => drop(memory.forgive_profile(profile)),
-        ProfileHealth::Died(session) => {
-            if memory.session_died(profile, &fingerprint, &session)
-                && memory.holds_profile(profile, &fingerprint)
-            {
-                tracing::error!(
-                    module = "dispatch",
-                    event = "profile_held",
-                    profile,
-                    "profile {profile} is held, because three of its sessions died right after launch"
-                );
-            }
+/// Returns also when time alone will change the decision.
+fn decide_all(
+    state: &mut DispatchState,
+    context: &Context,
+    board: &Board,
+    facts: &Facts,
+    starts_tasks: bool,
+) -> (Result<Vec<Launch>, String>, Option<Timestamp>) {
+    let decided = state.decide(context, board, facts);
+    log_verdicts(&decided.news);
+    let launches = state.save(context).map(|()| {
+        let mut launches = Vec::new();
+        for task in decided.resumes.into_iter().filter(|_| starts_tasks) {
+            let slug = state.reserve_resume(&task, board);
+            launches.extend(slug.map(|slug| Launch::Resume(task, slug)));
         }
-    }
-    let _ = state.save(context);
+        let starts = decided.starts.into_iter().filter(|_| starts_tasks);
+        launches.extend(starts.map(|it| Launch::New(Box::new(state.reserve(it, context, board)))));
+        launches
+    });
+    (launches, decided.next_change)
 }
 
 fn decide_one(
@@ -271,7 +285,9 @@ fn decide_one(
     match &judged {
         Ok(plan) if request.force => {
             state.memory.forgive_task(&task_id);
-            state.memory.forgive_profile(&plan.profile);
+            for subject in plan.subjects() {
+                state.memory.holds.lift(&subject);
+            }
         }
         Err(skip) if is_queued && state.skip(&task_id, skip) => {
             log_verdicts(&[(task_id.clone(), skip.clone())]);

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+pub(crate) use crew_context::Health;
 use crew_context::{Context, Facts, ListingRequest, StartRequest};
 use crew_control::Overview;
-use crew_dispatch::{Event, Listing, RoundKind, Skip};
+use crew_dispatch::{Event, Listing, RoundKind, Skip, Subject};
 use crew_run::{NewRun, Slug, TaskId};
 use crew_sandbox::PortBlock;
 
@@ -20,7 +21,8 @@ pub(crate) enum Message {
     /// Lists the sources, and starts nothing.
     Refresh(Reply<()>),
     Overview(Reply<Overview>),
-    ProfileHealth(String, ProfileHealth, Reply<()>),
+    /// What a run has shown of its repos or its profile.
+    Health(Vec<Subject>, Health, Option<Reply<()>>),
     /// Saves what the records say of finished tasks, so that one of them can be removed.
     Remember(Reply<Result<(), String>>),
     /// With the block that the run already has, if any.
@@ -37,11 +39,11 @@ pub(crate) struct NamedTask {
     pub agent: Option<String>,
 }
 
-/// What a session shows of its agent profile.
-pub(crate) enum ProfileHealth {
-    /// Names what died, so that it counts once.
-    Died(String),
-    Works,
+/// What has a slot reserved.
+pub(crate) enum Launch {
+    New(Box<NewRun>),
+    /// Of a run whose session was lost.
+    Resume(TaskId, Slug),
 }
 
 /// Why a round runs.
@@ -64,7 +66,7 @@ pub(crate) enum RoundStep {
     Decide {
         facts: Arc<Facts>,
         starts_tasks: bool,
-        reply: Reply<Result<Vec<NewRun>, String>>,
+        reply: Reply<Result<Vec<Launch>, String>>,
     },
     DecideOne(StartRequest, Arc<Facts>, Reply<Result<NewRun, Skip>>),
     /// With its verdict, if no run came of it.

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use crew_context::{Context, Facts, ListingRequest};
 use crew_dispatch::{Ending, Event, Listing, RoundKind, Skip, SkipReason};
-use crew_run::NewRun;
+use crew_run::{NewRun, Slug, TaskId};
 use crew_workspace::FetchCache;
 use futures::future::join_all;
 use tokio::task::JoinSet;
 
-use super::message::{Message, Occasion, RoundStep};
+use super::message::{Launch, Message, Occasion, RoundStep};
 use crate::presenter::Presenters;
 use crate::published::Published;
 use crate::results::{Failure, Fallible, Notice, Notices};
@@ -168,13 +168,13 @@ impl Round {
         let board = published.board();
         blocking(move || {
             let facts = Facts::gather(&context, &board, &sessions);
-            facts.save_usage(&context);
+            facts.save_windows(&context);
             Arc::new(facts)
         })
         .await
     }
 
-    async fn decide(&self, facts: &Arc<Facts>, starts_tasks: bool) -> Fallible<Vec<NewRun>> {
+    async fn decide(&self, facts: &Arc<Facts>, starts_tasks: bool) -> Fallible<Vec<Launch>> {
         let facts = facts.clone();
         let decided = self.ask(|reply| RoundStep::Decide {
             facts,
@@ -198,11 +198,15 @@ impl Round {
 
     /// A slot that a rejected claim frees goes to the next task at once. A source that fails its
     /// claims gets only a few of them.
-    async fn launch_all(self, mut starts: Vec<NewRun>, facts: Arc<Facts>) -> Notices {
+    async fn launch_all(self, mut starts: Vec<Launch>, facts: Arc<Facts>) -> Notices {
         let (mut notices, mut setbacks) = (Vec::new(), 0);
         while !starts.is_empty() {
             let mut is_slot_free = false;
-            for attempt in join_all(starts.drain(..).map(|new| self.launch(new))).await {
+            let attempt = async |launch| match launch {
+                Launch::New(new) => self.launch(*new).await,
+                Launch::Resume(task, slug) => self.resume(task, slug).await,
+            };
+            for attempt in join_all(starts.drain(..).map(attempt)).await {
                 match attempt {
                     Ok(more) => notices.extend(more),
                     Err(Failure::Skipped(skip)) => {
@@ -237,6 +241,19 @@ impl Round {
         self.ask(|reply| RoundStep::Attempted(task, skip, reply))
             .await;
         attempt
+    }
+
+    /// One that fails stands until the next timed poll, so that it cannot go round and round.
+    async fn resume(&self, task: TaskId, slug: Slug) -> Fallible<Notices> {
+        let attempt = self
+            .peers
+            .runs
+            .tend(&slug, JobRequest::ResumeLost, &self.context)
+            .await;
+        let skip = attempt.as_ref().err().map(|it| Skip::ineligible(it.text()));
+        self.ask(|reply| RoundStep::Attempted(task, skip.clone(), reply))
+            .await;
+        skip.map_or(attempt, |skip| Err(Failure::Skipped(skip)))
     }
 
     async fn close_surplus_sessions(&self) {

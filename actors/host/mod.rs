@@ -30,6 +30,7 @@ const CANCEL_TIME: Duration = Duration::from_secs(15);
 /// `crew start --watch`. Returns after a signal; agents keep running.
 pub fn watch(context: Context) -> anyhow::Result<()> {
     let lock = take_over(&context)?;
+    let _watching = FileLock::acquire(&context.paths.watcher_lock())?;
     let listener = listen(&context.paths)?;
     keep_program(&context.paths);
     let orchestrator = &context.config.orchestrator;

@@ -11,6 +11,7 @@ use super::file_watch::FileWatch;
 use crate::control::{self, Control, Router};
 use crate::dispatcher::{self, DispatcherActor};
 use crate::notifier::Notifier;
+use crate::observer::{self, Observer};
 use crate::presenter::{PresenterActor, Presenters};
 use crate::published::{Published, Settings};
 use crate::reconciler::{self, Reconciler};
@@ -42,6 +43,7 @@ pub(super) async fn start(
     let settings = only(tree, "dispatch", |()| "settings".into()).await?;
     let file_watch = only(tree, "dispatch", |()| "file-watch".into()).await?;
     let notifier = only(tree, "run", |()| "notifier".into()).await?;
+    let observer = only(tree, "run", |()| "observer".into()).await?;
 
     let peers = run::Peers {
         dispatcher: dispatcher.clone(),
@@ -87,6 +89,16 @@ pub(super) async fn start(
         .family
         .define(|(), myself| Reconciler::new(myself, peers));
 
+    let peers = observer::Peers {
+        runs: runs.clone(),
+        presenters: presenters.clone(),
+        notifier: notifier.clone(),
+        published: published.clone(),
+    };
+    observer
+        .family
+        .define(|(), myself| Observer::new(myself, peers));
+
     let peers = dispatcher::Peers {
         runs: runs.clone(),
         sources,
@@ -102,7 +114,7 @@ pub(super) async fn start(
     if tree.is_watcher {
         dispatcher.start();
         file_watch.start();
-        notifier.start();
+        observer.start();
     }
     let router = Router {
         supervision: tree.clone(),

@@ -4,30 +4,26 @@ mod command;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use crew_context::{Context, Need, completion, needs};
-use crew_run::{RunId, RunRecord, Slug, State};
+use crew_run::{RunId, RunRecord, Slug};
 use crew_session::Activity;
 use serde::{Deserialize, Serialize};
 
 use crate::published::Published;
-use crate::supervision::{Actor, Myself, Timer, blocking};
+use crate::supervision::{Actor, Myself, blocking};
 
-/// An agent's CLI says that it waits by writing a file, and tells nobody.
-const LOOK_EVERY: Duration = Duration::from_secs(5);
 const CAUSES_KEPT: usize = 256;
 
 pub(crate) enum Message {
     RecordChanged(Arc<RunRecord>),
-    LookAtAgents,
+    /// From the observer, which has seen the agent stop or go on.
+    AgentChanged(Arc<RunRecord>, Activity),
 }
 
 pub(crate) struct Notifier {
     myself: Myself<Message>,
     published: Published,
-    /// Set only while an agent that gives signals is running.
-    next_look: Option<Timer>,
 }
 
 impl Actor for Notifier {
@@ -36,55 +32,28 @@ impl Actor for Notifier {
     async fn handle(&mut self, message: Message) {
         crew_durable::fault_point("actor.notifier");
         let context = self.published.context();
-        match message {
-            Message::RecordChanged(record) => {
-                self.notify(&context, record, |_, _| Activity::Unknown)
-                    .await
-            }
-            Message::LookAtAgents => self.next_look = None,
-        }
-        if self.next_look.is_some() || !self.myself.life.supervision.is_watcher {
-            return;
-        }
-        let board = self.published.board();
-        let signals = |run: &RunRecord| {
-            context
-                .profile_of(run)
-                .is_ok_and(|it| it.preset_name().is_some())
+        let (record, activity) = match message {
+            Message::RecordChanged(record) => (record, Activity::Unknown),
+            Message::AgentChanged(record, activity) => (record, activity),
         };
-        for run in board.runs.values() {
-            if run.state() == State::Running && run.session().is_some() && signals(run) {
-                self.next_look = Some(self.myself.after(LOOK_EVERY, Message::LookAtAgents));
-                self.notify(&context, run.clone(), Context::activity_of)
-                    .await;
-            }
-        }
+        self.notify(&context, record, activity).await;
     }
 }
 
 impl Notifier {
     pub fn new(myself: Myself<Message>, published: Published) -> Self {
-        myself.tell(Message::LookAtAgents);
-        Self {
-            myself,
-            published,
-            next_look: None,
-        }
+        Self { myself, published }
     }
 
     /// A failure is only logged.
-    async fn notify(
-        &mut self,
-        context: &Arc<Context>,
-        record: Arc<RunRecord>,
-        activity: fn(&Context, &RunRecord) -> Activity,
-    ) {
+    async fn notify(&mut self, context: &Arc<Context>, record: Arc<RunRecord>, activity: Activity) {
         if !context.config.notifications.enabled {
             return;
         }
         let (looking, run) = (context.clone(), record.clone());
         let news = blocking(move || {
-            let mut causes = needs(&run, &activity(&looking, &run), &looking.config);
+            let mut causes = needs(&run, activity, &looking);
+            causes.retain(|need| need.is_news(&run, &looking));
             causes.extend(completion(&run));
             remember(&looking, &run, causes)
         });

@@ -69,6 +69,13 @@ impl Terminal {
         Ok(look())
     }
 
+    pub async fn is_attached(&self) -> bool {
+        let sessions = self.probe().await.unwrap_or_default();
+        sessions
+            .iter()
+            .any(|it| it.name == self.name && it.attached)
+    }
+
     /// For a launch whose report never came. Its host either marks the start or leaves, and a
     /// session that is listed may have a host that is yet to take its lock.
     pub async fn agent_did_start(&self, mark: &SessionMark) -> bool {
@@ -133,9 +140,13 @@ impl Terminal {
         }
     }
 
+    pub async fn screen(&self) -> Result<String, PresenterError> {
+        self.ask(Call::ReadScreen).await
+    }
+
     pub async fn last_lines(&self) -> Option<String> {
         const LINES: usize = 12;
-        let screen = self.ask(Call::ReadScreen).await.ok()?;
+        let screen = self.screen().await.ok()?;
         let lines: Vec<_> = screen
             .lines()
             .filter(|line| !line.trim().is_empty())

@@ -48,6 +48,8 @@ pub(crate) enum Failure {
 
     #[error("cannot pause {0}: {1}")]
     CannotPause(TaskId, Refusal),
+    #[error("{0} was not resumed: {cause}", cause = .1.text())]
+    NotResumed(TaskId, Box<Failure>),
     #[error("{0} has no workspace at {1}")]
     NoWorkspace(TaskId, PathBuf),
     #[error("{0} is running, and --fresh would end its conversation")]

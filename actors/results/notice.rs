@@ -51,6 +51,7 @@ pub(crate) enum Notice {
         attach: String,
     },
     MessageSent(TaskId),
+    NothingToResume,
     OverSlotLimit(usize),
 
     ArtifactRecorded(Artifact),

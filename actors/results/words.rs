@@ -79,6 +79,7 @@ fn describe(notice: Notice, context: &Context, is_well_so_far: bool) -> Answer {
             said(format!("{task} is already running; attach with: {attach}"))
         }
         MessageSent(task) => said(format!("Sent the message to {task}")),
+        NothingToResume => Answer::said("No session was lost, so there is nothing to resume"),
         OverSlotLimit(limit) => Answer::warning(format!(
             "this goes over the slot limit: maximumInProgress is {limit}"
         )),

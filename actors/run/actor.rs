@@ -11,7 +11,7 @@ use crew_control::{Action, Data};
 use crew_dispatch::Event;
 use crew_process::Cancellation;
 use crew_protocol::Outcome;
-use crew_run::{Admission, Change, Effect, JobOrder, Lane, RunId, SessionEnd, Slug};
+use crew_run::{Admission, Change, Effect, JobOrder, Lane, RunId, RunRecord, SessionEnd, Slug};
 use tokio::sync::watch;
 
 use super::delivery::Delivery;
@@ -242,7 +242,12 @@ impl RunActor {
 
     async fn note_refused(&mut self, host: String) {
         let change = Edit::Apply(Box::new(Change::HostRefused(host.clone())), None);
-        if let Some(record) = self.edit(change).await.ok().and_then(|it| it.0.record) {
+        let (record, context) = (self.edit(change).await.ok(), self.peers.published.context());
+        if let Some(record) = record.and_then(|it| it.0.record)
+            && !context
+                .profile_of(&record)
+                .is_ok_and(|it| it.shrugs_off(&host))
+        {
             let line = crew_sandbox::allowing_line(&host);
             log_run!(warn sandbox::host_refused, record,
                 host, "the sandbox refused {host}; to allow it, add {line}");
@@ -279,8 +284,11 @@ impl RunActor {
         let Some(record) = &self.saved.record else {
             return;
         };
-        let held_slot = before.is_some_and(|it| it.holds_slot() && it.run_id == record.run_id);
-        if held_slot && !record.holds_slot() && supervision.is_watcher {
+        // A parked run that ends makes room for another session.
+        let room = |it: &RunRecord| (it.is_live(), it.holds_slot());
+        let has_made_room =
+            before.is_some_and(|it| it.run_id == record.run_id && room(&it) > room(record));
+        if has_made_room && supervision.is_watcher {
             self.peers.dispatcher.tell(Event::SlotFreed.into());
         }
         // The person who typed `cleanup` knows that it has stopped the run.

@@ -6,13 +6,14 @@ use std::time::Duration;
 use crew_context::confinement::OnRefused;
 use crew_context::{Context, Saved, SessionLiveness};
 use crew_control::SessionFiles;
+use crew_dispatch::Subject;
 use crew_process::Cancellation;
 use crew_run::{Change, Effect, RunRecord, Slug};
 use crew_workspace::{Workspace, Workspaces};
 
 use super::message::{Caller, JobRequest, Message};
 use super::writer::Edit;
-use crate::dispatcher::message::{self as dispatcher, Dispatcher, ProfileHealth};
+use crate::dispatcher::message::{self as dispatcher, Dispatcher, Health};
 use crate::notifier;
 use crate::presenter::{Presenters, Terminal};
 use crate::published::Published;
@@ -90,6 +91,9 @@ impl Job {
         change: Change,
         request: Option<String>,
     ) -> Fallible<(Record, Vec<Effect>)> {
+        if change.ends_work() {
+            self.count_usage().await?;
+        }
         let (mut saved, effects) = self.edit(Edit::Apply(Box::new(change), request)).await?;
         if effects.contains(&Effect::DeliverWritebacks) || effects.contains(&Effect::Settle) {
             self.try_delivery().await;
@@ -198,9 +202,28 @@ impl Job {
         (slots.free() == 0).then_some(Notice::OverSlotLimit(maximum))
     }
 
-    pub async fn tell_dispatcher(&self, record: &RunRecord, health: ProfileHealth) {
-        let message =
-            |reply| dispatcher::Message::ProfileHealth(record.agent_profile.clone(), health, reply);
+    pub async fn tell_of_profile(&self, record: &RunRecord, health: Health) {
+        let profile = Subject::Profile(record.agent_profile.clone());
+        self.tell_dispatcher(vec![profile], health).await;
+    }
+
+    /// Returns once the dispatcher knows, so that a hold stands before this run's slot frees.
+    pub async fn tell_dispatcher(&self, subjects: Vec<Subject>, health: Health) {
+        let message = |reply| dispatcher::Message::Health(subjects, health, Some(reply));
         let _ = self.peers.dispatcher.call(message).await;
+    }
+
+    /// Saves what the agent has used so far in the record.
+    async fn count_usage(&self) -> Fallible<()> {
+        let counted = self.on_disk(|job| {
+            let record = job.peers.published.board().run(&job.slug)?.clone();
+            let ledger = job.context.ledger_of(&job.slug);
+            ledger.usage_since(record.usage_counts_from())
+        });
+        if let Some(usage) = counted.await {
+            let change = Box::new(Change::UsageCounted(usage));
+            self.edit(Edit::Apply(change, None)).await?;
+        }
+        Ok(())
     }
 }

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crew_context::{Context, Saved};
 use crew_control::{Action, Report, SessionPlan};
+use crew_observation::Step;
 use crew_protocol::Outcome;
 use crew_run::{Effect, JobKind, Lane, NewRun, RunId, RunRecord, SessionEnd, Slug, TaskId};
+use crew_session::Activity;
 use crew_workflow::Advanced;
 use crew_workspace::{FetchCache, Worktree};
 
@@ -68,6 +71,13 @@ pub(crate) enum JobRequest {
     CloseFinishedSession,
     TendArchive(PathBuf),
     SessionEnded(SessionEnd),
+    Intervene(Intervention),
+    /// Saves time at work, for `budget.taskMilliseconds`.
+    CountWork(Duration),
+    /// By the watcher.
+    ResumeLost,
+    /// For `crew resume --all`.
+    ResumeIfLost,
     Verify(Vec<Check>),
     RunRoles,
     RunRolesIfIdle,
@@ -75,11 +85,24 @@ pub(crate) enum JobRequest {
     RolesEnded(RunId, Box<Fallible<Advanced>>, crew_process::Cancellation),
 }
 
+/// A step of the observer's.
+pub(crate) struct Intervention {
+    pub step: Step,
+    /// What the agent was doing when the observer decided.
+    pub activity: Activity,
+}
+
 impl JobRequest {
     pub fn kind(&self) -> JobKind {
         use JobRequest::*;
         match self {
             Asked(Action::Pause { .. }) => JobKind::Pause,
+            Intervene(intervention) => match intervention.step {
+                Step::Pause(_) => JobKind::Pause,
+                Step::Unpark => JobKind::Report,
+                Step::Nudge(_) | Step::Park(_) => JobKind::Oversee,
+            },
+            CountWork(_) => JobKind::Report,
             Asked(Action::CleanUp { force }) => JobKind::CleanUp { force: *force },
             Asked(Action::Report(Report::Done { outcome, .. }))
                 if *outcome != Outcome::Delivered =>
@@ -90,9 +113,8 @@ impl JobRequest {
             | Asked(Action::SessionOpened | Action::AgentEnded(_) | Action::HostRefused { .. }) => {
                 JobKind::Report
             }
-            Asked(_) | Launch(..) | Recover | SessionEnded(_) | RolesEnded(..) => {
-                JobKind::Waits(Lane::Lifecycle)
-            }
+            Asked(_) | Launch(..) | Recover | ResumeLost | ResumeIfLost | SessionEnded(_)
+            | RolesEnded(..) => JobKind::Waits(Lane::Lifecycle),
             Reconcile | FlagTerminal(_) | TendArchive(_) => JobKind::IfIdle(Lane::Lifecycle),
             CleanUpIfIdle(_) | Reap | CloseFinishedSession => JobKind::Tidy,
             Verify(_) => JobKind::Waits(Lane::Verification),

@@ -13,6 +13,7 @@ mod git;
 mod launch;
 mod limits;
 mod multi;
+mod night;
 mod operator;
 mod overlap;
 mod panics;

@@ -21,7 +21,7 @@ pub use locate::{FILE_NAME, find_v1_config};
 pub use paths::{Paths, absolute_path};
 pub use secrets::Secrets;
 pub use settings::{
-    Agents, Config, Git, Logging, Notifications, Orchestrator, PRESETS, Presenter, Profile,
+    Agents, Budget, Config, Git, Logging, Notifications, Orchestrator, PRESETS, Presenter, Profile,
     Prompts, Repository, Sandbox, Source, WorkflowMode, Workspace,
 };
 pub use syntax::is_variable_name;

@@ -82,6 +82,15 @@ impl Paths {
         self.state_directory.join("agent-homes").join(slug)
     }
 
+    /// Holds each task's ledger, which outlives its workspace.
+    pub fn ledgers_directory(&self) -> PathBuf {
+        self.state_directory.join("ledgers")
+    }
+
+    pub fn ledger(&self, slug: &str) -> PathBuf {
+        self.ledgers_directory().join(format!("{slug}.json"))
+    }
+
     pub fn sandboxes_directory(&self) -> PathBuf {
         self.state_directory.join("sandboxes")
     }
@@ -110,6 +119,11 @@ impl Paths {
 
     pub fn tree_lock(&self) -> PathBuf {
         self.state_directory.join("tree.lock")
+    }
+
+    /// Held by a watcher, and not by a temporary host.
+    pub fn watcher_lock(&self) -> PathBuf {
+        self.state_directory.join("watcher.lock")
     }
 
     /// The log, unless `logging.file` moves it: see `Config::log_file`.

@@ -30,6 +30,8 @@ pub struct Config {
     #[serde(default)]
     pub orchestrator: Orchestrator,
     #[serde(default)]
+    pub budget: Budget,
+    #[serde(default)]
     pub git: Git,
     /// Where sessions live. Default: the first usable of cmux, tmux and zellij.
     pub presenter: Option<Presenter>,
@@ -168,6 +170,29 @@ pub struct Orchestrator {
     /// How long one call to a source may take.
     #[schemars(range(min = 1))]
     pub source_timeout_milliseconds: u64,
+    /// How long after a turn that ended without `crew done` the agent is nudged. Each backoff begins at this too.
+    #[schemars(range(min = 1))]
+    pub nudge_after_milliseconds: u64,
+    /// How often crew nudges, retries or resumes one run by itself; 0 turns all three off.
+    pub maximum_nudges: u32,
+    /// How long nothing may move in a run before it is parked.
+    #[schemars(range(min = 1))]
+    pub stall_after_milliseconds: u64,
+}
+
+/// Limits on what agents use. Tokens are the sum of input, output, cache reads and cache writes.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Budget {
+    /// The watcher pauses a run that has used this many tokens. Default: no limit.
+    #[schemars(range(min = 1))]
+    pub task_tokens: Option<u64>,
+    /// The watcher pauses a run that has worked for this long. Default: no limit.
+    #[schemars(range(min = 1))]
+    pub task_milliseconds: Option<u64>,
+    /// Nothing new starts once this many tokens have been used since midnight. Default: no limit.
+    #[schemars(range(min = 1))]
+    pub daily_tokens: Option<u64>,
 }
 
 /// Where task branches start, and what they are called.
@@ -260,6 +285,9 @@ impl Default for Orchestrator {
             poll_interval_milliseconds: 120_000,
             session_limit_percentage: 85.0,
             source_timeout_milliseconds: 60_000,
+            nudge_after_milliseconds: 120_000,
+            maximum_nudges: 2,
+            stall_after_milliseconds: 1_800_000,
         }
     }
 }

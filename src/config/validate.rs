@@ -11,10 +11,11 @@ use crate::syntax::{
 };
 use crate::{Config, Document, Error, PRESETS, Profile};
 
-const SECTIONS: [&str; 8] = [
+const SECTIONS: [&str; 9] = [
     "workspace",
     "agents",
     "orchestrator",
+    "budget",
     "git",
     "sandbox",
     "prompts",
@@ -202,6 +203,7 @@ impl Rules<'_> {
         let Config {
             workspace,
             orchestrator,
+            budget,
             ..
         } = self.config;
         for (name, is_positive) in [
@@ -218,6 +220,14 @@ impl Rules<'_> {
                 "sourceTimeoutMilliseconds",
                 orchestrator.source_timeout_milliseconds > 0,
             ),
+            (
+                "nudgeAfterMilliseconds",
+                orchestrator.nudge_after_milliseconds > 0,
+            ),
+            (
+                "stallAfterMilliseconds",
+                orchestrator.stall_after_milliseconds > 0,
+            ),
         ] {
             self.require(is_positive, &["orchestrator", name], "must be at least 1")?;
         }
@@ -233,6 +243,13 @@ impl Rules<'_> {
             ("archiveRetentionDays", workspace.archive_retention_days),
         ] {
             self.require(value > 0, &["workspace", name], "must be at least 1")?;
+        }
+        for (name, limit) in [
+            ("taskTokens", budget.task_tokens),
+            ("taskMilliseconds", budget.task_milliseconds),
+            ("dailyTokens", budget.daily_tokens),
+        ] {
+            self.require(limit != Some(0), &["budget", name], "must be at least 1")?;
         }
         let percentage = orchestrator.session_limit_percentage;
         self.require(

@@ -11,7 +11,7 @@ use crew_config::{Config, Paths, Secrets};
 use crew_control::SessionFiles;
 use crew_process::{Cancellation, Environment};
 use crew_run::{RunRecord, Slug, Store, TaskId};
-use crew_session::{Activity, PresenterAddress, PresenterError, Profile, Profiles};
+use crew_session::{PresenterAddress, PresenterError, Profile, Profiles};
 use crew_workflow::verification::{self, Cancelled, CommandResult};
 use crew_workspace::{
     Access, Purpose, RepositorySettings, Settings, Workspace, Workspaces, Worktree,
@@ -311,19 +311,6 @@ impl Context {
             directory,
             worktrees,
         })
-    }
-
-    /// What the agent's CLI says about itself.
-    pub fn observe_agent(&self, record: &RunRecord) -> crew_session::Observation {
-        let home = self.paths.agent_home(record.slug.as_str());
-        let profile = self.profile_of(record);
-        profile
-            .map(|it| crew_session::observe(it, &home))
-            .unwrap_or_default()
-    }
-
-    pub fn activity_of(&self, record: &RunRecord) -> Activity {
-        self.observe_agent(record).activity
     }
 
     pub fn session_files(&self, slug: &Slug) -> SessionFiles {

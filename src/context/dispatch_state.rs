@@ -4,9 +4,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use crew_control::{HeldProfile, Overview, Queued, SourceView};
+use crew_control::{Held, Overview, Queued, SourceView};
 use crew_dispatch::{
-    Demand, Listing, Memory, Plan, Settled, Situation, Skip, Slots, Verdict, Verdicts,
+    Decisions, Demand, Listing, Memory, Plan, Settled, Situation, Skip, Slots, Subject, Verdict,
+    Verdicts,
 };
 use crew_protocol::Task;
 use crew_run::{NewRun, Slug, TaskId, WorkflowMark};
@@ -31,7 +32,9 @@ pub struct DispatchState {
     /// Attempts that came to nothing, and are not due again before the next timed poll.
     standing: HashMap<TaskId, Skip>,
     queue: Vec<Queued>,
-    held_profiles: Vec<HeldProfile>,
+    held_profiles: Vec<Held>,
+    held_repos: Vec<Held>,
+    spent_budget: Option<String>,
     impediment: Option<String>,
 }
 
@@ -82,6 +85,9 @@ impl StartRequest {
 #[derive(Default)]
 pub struct Decided {
     pub starts: Vec<(TaskId, Task, Plan)>,
+    pub resumes: Vec<TaskId>,
+    /// When time alone will change the decision.
+    pub next_change: Option<Timestamp>,
     /// Verdicts that were not there before.
     pub news: Vec<(TaskId, Skip)>,
 }
@@ -155,6 +161,7 @@ impl DispatchState {
         for run in board.runs.values() {
             self.memory.observe(run);
         }
+        self.review_holds(context, board);
     }
 
     /// A rejected claim stands in status until the next attempt.
@@ -270,6 +277,9 @@ impl DispatchState {
             routing: &facts.routing,
             surroundings: facts,
             impediment: self.damage.as_deref().or(facts.impediment.as_deref()),
+            spent_budget: facts.spent_budget.as_deref(),
+            limits: context.limits(),
+            is_watched: facts.is_watched,
             maximum_in_progress: orchestrator.maximum_in_progress,
             maximum_awaiting_review: orchestrator.maximum_awaiting_review,
             now: Timestamp::now(),
@@ -282,7 +292,11 @@ impl DispatchState {
         self.sources.retain(|name, _| names.contains(name));
         let listing = |name| self.sources.get(name)?.listing.clone();
         let listings: Vec<_> = names.iter().filter_map(listing).collect();
-        let decisions = self.consider(context, board, facts, |situation| {
+        let Decisions {
+            resumes,
+            queue: decisions,
+            next_change,
+        } = self.consider(context, board, facts, |situation| {
             crew_dispatch::decide(listings.iter().map(Arc::as_ref), situation)
         });
 
@@ -308,7 +322,11 @@ impl DispatchState {
         });
         self.verdicts_changed |= count != self.verdicts.verdicts.len();
 
-        let mut decided = Decided::default();
+        let mut decided = Decided {
+            resumes,
+            next_change,
+            ..Decided::default()
+        };
         self.queue.clear();
         for decision in &decisions {
             let (task_id, task) = (decision.task_id.clone(), decision.task);
@@ -331,14 +349,8 @@ impl DispatchState {
                 task_id,
             });
         }
-        let held = |profile: &crew_dispatch::ProfileFacts| {
-            let why = facts.routing.unavailable(profile, &self.memory)?.detail?;
-            Some(HeldProfile {
-                name: profile.name.clone(),
-                why,
-            })
-        };
-        self.held_profiles = facts.routing.profiles.iter().filter_map(held).collect();
+        (self.held_profiles, self.held_repos) = self.held(context, facts);
+        self.spent_budget.clone_from(&facts.spent_budget);
         self.impediment = self.damage.clone().or(facts.impediment.clone());
         decided
     }
@@ -362,8 +374,18 @@ impl DispatchState {
             self.queue.retain(|queued| queued.task_id != *task);
             return false;
         };
+        self.memory.holds.end_probes(task);
         self.standing.insert(task.clone(), skip.clone());
         self.skip(task, skip)
+    }
+
+    /// Reserves a slot for a run whose session was lost, until its attempt has ended.
+    pub fn reserve_resume(&mut self, task: &TaskId, board: &Board) -> Option<Slug> {
+        let run = board.runs.get(task)?;
+        let profile = Subject::Profile(run.agent_profile.clone());
+        (self.memory.holds).begin_probe(&profile, task, Timestamp::now());
+        self.starting.insert(task.clone(), run.slug.clone());
+        Some(run.slug.clone())
     }
 
     /// Reserves the task's slot and slug until its attempt has ended.
@@ -384,6 +406,9 @@ impl DispatchState {
         let recorded = board.runs.get(&task_id).map(|run| run.slug.clone());
         let slug = recorded.unwrap_or_else(|| Slug::choose(&task_id, holder));
         self.starting.insert(task_id.clone(), slug.clone());
+        for subject in plan.subjects() {
+            (self.memory.holds).begin_probe(&subject, &task_id, Timestamp::now());
+        }
         let workflow = context
             .profiles
             .get(&plan.profile)
@@ -430,6 +455,8 @@ impl DispatchState {
             sources: context.config.sources.iter().map(view).collect(),
             queue: self.queue.iter().filter(is_queued).cloned().collect(),
             held_profiles: self.held_profiles.clone(),
+            held_repos: self.held_repos.clone(),
+            spent_budget: self.spent_budget.clone(),
             impediment: self.unsaved.clone().or(self.impediment.clone()),
             ..Overview::default()
         }

@@ -1,14 +1,11 @@
 //! What the dispatch decision must know about the machine, gathered off the dispatcher's handler.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
 
 use crew_dispatch::{ProfileFacts, RepoProblem, Routing, Surroundings};
 use crew_run::{RunRecord, Slug, TaskId};
-use crew_session::Usage;
+use crew_session::UsageWindow;
 use crew_workspace::{LookupError, Repositories};
-use jiff::Timestamp;
-use sha2::{Digest, Sha256};
 
 use crate::{Board, Context, Sessions, describe_orphan, orphans};
 
@@ -17,7 +14,9 @@ pub struct Facts {
     pub impediment: Option<String>,
     /// Whether the impediment is that nothing can be confined.
     pub lacks_sandbox: bool,
-    pub usage: BTreeMap<String, Usage>,
+    pub spent_budget: Option<String>,
+    pub is_watched: bool,
+    windows: BTreeMap<String, UsageWindow>,
     repositories: Repositories,
     /// For tasks that have a record: what keeps each from running again, if anything.
     by_task: HashMap<TaskId, Option<String>>,
@@ -26,13 +25,13 @@ pub struct Facts {
 
 impl Facts {
     pub fn gather(context: &Context, board: &Board, sessions: &Sessions) -> Self {
-        let usage = usage(context, board);
+        let windows = context.usage_windows(board.records());
         let profile = |profile: &crew_session::Profile| ProfileFacts {
             name: profile.name.clone(),
-            fingerprint: fingerprint(context, &profile.name),
+            can_resume: profile.can_resume(),
             is_workflow: profile.workflow.is_some(),
-            usage_percentage: usage.get(&profile.name).map(|usage| usage.percentage),
-            usage_resets_at: usage.get(&profile.name).map(|usage| usage.resets_at),
+            usage_percentage: windows.get(&profile.name).map(|window| window.percentage),
+            usage_resets_at: windows.get(&profile.name).map(|window| window.resets_at),
         };
         let routing = Routing {
             profiles: context.profiles.iter().map(profile).collect(),
@@ -73,7 +72,9 @@ impl Facts {
             impediment: unconfined
                 .or_else(|| misconfiguration(context))
                 .or_else(|| sessions.trouble().map(ToString::to_string)),
-            usage,
+            spent_budget: context.spent_budget(board.records()),
+            is_watched: context.is_watched(),
+            windows,
             repositories: context.workspaces().repositories(),
             by_task: board
                 .runs
@@ -84,11 +85,8 @@ impl Facts {
         }
     }
 
-    /// Usage outlives the run that reported it, until its window resets.
-    pub fn save_usage(&self, context: &Context) {
-        if !self.usage.is_empty() && self.usage != saved_usage(context) {
-            let _ = crew_durable::write_json(&usage_file(context), &self.usage);
-        }
+    pub fn save_windows(&self, context: &Context) {
+        context.save_windows(&self.windows);
     }
 }
 
@@ -128,44 +126,4 @@ fn misconfiguration(context: &Context) -> Option<String> {
     let nobody = RunRecord::default();
     let prompt = crew_session::prompt(&context.config, &crate::session_plan::prompt_task(&nobody));
     prompt.err().map(|error| error.to_string())
-}
-
-/// Changes when a person changes the profile or installs its program, which lifts a hold on it.
-pub fn fingerprint(context: &Context, profile: &str) -> String {
-    let agents = context.config.agents.as_ref();
-    let mut configured = agents
-        .and_then(|agents| agents.profiles.as_ref())
-        .into_iter()
-        .flatten();
-    let settings = configured.find(|it| it.name == profile);
-    let resolved = context.profiles.get(profile);
-    let is_missing = resolved.map(crew_session::Profile::is_missing);
-    let described = serde_json::json!([settings, is_missing]).to_string();
-    format!("{:.16x}", Sha256::digest(described))
-}
-
-fn usage_file(context: &Context) -> PathBuf {
-    context.paths.cache_directory().join("usage.json")
-}
-
-fn saved_usage(context: &Context) -> BTreeMap<String, Usage> {
-    crew_durable::read_json(&usage_file(context))
-        .ok()
-        .flatten()
-        .unwrap_or_default()
-}
-
-fn usage(context: &Context, board: &Board) -> BTreeMap<String, Usage> {
-    let mut latest = saved_usage(context);
-    for run in board.runs.values() {
-        if let Some(usage) = context.observe_agent(run).usage
-            && latest
-                .get(&run.agent_profile)
-                .is_none_or(|it| it.observed_at <= usage.observed_at)
-        {
-            latest.insert(run.agent_profile.clone(), usage);
-        }
-    }
-    latest.retain(|_, usage| usage.resets_at > Timestamp::now());
-    latest
 }

@@ -1,12 +1,14 @@
 //! What a config resolves to, and what can be learnt with it from the disk. There is no runtime
 //! here, so `crew status` and the actors share one view of the machine.
 
+mod agent_view;
 mod board;
 pub mod confinement;
 mod context;
 mod dispatch_state;
 mod expiry;
 mod facts;
+mod holds;
 mod lookup;
 mod needs;
 mod publication;
@@ -15,15 +17,18 @@ mod session_plan;
 mod sessions;
 mod survey;
 mod throttle;
+mod usage;
 mod words;
 mod workflow_tools;
 mod workspace_state;
 
+pub use agent_view::AgentView;
 pub use board::{Board, Saved};
 pub use context::{Context, Shipped};
 pub use dispatch_state::{DispatchState, ListingRequest, StartRequest};
 pub use expiry::{KEPT, is_due_to_expire};
-pub use facts::{Facts, fingerprint};
+pub use facts::Facts;
+pub use holds::Health;
 pub use lookup::{NameError, candidates, choose, find_run, only_match};
 pub use needs::{Need, completion, needs, still_refused};
 pub use publication::{publish, publish_for_session};

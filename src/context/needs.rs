@@ -1,10 +1,11 @@
 //! What a run needs a person for. Status and the notifier both ask [`needs`], so a notification
 //! never names something that status lacks.
 
-use crew_config::Config;
 use crew_protocol::{Outcome, Reason};
-use crew_run::{RunRecord, State};
+use crew_run::{ParkingCause, RunRecord, State};
 use crew_session::Activity;
+
+use crate::Context;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need {
@@ -16,8 +17,20 @@ pub struct Need {
     pub occasion: String,
 }
 
-/// Most pressing first. `activity` counts only while the run is running.
-pub fn needs(record: &RunRecord, activity: &Activity, config: &Config) -> Vec<Need> {
+impl Need {
+    /// A run that is parked while it waits for input has been announced as waiting.
+    pub fn is_news(&self, record: &RunRecord, context: &Context) -> bool {
+        let was_announced = record.parked().is_some_and(|parked| {
+            let is_left_alone = context.limits().maximum_nudges == 0 && parked.stopped_at.is_some();
+            parked.cause == ParkingCause::Dialog || is_left_alone
+        });
+        !(self.kind == "parked" && was_announced)
+    }
+}
+
+/// Most pressing first. `activity` counts only while the run is running. What the watcher is about
+/// to see to needs nobody.
+pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<Need> {
     let task = record.task_id.quoted();
     let mut needs = Vec::new();
     let mut add = |kind, occasion: String, message: String, hint: String| {
@@ -45,12 +58,30 @@ pub fn needs(record: &RunRecord, activity: &Activity, config: &Config) -> Vec<Ne
         };
         add(kind, pause.clone(), question, hint);
     }
-    if record.session_end().is_some() {
+    if let Some(parked) = record.parked() {
+        let message = format!("parked: {}", parked.reason);
+        let hint = match parked.cause {
+            ParkingCause::Stopped | ParkingCause::ProviderError => {
+                format!("crew resume {task} --message TEXT")
+            }
+            ParkingCause::Dialog | ParkingCause::Stalled => format!("crew resume {task} --attach"),
+        };
+        add("parked", parked.since.to_string(), message, hint);
+    }
+    if record.oversight.is_over_budget {
+        let message = format!("over budget: {}", record.reason().unwrap_or_default());
+        let hint = format!("crew resume {task} --message continue");
+        add("over-budget", pause.clone(), message, hint);
+    }
+    if record.session_end().is_some() && !context.will_resume(record) {
         let message = record.reason().unwrap_or("the session is gone".into());
         let hint = format!("crew resume {task}");
         add("session-gone", pause, message, hint);
     }
-    if let (State::Running, Activity::Waiting { since, why }) = (record.state(), activity) {
+    if let (State::Running, Activity::Waiting { since, why }) = (record.state(), activity)
+        && !(crew_observation::will_nudge(record, activity, &context.limits())
+            && context.is_watched())
+    {
         let message = format!("waiting for input: the agent {why}");
         let hint = format!("crew resume {task} --attach");
         add("waiting-for-input", since.to_string(), message, hint);
@@ -64,7 +95,7 @@ pub fn needs(record: &RunRecord, activity: &Activity, config: &Config) -> Vec<Ne
         // Not by commit: an agent may try many times before it passes.
         add("verification-failed", evidence.repo.clone(), message, hint);
     }
-    for host in still_refused(record, config) {
+    for host in still_refused(record, context) {
         let message = format!("the sandbox refused {host}");
         let hint = crew_sandbox::allowing_line(host);
         add("host-refused", host.clone(), message, hint);
@@ -72,13 +103,15 @@ pub fn needs(record: &RunRecord, activity: &Activity, config: &Config) -> Vec<Ne
     needs
 }
 
-/// The run's refused hosts that the config has not allowed since.
-pub fn still_refused<'a>(record: &'a RunRecord, config: &Config) -> Vec<&'a String> {
+/// The run's refused hosts that the config has not allowed since, and that its CLI does not shrug off.
+pub fn still_refused<'a>(record: &'a RunRecord, context: &Context) -> Vec<&'a String> {
+    let (config, profile) = (&context.config, context.profile_of(record).ok());
     let mut allowed = config.sandbox.additional_network.clone();
     allowed.extend(config.sandbox.network.iter().flatten().cloned());
     let refused = record.refused_hosts.iter();
     refused
         .filter(|host| !crew_sandbox::allows(&allowed, host))
+        .filter(|host| !profile.is_some_and(|profile| profile.shrugs_off(host)))
         .collect()
 }
 

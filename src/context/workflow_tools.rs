@@ -27,6 +27,8 @@ struct Confined {
     state_directory: PathBuf,
     /// A backlog task's id and profile. Otherwise the run's backend names the profile.
     task: Option<(String, Profile)>,
+    /// Where a backlog task's usage is counted.
+    ledger: Option<PathBuf>,
 }
 
 /// A repository's workflows, under crew's config if there is one and under its defaults if not.
@@ -51,6 +53,7 @@ pub fn workflow_in_repository(
         context: Arc::new(context),
         state_directory: store.directory().to_owned(),
         task: None,
+        ledger: None,
     };
     Ok(Workflow::new(store, Arc::new(tools), scratch))
 }
@@ -92,6 +95,7 @@ impl Context {
             context: self.clone(),
             state_directory: directory.clone(),
             task,
+            ledger: Some(self.paths.ledger(record.slug.as_str())),
         };
         Ok(TaskWorkflow::new(
             &directory,
@@ -298,9 +302,12 @@ impl Tools for Confined {
             .output_limit(ROLE_OUTPUT_LIMIT, Overflow::KeepEnd)
             .tethered();
         let _login = launch.share_login();
-        let output = self
-            .run_under(policy, invocation, cancellation)
-            .map_err(|error| error.to_string())?;
+        let output = self.run_under(policy, invocation, cancellation);
+        // The role's agent home is about to be removed.
+        if let Some(ledger) = &self.ledger {
+            crew_session::Ledger::update(ledger, agent_home);
+        }
+        let output = output.map_err(|error| error.to_string())?;
         headless
             .final_text(&output)
             .map_err(|error| error.to_string())

@@ -14,7 +14,10 @@ pub struct Overview {
     pub sources: Vec<SourceView>,
     /// Best first.
     pub queue: Vec<Queued>,
-    pub held_profiles: Vec<HeldProfile>,
+    pub held_profiles: Vec<Held>,
+    pub held_repos: Vec<Held>,
+    /// Why no new task may start today.
+    pub spent_budget: Option<String>,
     /// Every actor but the healthy run actors, whose records speak for them.
     pub actors: Vec<ActorHealth>,
     /// Why the saved config is not the one in force.
@@ -61,7 +64,7 @@ pub struct Queued {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct HeldProfile {
+pub struct Held {
     pub name: String,
     pub why: String,
 }

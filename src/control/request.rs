@@ -57,6 +57,8 @@ pub enum Request {
     CleanUpAll {
         force: bool,
     },
+    /// `crew resume --all`
+    ResumeAll,
     Run {
         task: String,
         action: Action,
@@ -150,6 +152,7 @@ impl Request {
         matches!(
             self,
             Self::Start { .. }
+                | Self::ResumeAll
                 | Self::Run {
                     action: Action::Resume { .. } | Action::Workflow(_),
                     ..

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crew_config::Paths;
 use crew_durable::FileLock;
 use crew_process::Environment;
-use crew_run::{SessionMark, Slug};
+use crew_run::{SessionEnd, SessionMark, Slug};
 use crew_sandbox::{Baseline, Policy};
 use crew_session::Launch;
 use jiff::Timestamp;
@@ -49,6 +49,18 @@ pub enum Confinement {
 struct Hosted {
     token: String,
     sandboxed: bool,
+    /// An earlier release gave none.
+    #[serde(default)]
+    pid: Option<u32>,
+}
+
+/// How a session host saw its session end. One that was killed, or told to end as at a shutdown,
+/// leaves none.
+#[derive(Serialize, Deserialize)]
+struct Ended {
+    token: String,
+    /// `None` when its terminal was closed.
+    end: Option<SessionEnd>,
 }
 
 impl std::fmt::Debug for SessionPlan {
@@ -128,15 +140,78 @@ impl SessionFiles {
 
     /// It matters only while the host lives, so it is not synced to the disk.
     pub fn note_confinement(&self, token: &str, sandboxed: bool) -> std::io::Result<()> {
-        let token = token.to_owned();
-        let hosted = serde_json::to_vec(&Hosted { token, sandboxed })?;
+        let (token, pid) = (token.to_owned(), Some(std::process::id()));
+        let hosted = serde_json::to_vec(&Hosted {
+            token,
+            sandboxed,
+            pid,
+        })?;
         std::fs::write(self.hosted(), hosted)
     }
 
     /// Whether this session's host confined its agent. `None` unless the host has said.
     pub fn was_confined(&self, token: &str) -> Option<bool> {
+        Some(self.read_hosted(token)?.sandboxed)
+    }
+
+    pub fn host_id(&self, token: &str) -> Option<u32> {
+        self.read_hosted(token)?.pid
+    }
+
+    fn read_hosted(&self, token: &str) -> Option<Hosted> {
         let hosted: Hosted = crew_durable::read_json(&self.hosted()).ok()??;
-        (hosted.token == token).then_some(hosted.sandboxed)
+        (hosted.token == token).then_some(hosted)
+    }
+
+    fn ended(&self) -> PathBuf {
+        self.directory.join("ended.json")
+    }
+
+    pub fn note_end(
+        &self,
+        token: &str,
+        end: Option<SessionEnd>,
+    ) -> Result<(), crew_durable::Error> {
+        let token = token.to_owned();
+        crew_durable::write_json(&self.ended(), &Ended { token, end })
+    }
+
+    /// How a session that is gone came to end, when no report has said.
+    pub fn end_of(&self, mark: &SessionMark) -> SessionEnd {
+        let ended = crew_durable::read_json::<Ended>(&self.ended());
+        let is_accidental = match ended.map(|it| it.filter(|it| it.token == mark.token)) {
+            Ok(Some(Ended { end: Some(end), .. })) => return end,
+            // A shutdown closes terminals too.
+            Ok(Some(_)) => mark
+                .boot
+                .as_ref()
+                .is_some_and(|it| *it != crew_process::boot_id()),
+            Ok(None) => mark.boot.is_some(),
+            Err(_) => false,
+        };
+        SessionEnd {
+            is_accidental,
+            ..SessionEnd::default()
+        }
+    }
+
+    fn movement(&self) -> PathBuf {
+        self.directory.join("moved")
+    }
+
+    /// The observer has seen the session move. Only status reads this, so a failure costs nothing.
+    pub fn note_movement(&self) {
+        let _ = std::fs::write(self.movement(), "\n");
+    }
+
+    pub fn moved_at(&self) -> Option<Timestamp> {
+        self.movement()
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?
+            .try_into()
+            .ok()
     }
 
     pub fn has_host(&self) -> bool {

@@ -120,9 +120,10 @@ impl<'a> Row<'a> {
 fn state(run: &Run) -> Span {
     match run.needs.first().map(|need| need.kind) {
         Some("waiting-for-input") => Tone::Warning.of("waiting"),
-        Some(kind @ ("gate-pending" | "question" | "host-refused" | "stale-delivery")) => {
-            Tone::Warning.of(kind)
-        }
+        Some(
+            kind @ ("gate-pending" | "question" | "host-refused" | "stale-delivery" | "parked"
+            | "over-budget"),
+        ) => Tone::Warning.of(kind),
         Some("verification-failed") => Tone::Bad.of("verify-failed"),
         Some(kind) => Tone::Bad.of(kind),
         None => words::state(run),
@@ -133,7 +134,9 @@ fn note(run: &Run, report: &Report) -> Span {
     if let Some(need) = run.needs.first() {
         // The state column has said what kind of need it is, and the row is short.
         let particulars = match need.kind {
-            "waiting-for-input" | "session-gone" => need.message.split_once(": ").map(|it| it.1),
+            "waiting-for-input" | "session-gone" | "parked" | "over-budget" => {
+                need.message.split_once(": ").map(|it| it.1)
+            }
             "failed" => run.reported.message.as_deref(),
             _ => None,
         };
@@ -141,6 +144,9 @@ fn note(run: &Run, report: &Report) -> Span {
     }
     if let Some(flag) = run.flags.first() {
         return Tone::Warning.of(&flag.message);
+    }
+    if let Some(next) = &run.next {
+        return Tone::Dim.of(next);
     }
     if let Some(conflict) = report.conflicts.iter().find(|it| it.involves(&run.task_id)) {
         let other = match &conflict.other_task_id {

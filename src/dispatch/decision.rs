@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use crew_protocol::{Outcome, Task};
-use crew_run::{RunRecord, TaskId};
+use crew_protocol::Task;
+use crew_run::{Limits, RunRecord, TaskId};
 use jiff::Timestamp;
 
-use crate::{Memory, Routing, Settled, Skip, SkipReason, Slots};
+use crate::room::Room;
+use crate::{Memory, Routing, Settled, Skip, SkipReason, Subject};
 
 pub type Runs = BTreeMap<TaskId, Arc<RunRecord>>;
 
@@ -49,8 +50,13 @@ pub struct Situation<'a> {
     pub surroundings: &'a dyn Surroundings,
     /// Why nothing at all can start, such as a sandbox that is unavailable.
     pub impediment: Option<&'a str>,
+    /// Why no new task may start today.
+    pub spent_budget: Option<&'a str>,
     pub maximum_in_progress: usize,
     pub maximum_awaiting_review: Option<usize>,
+    pub limits: Limits,
+    /// Only a watcher resumes a run by itself.
+    pub is_watched: bool,
     pub now: Timestamp,
 }
 
@@ -67,6 +73,26 @@ pub struct Plan {
     pub repos: Vec<String>,
 }
 
+impl Plan {
+    /// What a hold could be on.
+    pub fn subjects(&self) -> Vec<Subject> {
+        let repos = self.repos.iter().cloned().map(Subject::Repo);
+        repos
+            .chain([Subject::Profile(self.profile.clone())])
+            .collect()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Decisions<'a> {
+    /// The runs whose lost sessions are reopened, ahead of any new task.
+    pub resumes: Vec<TaskId>,
+    /// A decision for every queued task, best first.
+    pub queue: Vec<Decision<'a>>,
+    /// When time alone will change the answer.
+    pub next_change: Option<Timestamp>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision<'a> {
     pub task_id: TaskId,
@@ -74,23 +100,31 @@ pub struct Decision<'a> {
     pub plan: Result<Plan, Skip>,
 }
 
-/// A decision for every queued task, best first. Terminal tasks, and those with an unfinished
-/// run, are not queued.
+/// Terminal tasks, and those with an unfinished run, are not queued.
 pub fn decide<'a>(
     listings: impl IntoIterator<Item = &'a Listing>,
     situation: &Situation,
-) -> Vec<Decision<'a>> {
+) -> Decisions<'a> {
     let mut seen = HashSet::new();
-    let mut queue: Vec<_> = listings
+    let (closed, mut queue): (Vec<_>, Vec<_>) = listings
         .into_iter()
         .flat_map(|listing| listing.tasks.iter().map(move |task| (listing, task)))
         .map(|(listing, task)| (TaskId::new(&listing.source, &task.id), listing, task))
-        .filter(|(id, _, task)| !task.terminal && situation.unfinished(id).is_none())
-        .filter(|(id, ..)| seen.insert(id.clone()))
-        .collect();
+        .partition(|(.., task)| task.terminal);
+    queue.retain(|(id, ..)| situation.unfinished(id).is_none() && seen.insert(id.clone()));
     let priority = |task: &Task| task.priority.unwrap_or(0.0);
     queue.sort_by(|(.., left), (.., right)| priority(right).total_cmp(&priority(left)));
-    let mut room = situation.room();
+    // The fault may lie with the tasks that have failed, so others get to be the probe.
+    queue.sort_by_cached_key(|(id, ..)| situation.memory.holds.failures_of(id));
+
+    let mut room = Room::new(situation);
+    let mut resumes = Vec::new();
+    for run in situation.runs.values() {
+        let is_closed = || closed.iter().any(|(id, ..)| *id == run.task_id);
+        if situation.may_resume(run) && !is_closed() && room.take_for_resume(run) {
+            resumes.push(run.task_id.clone());
+        }
+    }
     let decide = |(task_id, listing, task)| {
         let plan = situation.judge(&task_id, task, listing, Demand::default(), &mut room);
         Decision {
@@ -99,7 +133,11 @@ pub fn decide<'a>(
             plan,
         }
     };
-    queue.into_iter().map(decide).collect()
+    Decisions {
+        resumes,
+        queue: queue.into_iter().map(decide).collect(),
+        next_change: situation.next_change(),
+    }
 }
 
 pub fn decide_one(
@@ -115,7 +153,7 @@ pub fn decide_one(
             id.quoted()
         )));
     }
-    situation.judge(&id, task, listing, demand, &mut situation.room())
+    situation.judge(&id, task, listing, demand, &mut Room::new(situation))
 }
 
 impl Situation<'_> {
@@ -126,21 +164,38 @@ impl Situation<'_> {
             .or(starting.then_some(crew_run::State::Provisioning))
     }
 
-    /// The free slots, or why there are none.
-    fn room(&self) -> Result<usize, Skip> {
-        if let Some(limit) = self.maximum_awaiting_review {
-            let delivered = |run: &&Arc<RunRecord>| {
-                run.outcome() == Some(Outcome::Delivered) && !run.task_terminal
-            };
-            if self.runs.values().filter(delivered).count() >= limit {
-                return Err(Skip::ineligible(format!(
-                    "deliveries are awaiting review, and maximumAwaitingReview is {limit}; \
-                     close their tasks or `crew cleanup` them"
-                )));
-            }
-        }
-        let runs = self.runs.values().map(Arc::as_ref);
-        Ok(Slots::count(runs, self.starting, self.maximum_in_progress).free())
+    fn may_resume(&self, run: &RunRecord) -> bool {
+        let mut profiles = self.routing.profiles.iter();
+        let task = &run.task_id;
+        self.is_watched
+            && run
+                .resumes_at(&self.limits)
+                .is_some_and(|at| at <= self.now)
+            && self.impediment.is_none()
+            && !self.starting.contains(task)
+            && !self.standing.contains_key(task)
+            && (profiles.find(|it| it.name == run.agent_profile))
+                .is_some_and(|it| it.can_resume && self.routing.over_limit(it).is_none())
+    }
+
+    fn next_change(&self) -> Option<Timestamp> {
+        let resumes = self
+            .runs
+            .values()
+            .filter_map(|it| it.resumes_at(&self.limits));
+        let limited =
+            (self.routing.profiles.iter()).filter(|it| self.routing.over_limit(it).is_some());
+        let holds = self.memory.holds.all().flat_map(|(_, streak)| {
+            let probe = streak.probe.as_ref().and_then(|task| self.runs.get(task));
+            let proof = probe.and_then(|run| run.proves_profile_at());
+            proof
+                .into_iter()
+                .chain([streak.probes_at(&self.limits, self.now)])
+        });
+        let times = resumes
+            .chain(holds)
+            .chain(limited.filter_map(|it| it.usage_resets_at));
+        times.filter(|time| *time > self.now).min()
     }
 
     fn judge(
@@ -149,7 +204,7 @@ impl Situation<'_> {
         task: &Task,
         listing: &Listing,
         demand: Demand,
-        room: &mut Result<usize, Skip>,
+        room: &mut Room,
     ) -> Result<Plan, Skip> {
         let unless_forced = |skip: Option<Skip>| match skip {
             Some(skip) if !demand.force => Err(Skip {
@@ -188,17 +243,11 @@ impl Situation<'_> {
         if let Some(standing) = self.standing.get(id).filter(|_| !demand.force) {
             return Err(standing.clone());
         }
-        unless_forced(self.routing.unavailable(profile, self.memory))?;
-        match room {
-            Err(skip) => unless_forced(Some(skip.clone()))?,
-            Ok(0) => unless_forced(Some(Skip::new(
-                SkipReason::SlotsFull,
-                format!("maximumInProgress is {}", self.maximum_in_progress),
-            )))?,
-            Ok(free) => *free -= 1,
-        }
+        unless_forced(self.routing.over_limit(profile))?;
         let profile = profile.name.clone();
-        Ok(Plan { profile, repos })
+        let plan = Plan { profile, repos };
+        unless_forced(room.take_for_start(id, &plan).err())?;
+        Ok(plan)
     }
 
     fn repos(&self, task: &Task) -> Result<Vec<String>, Skip> {

@@ -4,16 +4,20 @@
 //! disks, sessions and usage come in as arguments; nothing here runs a process or reads a clock.
 
 mod decision;
+mod holds;
 mod memory;
 mod profiles;
 mod reap;
+mod room;
 mod schedule;
 mod slots;
 mod verdict;
 
 pub use decision::{
-    Decision, Demand, Listing, Plan, RepoProblem, Runs, Situation, Surroundings, decide, decide_one,
+    Decision, Decisions, Demand, Listing, Plan, RepoProblem, Runs, Situation, Surroundings, decide,
+    decide_one,
 };
+pub use holds::{Holds, Setback, Streak, Subject};
 pub use memory::{Memory, Settled};
 pub use profiles::{ProfileFacts, Routing};
 pub use reap::{Ending, endings};

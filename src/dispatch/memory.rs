@@ -1,4 +1,4 @@
-//! What dispatch remembers of finished runs and dying sessions. It outlives their records, so
+//! What dispatch remembers of finished runs and of what keeps failing. It outlives their records, so
 //! neither `cleanup` nor a restart causes a re-run.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -8,16 +8,16 @@ use crew_run::{RunId, RunRecord, TaskId};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Listing, Runs, Skip};
+use crate::{Holds, Listing, Runs, Skip};
 
 const FAILURES_THAT_HOLD: u32 = 3;
-const DEATHS_THAT_HOLD: usize = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
     tasks: BTreeMap<TaskId, Finished>,
-    profiles: BTreeMap<String, Deaths>,
+    #[serde(flatten)]
+    pub holds: Holds,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,13 +31,9 @@ struct Finished {
     failures: u32,
     /// It has been absent from a listing that began after it completed.
     left: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Deaths {
-    fingerprint: String,
-    /// What died right after launch, with no success in between.
-    sessions: Vec<String>,
+    /// No agent worked on it.
+    #[serde(default)]
+    rolled_back: bool,
 }
 
 /// The completions that came before a listing began, and whether the source had acknowledged
@@ -75,6 +71,7 @@ impl Memory {
                 _ => 0,
             },
             left: false,
+            rolled_back: record.rolled_back().is_some(),
         };
         self.tasks.insert(record.task_id.clone(), finished);
         true
@@ -132,6 +129,15 @@ impl Memory {
         }
     }
 
+    /// A task that failed within a hold is not to blame, and has only the hold to wait for.
+    pub fn excuse_held_tasks(&mut self) {
+        for task in self.holds.all().flat_map(|(_, streak)| streak.tasks()) {
+            if let Some(finished) = self.tasks.get_mut(task).filter(|it| it.rolled_back) {
+                (finished.completions, finished.failures, finished.left) = (0, 0, true);
+            }
+        }
+    }
+
     /// Why a task that has run before may not run again yet.
     pub(crate) fn restraint(
         &self,
@@ -182,31 +188,5 @@ impl Memory {
                 "just completed; it runs again if the next poll still lists it",
             )),
         }
-    }
-
-    /// Notes that `session` died right after launch. Returns whether it was news.
-    pub fn session_died(&mut self, profile: &str, fingerprint: &str, session: &str) -> bool {
-        let deaths = self.profiles.entry(profile.to_owned()).or_default();
-        if deaths.fingerprint != fingerprint {
-            deaths.fingerprint = fingerprint.to_owned();
-            deaths.sessions.clear();
-        }
-        let is_news = !deaths.sessions.iter().any(|known| known == session);
-        if is_news && deaths.sessions.len() < DEATHS_THAT_HOLD {
-            deaths.sessions.push(session.to_owned());
-            return true;
-        }
-        false
-    }
-
-    /// The profile has been seen to work, or a person wants it tried.
-    pub fn forgive_profile(&mut self, profile: &str) -> bool {
-        self.profiles.remove(profile).is_some()
-    }
-
-    pub fn holds_profile(&self, profile: &str, fingerprint: &str) -> bool {
-        self.profiles.get(profile).is_some_and(|deaths| {
-            deaths.fingerprint == fingerprint && deaths.sessions.len() >= DEATHS_THAT_HOLD
-        })
     }
 }

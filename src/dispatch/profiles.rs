@@ -2,13 +2,12 @@
 
 use jiff::Timestamp;
 
-use crate::{Memory, Skip};
+use crate::{Memory, Skip, Subject};
 
 #[derive(Clone, Debug, Default)]
 pub struct ProfileFacts {
     pub name: String,
-    /// Changes when the profile's definition does, which lifts a hold.
-    pub fingerprint: String,
+    pub can_resume: bool,
     pub is_workflow: bool,
     /// The share of its provider's limit that is used, when the agent CLI has said.
     pub usage_percentage: Option<f64>,
@@ -20,6 +19,12 @@ pub struct Routing {
     pub profiles: Vec<ProfileFacts>,
     pub default: Option<String>,
     pub session_limit_percentage: f64,
+}
+
+impl ProfileFacts {
+    pub(crate) fn subject(&self) -> Subject {
+        Subject::Profile(self.name.clone())
+    }
 }
 
 impl Routing {
@@ -55,9 +60,10 @@ impl Routing {
     /// Unknown usage counts as none, so that it never blocks. The default profile wins a tie.
     fn roomiest(&self, memory: &Memory) -> Option<&ProfileFacts> {
         let is_default = |profile: &ProfileFacts| self.default.as_ref() == Some(&profile.name);
+        let is_held = |it: &ProfileFacts| memory.holds.get(&it.subject()).is_some();
         let rank = |profile: &ProfileFacts| {
             (
-                self.unavailable(profile, memory).is_some(),
+                is_held(profile) || self.over_limit(profile).is_some(),
                 (profile.usage_percentage.unwrap_or(0.0) * 100.0) as u64,
                 !is_default(profile),
             )
@@ -70,17 +76,10 @@ impl Routing {
             .min_by_key(|it| rank(it))
     }
 
-    /// Why the profile takes no new tasks.
-    pub fn unavailable(&self, profile: &ProfileFacts, memory: &Memory) -> Option<Skip> {
-        let name = &profile.name;
-        if memory.holds_profile(name, &profile.fingerprint) {
-            return Some(Skip::naming_force(format!(
-                "profile {name} is held: three of its sessions died right after launch. \
-                 Check its login and command, then `crew resume` one of them or use `crew start <task> --force`"
-            )));
-        }
-        let limit = self.session_limit_percentage;
-        let used = profile.usage_percentage.filter(|used| *used > limit)?;
+    /// Why the profile takes no new tasks until its usage window resets.
+    pub fn over_limit(&self, profile: &ProfileFacts) -> Option<Skip> {
+        let (name, limit) = (&profile.name, self.session_limit_percentage);
+        let used = (profile.usage_percentage).filter(|used| *used > limit || *used >= 100.0)?;
         let until = profile.usage_resets_at.map(|at| format!(" until {at:.0}"));
         Some(Skip::ineligible(format!(
             "profile {name} is over its session limit{}: usage is {used:.0}%, and sessionLimitPercentage is {limit}",

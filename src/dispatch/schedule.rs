@@ -19,6 +19,8 @@ pub enum RoundKind {
 pub enum Event {
     /// The watcher has started, or its config has changed.
     Configured,
+    /// A backoff has ended, a usage limit has reset, or a hold was lifted.
+    WaitEnded,
     /// The timer has fired, perhaps for a time that no longer counts.
     Woke,
     BacklogChanged,
@@ -68,7 +70,7 @@ impl Schedule {
     pub fn step(&mut self, event: Event, moment: Moment) -> Vec<Command> {
         let mut commands = Vec::new();
         match event {
-            Event::Configured => self.want(RoundKind::Timed),
+            Event::Configured | Event::WaitEnded => self.want(RoundKind::Timed),
             Event::Woke => {
                 if self.next_poll.take_if(|due| *due <= moment.now).is_some() {
                     self.want(RoundKind::Timed);
@@ -282,7 +284,7 @@ mod tests {
             let ending = [Event::LaunchEnded].into_iter().chain(vec![Event::Decided; 3]);
             for (event, seconds, running, launching) in steps.into_iter().chain(ending.map(|it| (it, 0, 0, 0))) {
                 watcher.moment.now += Duration::from_secs(seconds);
-                watcher.moment.slots = Slots { used: running + launching, maximum: 2, launching };
+                watcher.moment.slots = Slots { used: running + launching, maximum: 2, launching, parked: 0 };
                 match event {
                     Event::Decided => is_undecided = false,
                     Event::Woke => is_owed |= timer.take_if(|at| *at <= watcher.moment.now).is_some(),

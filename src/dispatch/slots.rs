@@ -4,11 +4,12 @@ use crew_run::{RunRecord, TaskId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Slots {
-    /// It can exceed `maximum`, because a person may force a start or resume a run.
+    /// It can exceed `maximum`, because a person may force a start, and a parked run may move again.
     pub used: usize,
     pub maximum: usize,
     /// How many launches are under way.
     pub launching: usize,
+    pub parked: usize,
 }
 
 impl Slots {
@@ -19,16 +20,20 @@ impl Slots {
         maximum: usize,
     ) -> Self {
         let launching = Vec::from_iter(launching);
-        let is_other_holder =
-            |run: &&RunRecord| run.holds_slot() && !launching.contains(&&run.task_id);
+        let is_other = |run: &&RunRecord| run.is_live() && !launching.contains(&&run.task_id);
+        let others = runs.into_iter().filter(is_other);
+        let (holders, parked): (Vec<_>, Vec<_>) = others.partition(|run| run.holds_slot());
         Self {
-            used: launching.len() + runs.into_iter().filter(is_other_holder).count(),
+            used: launching.len() + holders.len(),
             maximum,
             launching: launching.len(),
+            parked: parked.len(),
         }
     }
 
+    /// A parked session still takes memory, so those beyond `maximum` take a slot after all.
     pub fn free(self) -> usize {
-        self.maximum.saturating_sub(self.used)
+        let surplus = self.parked.saturating_sub(self.maximum);
+        self.maximum.saturating_sub(self.used + surplus)
     }
 }

@@ -2,7 +2,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crew_protocol::{Outcome, Task};
-use crew_run::{Completion, Phase, RunId, RunRecord, TaskId};
+use crew_run::{Change, Completion, Limits, Phase, RunId, RunRecord, SessionEnd, TaskId};
 use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -63,8 +63,13 @@ impl World {
     }
 
     fn decide<'a>(&self, listing: &'a Listing) -> Vec<Decision<'a>> {
+        self.decide_all(listing).queue
+    }
+
+    fn decide_all<'a>(&self, listing: &'a Listing) -> Decisions<'a> {
         let profile = |(name, usage_percentage): (&str, _)| ProfileFacts {
             name: name.into(),
+            can_resume: true,
             usage_percentage,
             ..ProfileFacts::default()
         };
@@ -87,6 +92,13 @@ impl World {
             impediment: None,
             maximum_in_progress: self.slots,
             maximum_awaiting_review: None,
+            spent_budget: None,
+            limits: Limits {
+                nudge_after: std::time::Duration::from_secs(120),
+                maximum_nudges: 2,
+                ..Limits::default()
+            },
+            is_watched: true,
             now: self.now(),
         };
         decide([listing], &situation)
@@ -217,16 +229,106 @@ fn any_picks_the_most_headroom_and_a_full_profile_takes_nothing() {
     assert!(world.poll(task(1)).contains("usage is 90%"));
 }
 
+impl World {
+    fn fail(&mut self, subject: &Subject, id: u32, occasion: &str) {
+        let setback = Setback {
+            task: TaskId::new("s", &id.to_string()),
+            occasion: occasion.into(),
+            cause: None,
+        };
+        self.memory.holds.failed(subject, "", setback, self.now());
+    }
+
+    /// The numbers of the tasks, from 1 to 5 and all in `web`, that start.
+    fn starts(&mut self) -> Vec<u32> {
+        let in_web = |id| Task {
+            repos: vec!["web".into()],
+            ..task(id)
+        };
+        let listing = self.list((1..=5).map(in_web).collect());
+        let decisions = self.decide(&listing).into_iter();
+        let started = decisions.filter(|it| it.plan.is_ok());
+        started.map(|it| it.task.id.parse().unwrap()).collect()
+    }
+}
+
 #[test]
 fn three_early_deaths_hold_a_profile_until_its_definition_changes() {
-    let mut world = World::new();
-    for session in ["x", "x", "y"] {
-        world.memory.session_died("a", "", session);
+    let (mut world, profile) = (World::new(), Subject::Profile("a".into()));
+    for (id, session) in [(1, "x"), (1, "x"), (2, "y")] {
+        world.fail(&profile, id, session);
     }
     assert_eq!(world.poll(task(1)), "a");
-    world.memory.session_died("a", "", "z");
+    world.fail(&profile, 3, "z");
     assert!(world.poll(task(1)).contains("profile a is held"));
-    assert!(!world.memory.holds_profile("a", "edited"));
+    world.memory.holds.keep_unchanged(|_| "edited".into());
+    assert_eq!(world.poll(task(1)), "a");
+}
+
+#[test]
+fn a_hold_probes_with_one_fresh_task_after_a_backoff_that_doubles() {
+    let (mut world, web) = (World::new(), Subject::Repo("web".into()));
+    for id in 1..=3 {
+        world.fail(&web, id, &id.to_string());
+    }
+    let mut probes = Vec::new();
+    for minute in 0..15 {
+        world.minute = minute;
+        for id in world.starts() {
+            let (task, now) = (TaskId::new("s", &id.to_string()), world.now());
+            world.memory.holds.begin_probe(&web, &task, now);
+            world.fail(&web, id, "again");
+            probes.push((minute, id));
+        }
+    }
+    assert_eq!(probes, [(2, 4), (6, 5), (14, 1)]);
+    let next = world.decide_all(&Listing::default()).next_change;
+    assert_eq!(next, Some(world.now() + SignedDuration::from_mins(16)));
+
+    assert!(world.memory.holds.lift(&web));
+    assert_eq!(world.starts(), [1, 2, 3, 4]);
+}
+
+#[test]
+fn one_task_that_keeps_failing_holds_up_no_other() {
+    let (mut world, web) = (World::new(), Subject::Repo("web".into()));
+    for occasion in ["x", "y", "z"] {
+        world.fail(&web, 1, occasion);
+    }
+    assert_eq!(world.starts(), [2]);
+}
+
+#[test]
+fn a_profile_held_by_the_released_format_is_probed_at_once() {
+    let saved = r#"{"profiles": {"a": {"fingerprint": "", "sessions": ["x", "y", "z"]}}}"#;
+    let mut world = World::new();
+    (world.memory, world.minute) = (serde_json::from_str(saved).unwrap(), 10);
+    assert_eq!(world.starts(), [1]);
+}
+
+#[test]
+fn lost_runs_take_the_slots_before_new_tasks_unless_their_profile_is_at_its_limit() {
+    let mut world = World::new();
+    for id in 6..=8 {
+        let mut run = RunRecord {
+            task_id: TaskId::new("s", &id.to_string()),
+            agent_profile: "b".into(),
+            phase: Phase::Running,
+            ..RunRecord::default()
+        };
+        let end = SessionEnd {
+            is_accidental: true,
+            ..SessionEnd::default()
+        };
+        run.apply(Change::SessionEnded { token: None, end }, world.now())
+            .unwrap();
+        world.runs.insert(run.task_id.clone(), Arc::new(run));
+    }
+    assert_eq!(world.starts(), [1]);
+    world.slots = 2;
+    assert_eq!(world.decide_all(&Listing::default()).resumes.len(), 2);
+    world.usage = [None, Some(100.0)];
+    assert_eq!(world.starts(), [1, 2]);
 }
 
 fn any_task() -> impl Strategy<Value = Task> {

@@ -2,6 +2,7 @@
 
 mod exchange;
 mod group;
+mod machine;
 mod program;
 mod tether;
 
@@ -13,6 +14,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use machine::{boot_id, processor_time_below};
 pub use program::{installed_program, keep_program, own_program};
 pub use tether::Tether;
 pub use tokio_util::sync::CancellationToken as Cancellation;

@@ -1,7 +1,11 @@
 //! Source protocol 1: the JSON that crew and a bundle exchange. Both sides share these types and
 //! nothing else. Fields may be added, never renamed or retyped.
 
+mod usage;
+
 use serde::{Deserialize, Deserializer, Serialize};
+
+pub use usage::{Dollars, Usage, grouped};
 
 pub const VERSION: u64 = 1;
 
@@ -125,6 +129,9 @@ pub enum Event {
         /// A person's reason for delivering without passing verification.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         waiver: Option<String>,
+        /// What the agent's CLI had reported when the run completed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        usage: Option<Usage>,
     },
 }
 

@@ -1,9 +1,11 @@
 //! What can be asked of a record, and what can come of it.
 
-use crew_protocol::{Artifact, Outcome, Reason, Verification};
+use std::time::Duration;
+
+use crew_protocol::{Artifact, Outcome, Reason, Usage, Verification};
 use crew_types::Worktree;
 
-use crate::{Commits, Removal, SessionEnd, SessionMark, State};
+use crate::{Commits, Nudge, Parked, Removal, SessionEnd, SessionMark, State};
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -46,6 +48,16 @@ pub enum Change {
     ArtifactReported(Artifact),
     Progress(String),
     MessageSent,
+    /// A person resumes the run or sends a message, which renews what crew may do by itself.
+    PersonSteppedIn,
+    /// Saved before the agent is told, so that no crash can repeat it.
+    Nudged(Nudge),
+    Parked(Parked),
+    Unparked,
+    /// A pause, with the budget that was reached.
+    OverBudget(String),
+    Worked(Duration),
+    UsageCounted(Usage),
     HostRefused(String),
     Verified {
         evidence: Verification,
@@ -76,6 +88,22 @@ pub enum Change {
     },
     RemovalBegan(Removal),
     RemovalAbandoned,
+}
+
+impl Change {
+    /// Whether the record should first be told what the agent has used.
+    pub fn ends_work(&self) -> bool {
+        use Change::*;
+        matches!(
+            self,
+            Paused { .. }
+                | OverBudget(_)
+                | SessionEnded { .. }
+                | CompletionRequested(_)
+                | FollowUpCompleted(_)
+                | RemovalBegan(_)
+        )
+    }
 }
 
 /// How an agent, a person or a workflow ends a run.

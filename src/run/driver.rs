@@ -53,6 +53,10 @@ pub struct SessionMark {
     pub sandboxed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_port: Option<u16>,
+    /// Which boot of the machine it began in. An earlier release saved none, and its session host
+    /// does not say how the session ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -23,6 +23,8 @@ pub enum JobKind {
     IfIdle(Lane),
     /// It may close a finished run's session, so it is also declined while that run is verified.
     Tidy,
+    /// It is declined while a hook or a verification runs, for which the agent may be waiting.
+    Oversee,
     Pause,
     /// `crew done` with another outcome than `delivered`.
     GiveUp,
@@ -36,7 +38,9 @@ impl JobKind {
         match self {
             Self::Report => None,
             Self::Waits(lane) | Self::IfIdle(lane) => Some(lane),
-            Self::Tidy | Self::Pause | Self::GiveUp | Self::CleanUp { .. } => Some(Lane::Lifecycle),
+            Self::Tidy | Self::Oversee | Self::Pause | Self::GiveUp | Self::CleanUp { .. } => {
+                Some(Lane::Lifecycle)
+            }
         }
     }
 }
@@ -67,13 +71,13 @@ impl<Job> Default for JobOrder<Job> {
 impl<Job> JobOrder<Job> {
     pub fn admit(&mut self, kind: JobKind, job: Job, record: Option<&RunRecord>) -> Admission<Job> {
         let is_tidy = kind == JobKind::Tidy && record.is_some_and(RunRecord::is_complete);
-        let is_held = is_tidy && self.is_busy(Lane::Verification);
+        let is_held = (is_tidy || kind == JobKind::Oversee) && self.is_busy(Lane::Verification);
         if !is_held && !kind.lane().is_some_and(|lane| self.is_busy(lane)) {
             self.under_way.extend(kind.lane());
             return Admission::Start(job);
         }
         match (kind, record.map(RunRecord::require_agent_may_work)) {
-            (JobKind::IfIdle(_) | JobKind::Tidy, _) => Admission::Busy(job),
+            (JobKind::IfIdle(_) | JobKind::Tidy | JobKind::Oversee, _) => Admission::Busy(job),
             // A person should not wait half an hour for a hook, only to be refused then.
             (JobKind::Pause, Some(Err(refusal))) => Admission::Refused(job, refusal),
             _ => {
@@ -111,7 +115,11 @@ impl<Job> JobOrder<Job> {
             JobKind::CleanUp { force } => *force || is_in_hook,
             JobKind::Pause => working.is_some(),
             JobKind::GiveUp => working.is_some_and(|it| it.workflow().is_none()),
-            JobKind::Report | JobKind::Waits(_) | JobKind::IfIdle(_) | JobKind::Tidy => false,
+            JobKind::Report
+            | JobKind::Waits(_)
+            | JobKind::IfIdle(_)
+            | JobKind::Tidy
+            | JobKind::Oversee => false,
         })
     }
 }

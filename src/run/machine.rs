@@ -48,7 +48,15 @@ impl RunRecord {
                 self.require_agent_may_work()?;
                 match self.phase {
                     Phase::Provisioning { .. } => return Err(Refusal::StillProvisioning),
-                    Phase::Paused { .. } if reason.is_none() => {}
+                    // A person who pauses it wants it to stay so.
+                    Phase::Paused {
+                        ref mut session_end,
+                        ..
+                    } if reason.is_none() => {
+                        session_end
+                            .iter_mut()
+                            .for_each(|end| end.is_accidental = false);
+                    }
                     _ => self.pause(reason, None, now),
                 }
             }
@@ -78,10 +86,25 @@ impl RunRecord {
                 self.require_agent_may_work()?;
                 let notes = self.events.iter().filter(|event| event.event == "progress");
                 require_below(notes.count(), NOTE_LIMIT, "progress notes")?;
+                self.unpark(now);
                 self.tell_progress("progress", note, now);
                 return Ok(vec![Effect::DeliverWritebacks, Effect::ShowStatus]);
             }
-            Change::MessageSent => self.note("message_sent", None, now),
+            Change::MessageSent => {
+                self.unpark(now);
+                self.note("message_sent", None, now);
+            }
+            Change::PersonSteppedIn => self.renew_allowance(),
+            Change::Nudged(nudge) => self.nudge(nudge, now)?,
+            Change::Parked(parked) => self.park(parked, now)?,
+            Change::Unparked => self.unpark(now),
+            Change::OverBudget(reason) => {
+                let reason = Some(reason);
+                self.apply(Change::Paused { reason }, now)?;
+                self.oversight.is_over_budget = true;
+            }
+            Change::Worked(time) => self.oversight.worked_milliseconds += time.as_millis() as u64,
+            Change::UsageCounted(usage) => self.usage = Some(usage),
             Change::HostRefused(host) => {
                 let hosts = &mut self.refused_hosts;
                 if !hosts.contains(&host) && hosts.len() < REFUSED_HOSTS_KEPT {
@@ -208,6 +231,7 @@ impl RunRecord {
             reason: Some(Reason::Interrupted),
             verification: Vec::new(),
             waiver: None,
+            usage: None,
         })
     }
 
@@ -221,7 +245,7 @@ impl RunRecord {
         }
     }
 
-    fn require(&self, is_allowed: bool) -> Result<(), Refusal> {
+    pub(crate) fn require(&self, is_allowed: bool) -> Result<(), Refusal> {
         is_allowed
             .then_some(())
             .ok_or(Refusal::WrongState(self.state()))
@@ -255,6 +279,7 @@ impl RunRecord {
 
     fn pause(&mut self, reason: Option<String>, session_end: Option<SessionEnd>, now: Timestamp) {
         self.note("state_paused", reason.clone(), now);
+        self.oversight.parked = None;
         self.phase = Phase::Paused {
             reason,
             session_end,
@@ -308,10 +333,11 @@ impl RunRecord {
             );
             return Ok(self.begin_rollback(Reason::Launch, message, now));
         }
-        let reason = match status {
+        let mut reason = match status {
             Some(status) => format!("the session is gone: the agent ended with {status}"),
             None => "the session is gone".to_owned(),
         };
+        reason.extend((self.parked()).map(|it| format!("; it was parked, because {}", it.reason)));
         self.pause(Some(reason), Some(end), now);
         Ok(Vec::new())
     }
@@ -378,7 +404,9 @@ impl RunRecord {
             reason,
             verification: self.verification.clone(),
             waiver: self.waiver.clone(),
+            usage: self.usage,
         });
+        self.oversight.parked = None;
         self.completion = Some(Completion {
             outcome,
             at: now,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Not;
+use std::time::Duration;
 
 use crew_protocol::{Outcome, Reason};
 use jiff::Timestamp;
@@ -115,12 +116,28 @@ pub struct SessionEnd {
     /// A file in the workspace was written while it lived.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub wrote_files: bool,
+    /// The agent crashed or the machine went down, as opposed to a person ending it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_accidental: bool,
 }
 
 impl SessionEnd {
+    /// An agent that lives this long has got past its login.
+    pub const EARLY: Duration = Duration::from_secs(30);
+
+    /// A person ends an agent with its own command, a closed terminal, Ctrl-C or a plain `kill`.
+    pub fn exited(exit_status: Option<i32>, lived: Duration) -> Self {
+        Self {
+            exit_status,
+            lived_milliseconds: Some(lived.as_millis() as u64),
+            is_accidental: !matches!(exit_status, Some(0 | 129 | 130 | 143)),
+            ..Self::default()
+        }
+    }
+
     /// Whether the agent died right after launch, as it does with an expired login.
     pub fn is_early(&self) -> bool {
-        self.lived_milliseconds.is_some_and(|lived| lived < 30_000)
+        (self.lived_milliseconds).is_some_and(|lived| Duration::from_millis(lived) < Self::EARLY)
     }
 
     /// Whether the shell at once said that it cannot execute the agent.

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Not;
 use std::path::PathBuf;
 
-use crew_protocol::{Artifact, Outcome, Reason, Task, Verification};
+use crew_protocol::{Artifact, Outcome, Reason, Task, Usage, Verification};
 use crew_types::{PresenterAddress, Worktree};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Driver, Phase, RunId, SessionMark, Slug, Stage, State, TaskId, Undelivered, WorkflowMark,
+    Driver, Oversight, Phase, RunId, SessionMark, Slug, Stage, State, TaskId, Undelivered,
+    WorkflowMark,
 };
 
 pub(crate) const VERSION: u32 = 1;
@@ -77,6 +78,11 @@ pub struct RunRecord {
     /// `host:port`s that the sandbox refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused_hosts: Vec<String>,
+    /// What the agent's CLI had reported when the run last paused, completed or was removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "Oversight::is_empty")]
+    pub oversight: Oversight,
     /// The source lists the task as terminal, yet the run is unfinished or was not reaped.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub task_terminal: bool,
@@ -118,6 +124,8 @@ pub struct EarlierRun {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub completion: Option<Completion>,
     pub artifacts: Vec<Artifact>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 /// What is decided before a run exists.
@@ -192,14 +200,31 @@ impl RunRecord {
             run_id: previous.run_id.clone(),
             completion: previous.completion.clone(),
             artifacts: previous.artifacts.clone(),
+            usage: previous.usage,
         });
         let excess = self.earlier_runs.len().saturating_sub(EARLIER_RUNS_KEPT);
         self.earlier_runs.drain(..excess);
         Box::new(previous)
     }
 
-    pub fn holds_slot(&self) -> bool {
+    /// Whether an agent is at work on it or about to be, even if it is parked.
+    pub fn is_live(&self) -> bool {
         matches!(self.state(), State::Provisioning | State::Running)
+    }
+
+    pub fn holds_slot(&self) -> bool {
+        self.is_live() && self.parked().is_none()
+    }
+
+    /// From when its task's usage is this run's. What an agent does after it has completed one run
+    /// belongs to the next.
+    pub fn usage_counts_from(&self) -> Timestamp {
+        let earlier = self
+            .earlier_runs
+            .last()
+            .and_then(|it| it.completion.as_ref());
+        let began = self.events.first().map(|event| event.ts);
+        earlier.map(|it| it.at).or(began).unwrap_or_default()
     }
 
     pub fn session(&self) -> Option<&SessionMark> {

@@ -48,11 +48,11 @@ pub fn repair(record: &RunRecord, observed: Observed) -> Option<Repair> {
     if record.is_decided() && !record.is_complete() {
         return Some(Repair::SettleCompletion);
     }
-    let is_stale = observed.workspace_is_gone && !record.holds_slot();
+    let is_stale = observed.workspace_is_gone && !record.is_live();
     if record.workflow().is_some() && record.require_agent_may_work().is_ok() && !is_stale {
         return Some(Repair::CarryOnWorkflow);
     }
-    if !record.holds_slot() && !is_stale {
+    if !record.is_live() && !is_stale {
         return None;
     }
     let Some(session) = observed.session else {
@@ -169,7 +169,7 @@ mod tests {
                     prop_assert!(matches!(given(LIVE), None | Some(Adopt)));
                 }
                 // No slot is held for ever by a session that is gone.
-                prop_assert!(given(DEAD).is_some() || !record.holds_slot());
+                prop_assert!(given(DEAD).is_some() || !record.is_live());
                 prop_assert_ne!(given(DEAD), Some(LookAtSession));
             }
         }

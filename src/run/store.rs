@@ -41,6 +41,15 @@ pub struct ArchivedRun {
     pub record: RunRecord,
 }
 
+impl ArchivedRun {
+    /// The name of the run's agent home in its archive.
+    pub const AGENT_HOME: &str = "agent-home";
+
+    pub fn agent_home(&self) -> PathBuf {
+        self.directory.join(Self::AGENT_HOME)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Leftover {

@@ -23,6 +23,7 @@ fn session(token: &str) -> Option<SessionMark> {
         presenter: crew_types::PresenterAddress::Cmux { socket_path: None },
         sandboxed: true,
         first_port: None,
+        boot: None,
     })
 }
 

@@ -15,6 +15,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -67,6 +68,8 @@ pub fn run(state_directory: &Path, slug: &str, token: &str) -> anyhow::Result<()
     // Taken before the plan, so that recovery can wait for this host to start its agent or leave.
     let _lock = FileLock::acquire(&files.lock())?;
     let (sender, happenings) = listen_for_signals()?;
+    let is_terminated = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(consts::SIGTERM, is_terminated.clone())?;
     let mut plan = fetch_plan(&paths, &slug, token)?;
     plan.launch.adopt_terminal(&pane);
     let environment = plan.dispatcher_environment.iter().cloned().collect();
@@ -77,25 +80,29 @@ pub fn run(state_directory: &Path, slug: &str, token: &str) -> anyhow::Result<()
     let relay = Arc::new(Relay::new(client, slug.clone(), token));
 
     let end = match host_agent(&plan, &files, &relay, &happenings) {
-        Ok(None) => return Ok(()),
-        Ok(Some((status, lived))) => SessionEnd {
-            exit_status: status.code().or(status.signal().map(|signal| 128 + signal)),
-            lived_milliseconds: Some(lived.as_millis() as u64),
-            ..SessionEnd::default()
-        },
+        Ok(None) => None,
+        Ok(Some((status, lived))) => {
+            let status = status.code().or(status.signal().map(|signal| 128 + signal));
+            Some(SessionEnd::exited(status, lived))
+        }
         Err(error) => {
             eprintln!("crew: {error:#}");
-            SessionEnd {
-                exit_status: Some(126),
+            Some(SessionEnd {
                 last_screen: Some(format!("{error:#}").replace('\n', " ")),
-                lived_milliseconds: Some(0),
-                wrote_files: false,
-            }
+                ..SessionEnd::exited(Some(126), Duration::ZERO)
+            })
         }
     };
 
     let record = Store::new(state_directory).load(&slug);
     let is_complete = record.is_ok_and(|record| record.is_some_and(|it| it.is_complete()));
+    // A person closes a terminal, and a machine that shuts down sends SIGTERM.
+    if !is_complete && !is_terminated.load(Ordering::Relaxed) {
+        let _ = files.note_end(token, end.clone());
+    }
+    let Some(end) = end else {
+        return Ok(());
+    };
     // On a thread, because the tree may answer by closing this very session.
     std::thread::spawn(move || {
         if !is_complete {
@@ -155,7 +162,7 @@ fn fetch_plan(paths: &Paths, slug: &Slug, token: &str) -> anyhow::Result<Session
     bail!("crew stopped before this session's agent could start; `crew start` tries again")
 }
 
-/// `None` when the terminal was closed under the agent, about which there is nothing to write.
+/// `None` when the terminal was closed under the agent.
 /// An error means that no agent ran.
 fn host_agent(
     plan: &SessionPlan,

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -75,22 +76,32 @@ impl Directory {
         names
     }
 
-    /// Calls `visit` with each entry that lies `depth` directories down, in order of path.
-    pub(crate) fn walk(&self, depth: usize, visit: &mut dyn FnMut(&Self, &str)) {
+    /// Calls `visit` with each entry whose depth, in directories down, is among `depths`, in order
+    /// of path.
+    pub(crate) fn walk(&self, depths: RangeInclusive<usize>, visit: &mut dyn FnMut(&Self, &str)) {
         let mut budget = ENTRY_LIMIT;
-        self.walk_within(depth, &mut budget, visit);
+        self.walk_within(0, &depths, &mut budget, visit);
     }
 
-    fn walk_within(&self, depth: usize, budget: &mut usize, visit: &mut dyn FnMut(&Self, &str)) {
+    fn walk_within(
+        &self,
+        depth: usize,
+        depths: &RangeInclusive<usize>,
+        budget: &mut usize,
+        visit: &mut dyn FnMut(&Self, &str),
+    ) {
         for name in self.names() {
             let Some(left) = budget.checked_sub(1) else {
                 return;
             };
             *budget = left;
-            if depth == 0 {
+            if depths.contains(&depth) {
                 visit(self, &name);
-            } else if let Ok(child) = self.child(&name) {
-                child.walk_within(depth - 1, budget, visit);
+            }
+            if depth < *depths.end()
+                && let Ok(child) = self.child(&name)
+            {
+                child.walk_within(depth + 1, depths, budget, visit);
             }
         }
     }

@@ -9,7 +9,8 @@
 //! | start or resume an agent | [`prepare_launch`]; then, in the session host, [`Launch::adopt_terminal`], [`Launch::share_login`] and [`Launch::invocation`] |
 //! | learn an id that the CLI chose | [`capture_session_id`] |
 //! | type a follow-up into a live session | [`Profile::submission`], [`Presenter::send_text`] |
-//! | see whether an agent waits, and its usage | [`observe`] |
+//! | see whether an agent waits, and its usage window | [`observe`] |
+//! | know what it said and what that cost | [`read_transcript`], [`Ledger`] |
 //! | run an agent without a terminal | [`headless`] |
 //!
 //! Nothing here confines anything: a [`Launch`] lists what the sandbox must grant.
@@ -19,10 +20,12 @@ mod guarded;
 mod launch;
 mod presenters;
 mod terminal_text;
+mod transcripts;
 mod variables;
 
-pub use agents::observation::{Activity, Observation, Usage, observe};
+pub use agents::observation::{Observation, UsageWindow, observe};
 pub use agents::profile::{Profile, Profiles};
+pub use crew_types::{Activity, Stop};
 pub use launch::conversation::{Conversation, capture_session_id, new_session_id};
 pub use launch::environment::{
     EnvironmentRequest, is_credential, session_environment, withheld_variables,
@@ -36,3 +39,5 @@ pub use presenters::presenter::{
     presenter_address,
 };
 pub use presenters::probes::{Probes, detect};
+pub use transcripts::ledger::Ledger;
+pub use transcripts::{Entry, Speech, read_transcript};

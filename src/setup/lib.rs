@@ -1,10 +1,11 @@
-//! Getting crew ready on a machine and keeping it so: `init`, `doctor` and `upgrade`.
+//! Getting crew ready on a machine and keeping it so: `init`, `doctor`, `service` and `upgrade`.
 
 mod credentials;
 pub mod doctor;
 mod doctor_sources;
 pub mod init;
 mod report;
+pub mod service;
 pub mod upgrade;
 pub mod v1;
 mod v1_draft;
@@ -41,6 +42,10 @@ pub enum Error {
         "crew never reads a config inside a task's workspace; run `crew init --local` somewhere else"
     )]
     InTaskWorkspace,
+    #[error(
+        "{name} holds a control character or is not UTF-8, so a service cannot be given it; change it, and try again"
+    )]
+    NotForService { name: &'static str },
     #[error("cannot create {}: {cause}", .path.display())]
     Create {
         path: PathBuf,

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod completions;
+mod detach;
 mod doctor;
 mod in_session;
 mod init;
@@ -9,6 +10,7 @@ mod manual;
 mod output;
 mod pause;
 mod resume;
+mod service;
 mod shell;
 mod source;
 mod start;
@@ -62,6 +64,9 @@ enum Command {
     Done(in_session::DoneArguments),
     Source(source::SourceArguments),
     Workflow(workflow::WorkflowArguments),
+    /// Run the watcher at each login, as a service
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
     Init(init::InitArguments),
     Doctor(doctor::DoctorArguments),
     Upgrade(upgrade::UpgradeArguments),
@@ -80,6 +85,9 @@ pub fn run(arguments: Vec<OsString>, shipped: Shipped) -> ExitCode {
             let environment = crew_process::current_environment();
             crew_actors::serve_temporarily(Path::new(config_file), &environment, shipped)
                 .map(|()| Exit::Success)
+        }
+        [_, hidden, config_file] if hidden == detach::DETACHED_WATCHER_COMMAND => {
+            detach::serve(Path::new(config_file), shipped).map(|()| Exit::Success)
         }
         [_, hidden, state_directory, slug, token] if hidden == SESSION_HOST_COMMAND => {
             let (slug, token) = (slug.to_string_lossy(), token.to_string_lossy());
@@ -128,6 +136,7 @@ fn perform(command: Command, shell: &Shell) -> anyhow::Result<ExitCode> {
         Command::Done(arguments) => in_session::done(arguments, shell),
         Command::Source(arguments) => source::run(arguments, shell),
         Command::Workflow(arguments) => workflow::run(arguments, shell),
+        Command::Service(command) => service::run(command, shell),
         Command::Init(arguments) => init::run(arguments, shell),
         Command::Doctor(arguments) => doctor::run(arguments, shell),
         Command::Upgrade(arguments) => upgrade::run(arguments, shell),

@@ -11,7 +11,11 @@ use crate::typed_text::some_text;
 #[derive(Args)]
 pub(crate) struct ResumeArguments {
     /// The task's id
-    task: String,
+    #[arg(required_unless_present = "all")]
+    task: Option<String>,
+    /// Reopen every run whose session is gone, and tell each agent to continue
+    #[arg(long, conflicts_with_all = ["task", "fresh", "attach", "message", "restore"])]
+    all: bool,
     /// Begin a new conversation in the same workspace
     #[arg(long)]
     fresh: bool,
@@ -27,12 +31,14 @@ pub(crate) struct ResumeArguments {
 }
 
 pub(crate) fn run(arguments: ResumeArguments, shell: &Shell) -> anyhow::Result<Exit> {
+    let Some(task) = arguments.task else {
+        return Ok(output::show(&shell.ask("Resuming", Request::ResumeAll)?));
+    };
     let action = Action::Resume {
         fresh: arguments.fresh,
         restore: arguments.restore,
         message: arguments.message,
     };
-    let task = arguments.task;
     let answer = shell.ask("Resuming", Request::Run { task, action })?;
     match (output::show(&answer), &answer.data) {
         (Exit::Success, Some(Data::Resumed(slug))) if arguments.attach => attach_to(slug, shell),

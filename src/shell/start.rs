@@ -13,6 +13,9 @@ pub(crate) struct StartArguments {
     /// Keep polling, and fill each slot as it frees
     #[arg(long, conflicts_with_all = ["task", "dry_run"])]
     watch: bool,
+    /// Leave the watcher running in the background
+    #[arg(long, requires = "watch", conflicts_with_all = ["task", "dry_run"])]
+    detach: bool,
     /// Print what would start, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -28,10 +31,14 @@ pub(crate) fn run(arguments: StartArguments, shell: &Shell) -> anyhow::Result<Ex
     let StartArguments {
         task,
         watch,
+        detach,
         dry_run,
         force,
         agent,
     } = arguments;
+    if detach {
+        return crate::detach::start(shell);
+    }
     if watch {
         let context = shell.context()?;
         let log_file = context.config.log_file(&shell.paths);

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use anyhow::{Context, ensure};
 use crew_control::Exit;
 use crew_process::{Cancellation, Environment, Invocation};
-use crew_status::{Inspector, diff_page, overview_page, task_page, to_json};
+use crew_status::{Inspector, diff_page, overview_page, task_page, to_json, transcript_page};
 use jiff::tz::TimeZone;
 
 use crate::output;
@@ -33,6 +33,9 @@ pub(crate) struct StatusArguments {
     /// Page through the task's change against its base, across all its repos
     #[arg(long, requires = "task", conflicts_with_all = ["json", "refresh", "watch"])]
     diff: bool,
+    /// Page through the agent's conversation, also after a reboot or a cleanup
+    #[arg(long, requires = "task", conflicts_with_all = ["json", "refresh", "watch", "diff"])]
+    transcript: bool,
 }
 
 pub(crate) fn run(arguments: StatusArguments, shell: &Shell) -> anyhow::Result<Exit> {
@@ -58,6 +61,13 @@ pub(crate) fn run(arguments: StatusArguments, shell: &Shell) -> anyhow::Result<E
             drop(spinner);
             return show_diff(&patch, colour, &shell.environment);
         }
+        Some(task) if arguments.transcript => {
+            let entries = inspector.transcript(task)?;
+            drop(spinner);
+            let text = transcript_page(&entries, &TimeZone::system()).render(colour);
+            show_at_length(&text, &shell.environment);
+            return Ok(Exit::Success);
+        }
         Some(task) => match inspector.task(task, arguments.refresh)? {
             report if arguments.json => to_json(&report)?,
             report => task_page(&report, &TimeZone::system()).render(colour),
@@ -77,16 +87,19 @@ fn show_diff(patch: &[u8], colour: bool, environment: &Environment) -> anyhow::R
         // On stderr, so that a patch which is piped somewhere stays a patch.
         let _ = writeln!(io::stderr(), "No changes against the base");
     } else if io::stdout().is_terminal() {
-        let text = diff_page(patch).render(colour);
-        if page(&text, environment).is_none() {
-            output::print(text);
-        }
+        show_at_length(&diff_page(patch).render(colour), environment);
     } else if let Err(error) = io::stdout().write_all(patch)
         && error.kind() != io::ErrorKind::BrokenPipe
     {
         return Err(error).context("cannot write the diff");
     }
     Ok(Exit::Success)
+}
+
+fn show_at_length(text: &str, environment: &Environment) {
+    if !io::stdout().is_terminal() || page(text, environment).is_none() {
+        output::print(text);
+    }
 }
 
 /// Shows `text` in the pager that git would use. `None` when there is none that runs.

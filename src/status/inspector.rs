@@ -12,7 +12,9 @@ use crew_session::{Activity, Probes};
 use crew_workspace::{Search, Workspaces, Worktree};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::report::{self, Archived, Commit, Flag, Repo, Report, Run, SessionState, Slots};
+use crate::report::{
+    self, Archived, Commit, Flag, ProfileUsage, Repo, Report, Run, SessionState, Slots, TotalUsage,
+};
 use crate::run_view::{Seen, view};
 use crate::{Error, tree};
 
@@ -113,11 +115,17 @@ impl Inspector {
         flags.extend(self.session_flags(&sessions, &records.runs));
         flags.extend(self.leftovers(&records));
         let maximum = self.context.config.orchestrator.maximum_in_progress;
-        let used = crew_dispatch::Slots::count(&records.runs, [], maximum).used;
+        let crew_dispatch::Slots { used, parked, .. } =
+            crew_dispatch::Slots::count(&records.runs, [], maximum);
         Ok(Report {
             version: report::VERSION,
             generated_at: now,
-            slots: Slots { used, maximum },
+            slots: Slots {
+                used,
+                maximum,
+                parked,
+            },
+            usage: self.total_usage(&records.runs),
             runs,
             recent_failures: self.recent_failures(now),
             flags,
@@ -129,23 +137,43 @@ impl Inspector {
     }
 
     pub(crate) fn run(&self, record: &RunRecord, sessions: &Sessions, repos: Vec<Sighting>) -> Run {
-        let session = self.session(sessions, record);
-        let is_working = record.state() == State::Running && session.state == SessionState::Live;
-        let activity = match is_working {
-            true => self.context.activity_of(record),
-            false => Activity::Unknown,
-        };
+        let mut session = self.session(sessions, record);
+        let mut agent = self.context.look_at_agent(record);
+        if record.state() == State::Running && session.state == SessionState::Live {
+            let seen_moving = self.context.session_files(&record.slug).moved_at();
+            let launched_at = record.session().map(|mark| mark.launched_at);
+            // Without a watcher, only a transcript shows movement.
+            let is_known = agent.spoke_at.is_some() || self.context.is_watched();
+            session.moved_at =
+                (agent.spoke_at.max(seen_moving).max(launched_at)).filter(|_| is_known);
+        } else {
+            agent.activity = Activity::Unknown;
+        }
         let seen = Seen {
             session,
-            activity,
+            agent,
             repos: repos.into_iter().map(|sighting| sighting.repo).collect(),
         };
-        view(record, seen, &self.context.config)
+        view(record, seen, &self.context)
+    }
+
+    /// The runs must have been looked at, which brings their ledgers up to date.
+    fn total_usage(&self, records: &[RunRecord]) -> TotalUsage {
+        let windows = self.context.usage_windows(records).into_iter();
+        let profiles = windows.map(|(name, window)| ProfileUsage {
+            name,
+            percentage: window.percentage,
+            resets_at: window.resets_at,
+        });
+        TotalUsage {
+            today: self.context.usage_today(),
+            profiles: profiles.collect(),
+        }
     }
 
     pub(crate) fn archived_run(&self, archive: &ArchivedRun) -> Run {
         let removal = archive.record.removal();
-        let mut run = view(&archive.record, Seen::default(), &self.context.config);
+        let mut run = view(&archive.record, Seen::default(), &self.context);
         run.session.name.clone_from(&archive.record.session_name);
         run.archived = Some(Archived {
             at: Store::archived_at(&archive.directory),

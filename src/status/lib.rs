@@ -15,6 +15,7 @@ mod sessions;
 mod task_page;
 mod task_report;
 mod text;
+mod transcript;
 mod tree;
 pub mod words;
 
@@ -25,6 +26,7 @@ pub use overview_page::{health_page, overview_page};
 pub use report::{Report, TaskReport};
 pub use task_page::{history_rows, summary_page, task_page};
 pub use text::{Line, Page, Span, Tone, align};
+pub use transcript::transcript_page;
 pub use tree::TreeView;
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +46,14 @@ pub enum Error {
     },
     #[error("{name} has no workspace, so there is no diff; `crew status {name}` says why")]
     NoWorkspace { name: String },
+    #[error(
+        "no run or archive is called {name}, so there is no transcript; `crew status {name}` says whether it is queued"
+    )]
+    NeverRan { name: String },
+    #[error(
+        "{name} has no transcript: crew reads those of claude, codex and pi, once a session has saved one. `crew status {name}` shows how to reach its session"
+    )]
+    NoTranscript { name: String },
     #[error(transparent)]
     Workspace(#[from] crew_workspace::Error),
 }

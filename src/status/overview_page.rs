@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use crew_dispatch::SkipReason;
+use crew_run::State;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use crate::report::{Flag, Queued, Report, Run, VerifiedState};
+use crate::report::{Flag, Queued, Report, Run, TotalUsage, VerifiedState};
 use crate::text::{Page, Span, Tone, align};
 use crate::words;
 
@@ -44,6 +45,7 @@ pub fn overview_page(report: &Report) -> Page {
         more(&mut page, 2, report.conflicts.len(), CONFLICTS_SHOWN);
     }
     queue(&mut page, report);
+    usage(&mut page, report);
     health(&mut page, report);
     page
 }
@@ -52,6 +54,7 @@ pub fn overview_page(report: &Report) -> Page {
 pub fn health_page(report: &Report) -> Page {
     let mut page = Page::default();
     flags(&mut page, 0, &report.flags);
+    usage(&mut page, report);
     health(&mut page, report);
     page.heading("Log", None);
     page.line(2, [Tone::Plain.of(report.log_file.display())]);
@@ -72,6 +75,8 @@ pub(crate) fn flags<'a>(page: &mut Page, indent: usize, flags: impl IntoIterator
 /// The run's needs, with how long its agent has waited.
 pub(crate) fn needs(run: &Run, now: Timestamp) -> Vec<Flag> {
     let mut needs = run.needs.clone();
+    // The reason for its parking says the same.
+    needs.retain(|need| run.parked.is_none() || need.kind != "waiting-for-input");
     for need in needs.iter_mut().filter(|it| it.kind == "waiting-for-input") {
         if let Some(since) = run.session.waiting_since {
             let age = format!(" for {}:", words::age(since, now));
@@ -110,7 +115,14 @@ fn runs(page: &mut Page, title: &str, runs: &[&Run], now: Timestamp) {
         if let (Some(reason), true) = (&run.reason, run.needs.is_empty()) {
             page.line(4, [Tone::Plain.of(format!("reason: {reason}"))]);
         }
-        page.table(4, layers(run));
+        if let Some(next) = &run.next {
+            page.line(4, [Tone::Plain.of(next)]);
+        }
+        let moved = run
+            .session
+            .moved_at
+            .map(|time| Tone::Plain.of(words::ago(time, now)));
+        page.table(4, [layers(run), labelled("moved", moved)].concat());
     }
 }
 
@@ -131,6 +143,18 @@ pub(crate) fn layers(run: &Run) -> Vec<Vec<Span>> {
         let rest = artifacts.len() - ARTIFACTS_SHOWN;
         reported.push(Tone::Dim.of(format!("and {rest} more")));
     }
+    // An unfinished run's own words say what it is doing, or why it has stopped.
+    if run.state != State::Complete {
+        let said = run
+            .reported
+            .last_words
+            .iter()
+            .map(|words| words.split_whitespace().join(" "));
+        reported.extend(said.map(|words| Tone::Plain.of(format!("“{words}”")).cut(100)));
+        let error = run.reported.error.iter().filter_map(|it| it.lines().next());
+        reported.extend(error.map(|error| Tone::Bad.of(error).cut(100)));
+    }
+    reported.extend(run.usage.map(|usage| Tone::Dim.of(usage)));
     let delivered = run.outcome == Some(crew_protocol::Outcome::Delivered);
     if reported.is_empty() && (delivered || repos.iter().any(|repo| !repo.commits.is_empty())) {
         reported.push(Tone::Dim.of("nothing reported"));
@@ -193,6 +217,27 @@ fn queue(page: &mut Page, report: &Report) {
         let total: usize = hidden.values().sum();
         let summary = format!("and {total} more: {parts}; --json lists them all");
         page.line(2, [Tone::Dim.of(summary)]);
+    }
+}
+
+fn usage(page: &mut Page, report: &Report) {
+    let TotalUsage { today, profiles } = &report.usage;
+    let today = (*today != Default::default()).then(|| ("today", today.to_string()));
+    let windows = profiles.iter().map(|profile| {
+        let wait = words::age(report.generated_at, profile.resets_at);
+        (
+            &*profile.name,
+            format!(
+                "{:.0}% of its limit, which resets in {wait}",
+                profile.percentage
+            ),
+        )
+    });
+    let row = |(name, text)| vec![Tone::Strong.of(name), Tone::Plain.of(text)];
+    let rows = Vec::from_iter(today.into_iter().chain(windows).map(row));
+    if !rows.is_empty() {
+        page.heading("Usage", Some("as the agents report it".into()));
+        page.table(2, rows);
     }
 }
 

@@ -4,8 +4,8 @@
 use std::path::PathBuf;
 
 use crew_dispatch::Verdict;
-use crew_protocol::{Artifact, Outcome, Verification};
-use crew_run::{EarlierRun, RemovalCause, RunId, Slug, State, TaskId, WorkflowMark};
+use crew_protocol::{Artifact, Outcome, Usage, Verification};
+use crew_run::{EarlierRun, ParkingCause, RemovalCause, RunId, Slug, State, TaskId, WorkflowMark};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -18,6 +18,7 @@ pub struct Report {
     pub generated_at: Timestamp,
     pub watcher: Option<Watcher>,
     pub slots: Slots,
+    pub usage: TotalUsage,
     /// Those that need a person first, then the unfinished, then the finished.
     pub runs: Vec<Run>,
     /// Failed runs that are only in the archive now.
@@ -59,6 +60,31 @@ pub struct Watcher {
 pub struct Slots {
     pub used: usize,
     pub maximum: usize,
+    /// Live sessions that hold no slot.
+    pub parked: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct TotalUsage {
+    /// Since local midnight.
+    pub today: Usage,
+    pub profiles: Vec<ProfileUsage>,
+}
+
+/// The fullest of its provider's windows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProfileUsage {
+    pub name: String,
+    pub percentage: f64,
+    pub resets_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Parked {
+    pub since: Timestamp,
+    pub cause: ParkingCause,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -75,6 +101,13 @@ pub struct Run {
     pub since: Option<Timestamp>,
     pub agent_profile: String,
     pub resume_count: u32,
+    /// How many of `maximumNudges` are used.
+    pub nudges: u32,
+    pub parked: Option<Parked>,
+    /// What the watcher is about to do by itself.
+    pub next: Option<String>,
+    /// As the agent's CLI reports it.
+    pub usage: Option<Usage>,
     pub read_only_source: bool,
     pub workspace_directory: PathBuf,
     pub branch: Option<String>,
@@ -109,6 +142,8 @@ pub struct Session {
     /// How to reach it, while it is live.
     pub attach: Option<String>,
     pub waiting_since: Option<Timestamp>,
+    /// When a live session was last seen to do anything.
+    pub moved_at: Option<Timestamp>,
     pub first_port: Option<u16>,
     pub exit_status: Option<i32>,
     pub last_screen: Option<String>,
@@ -171,10 +206,14 @@ pub struct Commit {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Reported {
     pub artifacts: Vec<Artifact>,
     pub progress: Option<String>,
     pub message: Option<String>,
+    /// From its transcript, as is the error that ended its latest turn.
+    pub last_words: Option<String>,
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -1,29 +1,25 @@
-//! One run's record and what was seen of it, as a [`Run`]. Nothing here does I/O.
+//! One run's record and what was seen of it, as a [`Run`].
 
-use crew_config::Config;
-use crew_context::{needs, still_refused};
+use crew_context::{AgentView, Context, needs, still_refused};
 use crew_protocol::{Event, Outcome};
 use crew_run::{Phase, RunRecord, Stage, State};
-use crew_session::Activity;
 
 use crate::leftovers::pending_writebacks;
 use crate::report::{
-    Evidence, Flag, Layer, Moment, Observed, PendingWriteback, Repo, Reported, Run, Session,
-    SessionState, Verified, VerifiedState,
+    Evidence, Flag, Layer, Moment, Observed, Parked, PendingWriteback, Repo, Reported, Run,
+    Session, SessionState, Verified, VerifiedState,
 };
 use crate::words;
 
 #[derive(Default)]
 pub(crate) struct Seen {
     pub session: Session,
-    pub activity: Activity,
+    pub agent: AgentView,
     pub repos: Vec<Repo>,
 }
 
-pub(crate) fn view(record: &RunRecord, mut seen: Seen, config: &Config) -> Run {
-    if let Activity::Waiting { since, .. } = seen.activity {
-        seen.session.waiting_since = Some(since);
-    }
+pub(crate) fn view(record: &RunRecord, mut seen: Seen, context: &Context) -> Run {
+    seen.session.waiting_since = seen.agent.activity.stopped_at();
     let mut entered = record.events.iter().rev();
     let entered = entered.find(|event| event.event.starts_with("state_"));
     let pending = record.pending_writebacks.all().iter();
@@ -47,13 +43,21 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, config: &Config) -> Run {
         since: entered.or(record.events.last()).map(|event| event.ts),
         agent_profile: record.agent_profile.clone(),
         resume_count: record.resume_count,
+        nudges: record.oversight.nudges,
+        parked: record.parked().map(|parked| Parked {
+            since: parked.since,
+            cause: parked.cause,
+            reason: parked.reason.clone(),
+        }),
+        next: next(record, &seen.agent, context),
+        usage: seen.agent.usage.or(record.usage),
         read_only_source: record.read_only_source,
         workspace_directory: record.workspace_directory.clone(),
         branch: record.branch.clone(),
         has_repos: !record.repos.is_empty(),
         workflow: record.workflow().cloned(),
-        needs: needs_of(record, &seen, config),
-        flags: flags(record, &seen, config),
+        needs: needs_of(record, &seen, context),
+        flags: flags(record, &seen, context),
         verified: verified(record, &seen.repos),
         session: seen.session,
         observed: Observed { repos: seen.repos },
@@ -63,6 +67,8 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, config: &Config) -> Run {
             // With a reason no agent ever worked, and the message is crew's own.
             message: (completion.filter(|it| it.reason.is_none()))
                 .and_then(|it| it.message.clone()),
+            last_words: seen.agent.last_words,
+            error: seen.agent.error.map(|error| error.text),
         },
         pending_writebacks: pending.collect(),
         refused_hosts: record.refused_hosts.clone(),
@@ -70,7 +76,31 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, config: &Config) -> Run {
     }
 }
 
-fn needs_of(record: &RunRecord, seen: &Seen, config: &Config) -> Vec<Flag> {
+/// Why an agent that has stopped needs nobody.
+fn next(record: &RunRecord, agent: &AgentView, context: &Context) -> Option<String> {
+    let limits = context.limits();
+    if context.will_resume(record) {
+        return Some("crew resumes it when it can have a slot".into());
+    }
+    let is_due = crew_observation::will_nudge(record, agent.activity, &limits)
+        && record.holds_slot()
+        && !record.is_decided()
+        && context.is_watched();
+    let stop = agent.activity.stop().filter(|_| is_due)?;
+    let reset =
+        (agent.error.as_ref()).and_then(|it| crew_observation::limit_resets_at(it, &limits));
+    Some(match reset {
+        Some(reset) => {
+            format!("it waits for a usage limit, and crew tells it to continue at {reset:.0}")
+        }
+        None if record.oversight.nudges < limits.maximum_nudges => {
+            format!("the agent {stop}, and crew nudges it unless somebody is attached")
+        }
+        None => format!("the agent {stop}, and crew parks it unless it goes on"),
+    })
+}
+
+fn needs_of(record: &RunRecord, seen: &Seen, context: &Context) -> Vec<Flag> {
     let task = record.task_id.quoted();
     let mut flags = Vec::new();
     // Nothing has recorded it yet, as after a reboot.
@@ -82,7 +112,7 @@ fn needs_of(record: &RunRecord, seen: &Seen, config: &Config) -> Vec<Flag> {
         let flag = Flag::new("session-gone", message);
         flags.push(flag.hint(format!("crew resume {task}")));
     }
-    let recorded = needs(record, &seen.activity, config).into_iter();
+    let recorded = needs(record, seen.agent.activity, context).into_iter();
     flags.extend(recorded.map(|need| Flag::new(need.kind, need.message).hint(need.hint)));
     let moved = moved_repos(record, &seen.repos);
     if !moved.is_empty() && record.outcome() == Some(Outcome::Delivered) && !record.task_terminal {
@@ -134,7 +164,7 @@ fn moved_repos<'a>(record: &RunRecord, repos: &'a [Repo]) -> Vec<&'a str> {
     moved.map(|repo| repo.repo.as_str()).collect()
 }
 
-fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, config: &Config) -> Vec<Flag> {
+fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, context: &Context) -> Vec<Flag> {
     let cleanup = format!("crew cleanup {}", record.task_id.quoted());
     let mut flags = Vec::from_iter(pending_writebacks(&record.pending_writebacks));
     if let Some(Stage::RollingBack { reason, message }) = record.stage() {
@@ -163,7 +193,7 @@ fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, config: &Config
     }
     // While the run is unfinished these are among its needs.
     if record.is_decided() {
-        flags.extend(still_refused(record, config).into_iter().map(|host| {
+        flags.extend(still_refused(record, context).into_iter().map(|host| {
             let flag = Flag::new("host-refused", format!("the sandbox refused {host}"));
             flag.hint(crew_sandbox::allowing_line(host))
         }));

@@ -45,6 +45,7 @@ impl Inspector {
             attach: (presenter.filter(|_| state == SessionState::Live))
                 .map(|it| it.access_hint(name)),
             waiting_since: None,
+            moved_at: None,
             first_port: mark.and_then(|mark| mark.first_port),
             exit_status: end.and_then(|end| end.exit_status),
             last_screen: end.and_then(|end| end.last_screen.clone()),

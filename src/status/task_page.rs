@@ -97,7 +97,6 @@ fn last_screen(page: &mut Page, run: &Run) {
 
 pub fn history_rows(history: &[Moment], zone: &TimeZone) -> Vec<Vec<Span>> {
     let row = |moment: &Moment| {
-        let time = moment.ts.to_zoned_datetime(zone.clone());
         let layer = match moment.layer {
             Layer::Crew => "crew",
             Layer::Observed => "observed",
@@ -106,7 +105,7 @@ pub fn history_rows(history: &[Moment], zone: &TimeZone) -> Vec<Vec<Span>> {
         };
         let event = moment.event.trim_start_matches("state_").replace('_', " ");
         vec![
-            Tone::Dim.of(time.strftime("%b %d %H:%M:%S")),
+            Tone::Dim.of(words::time_of_day(moment.ts, zone)),
             Tone::Dim.of(layer),
             Tone::Plain.of(match &moment.detail {
                 Some(detail) if moment.layer == Layer::Verified => match detail.rsplit_once(' ') {
@@ -175,10 +174,13 @@ fn run_facts(run: &Run, now: Timestamp) -> Vec<Vec<Span>> {
     if run.resume_count > 0 {
         agent += &format!(", {}", words::count(run.resume_count as usize, "resume"));
     }
-    let is_said = |reason: &String| run.needs.iter().any(|need| need.message == *reason);
+    let moved = run.session.moved_at.map(|time| words::ago(time, now));
+    let is_said = |reason: &String| run.needs.iter().any(|need| need.message.ends_with(reason));
     let read_only = "read-only, so it hears nothing of this run".to_owned();
     let details = [
         ("reason", run.reason.clone().filter(|it| !is_said(it))),
+        ("next", run.next.clone()),
+        ("moved", moved),
         ("agent", Some(agent + ")")),
         ("workflow", run.workflow.as_ref().map(|it| it.mode.clone())),
         ("url", run.url.clone()),
@@ -271,6 +273,9 @@ fn reported(page: &mut Page, run: &Run, now: Timestamp) {
     for (label, note) in [
         ("progress", &reported.progress),
         ("message", &reported.message),
+        ("last words", &reported.last_words),
+        ("error", &reported.error),
+        ("usage", &run.usage.map(|usage| usage.to_string())),
     ] {
         if let Some(note) = note {
             let note = note.replace('\n', "\n  ");

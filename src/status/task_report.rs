@@ -12,7 +12,7 @@ use crate::report::{self, Flag, Run, TaskReport};
 use crate::{Depth, Error, Inspector, TreeView, run_view};
 
 /// The one task that `name` means, if any.
-fn choose<'a>(
+pub(crate) fn choose<'a>(
     name: &str,
     known: impl IntoIterator<Item = &'a TaskId>,
 ) -> Result<Option<TaskId>, Error> {

@@ -123,6 +123,9 @@ impl TreeView {
         flags.extend(impediment.map(|why| Flag::new("dispatch-impeded", why)));
         let held = overview.held_profiles.iter();
         flags.extend(held.map(|it| Flag::new("profile-held", &it.why).about(&it.name)));
+        let held = overview.held_repos.iter();
+        flags.extend(held.map(|it| Flag::new("repo-held", &it.why).about(&it.name)));
+        flags.extend((overview.spent_budget.iter()).map(|why| Flag::new("budget-spent", why)));
         if overview.watcher.as_ref().is_some_and(|it| !it.sandboxed) {
             report.flags.retain(|flag| flag.kind != "sandbox-off");
             flags.push(sandbox_off());

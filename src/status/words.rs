@@ -4,6 +4,7 @@ use crew_protocol::{Artifact, Outcome};
 use crew_run::State;
 use itertools::Itertools;
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use crate::report::{Conflict, Queued, Repo, Report, Run, SessionState, Source, VerifiedState};
 use crate::text::{Span, Tone};
@@ -28,6 +29,11 @@ pub fn ago(since: Timestamp, now: Timestamp) -> String {
     format!("{} ago", age(since, now))
 }
 
+pub(crate) fn time_of_day(time: Timestamp, zone: &TimeZone) -> String {
+    let time = time.to_zoned_datetime(zone.clone());
+    time.strftime("%b %d %H:%M:%S").to_string()
+}
+
 /// The first few, and how many more there are.
 pub fn some_of(names: &[String], shown: usize) -> String {
     match names.split_at_checked(shown) {
@@ -48,7 +54,10 @@ pub fn headline(report: &Report) -> Vec<Span> {
         None => Tone::Plain.of("No watcher"),
     };
     let slots = count(report.slots.maximum, "slot");
-    let slots = format!(" · {} of {slots} in use", report.slots.used);
+    let mut slots = format!(" · {} of {slots} in use", report.slots.used);
+    if report.slots.parked > 0 {
+        slots += &format!(" · {} parked", report.slots.parked);
+    }
     vec![watcher, Tone::Plain.of(slots)]
 }
 

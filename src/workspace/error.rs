@@ -85,6 +85,19 @@ pub enum Error {
     NoArchive { path: PathBuf },
 }
 
+impl Error {
+    /// The repo at fault, where that is known.
+    pub fn repo(&self) -> Option<&String> {
+        match self {
+            Self::Hook { repo, .. }
+            | Self::RepositoryConfig { repo, .. }
+            | Self::NoDefaultBranch { repo, .. }
+            | Self::CloneMissing { repo, .. } => Some(repo),
+            _ => None,
+        }
+    }
+}
+
 /// For `map_err`: `cannot("create", path)`.
 pub(crate) fn cannot<E: Into<io::Error>>(
     action: &'static str,

@@ -43,7 +43,7 @@ pub use git::commits::{Commit, Observation};
 pub use git::require_all_read;
 pub use inspect::changes::{Changes, Search};
 pub use inspect::presence::{is_in_place, is_present, require_clone, require_store, was_deleted};
-pub use inspect::recovery::{was_written_since, workspace_directories};
+pub use inspect::recovery::{latest_write, was_written_since, workspace_directories};
 pub use marker::{MARKER_PATH, Marker};
 pub use port::{Access, CommandRunner, Hook, HookEnd, Purpose, Trust, Unconfined};
 pub use provision::hook::hook_line;

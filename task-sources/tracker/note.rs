@@ -42,6 +42,7 @@ impl Note {
             reason,
             verification,
             waiver,
+            usage,
             ..
         } = event
         else {
@@ -68,6 +69,9 @@ impl Note {
             .list("Run by crew:", verified);
         if let Some(waiver) = waiver {
             note = note.say(&format!("Verification was waived: {waiver}"));
+        }
+        if let Some(usage) = usage {
+            note = note.say(&format!("Usage, as the agent reports it: {usage}"));
         }
         if reason.is_none() && *outcome != Outcome::Delivered {
             note = note.say(&format!("To run it again, {requeue}."));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crew_context::{KEPT, is_due_to_expire, workspace_is_gone};
 use crew_durable::fault_point;
 use crew_protocol::Outcome;
-use crew_run::{Change, Conclusion, Phase, Removal, RemovalCause, RunRecord, Store};
+use crew_run::{ArchivedRun, Change, Conclusion, Phase, Removal, RemovalCause, RunRecord, Store};
 use crew_workspace::{Error, Workspace};
 use jiff::Timestamp;
 
@@ -227,7 +227,10 @@ fn expire(job: &Job, directory: &Path, name: &str) -> Fallible<()> {
 fn belongings(job: &Job, archive: &Path) -> [(PathBuf, PathBuf); 2] {
     let (paths, slug) = (&job.context.paths, job.slug.as_str());
     [
-        (paths.agent_home(slug), archive.join("agent-home")),
+        (
+            paths.agent_home(slug),
+            archive.join(ArchivedRun::AGENT_HOME),
+        ),
         (paths.workflows_directory(slug), archive.join("workflows")),
     ]
 }

@@ -35,7 +35,7 @@ pub(super) async fn clean_up_if_idle(job: &Job, force: bool) -> Fallible<Notices
         return clean_up_orphan(job, force, false).await;
     };
     let task = record.task_id.clone();
-    let in_use = match (record.workflow(), record.holds_slot()) {
+    let in_use = match (record.workflow(), record.is_live()) {
         (Some(_), true) => return Ok(vec![Notice::KeptUnfinished(task, Activity::Unknown)]),
         (None, true) => {
             let activity = job.context.activity_of(&record);

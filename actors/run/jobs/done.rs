@@ -9,7 +9,7 @@ use crew_workspace::{Error, Workspace};
 
 use super::launch::{claim, new_follow_up};
 use super::{recovery, session, verification};
-use crate::dispatcher::message::ProfileHealth;
+use crate::dispatcher::message::Health;
 use crate::results::{Failure, Fallible, Notice, Notices, Record};
 use crate::run::job::{Job, log_run};
 use crate::run::message::{JobRequest, Message, VerificationState};
@@ -178,7 +178,7 @@ async fn repeat_completion(job: &Job, conclusion: Conclusion) -> Fallible<Notice
 async fn complete(job: &Job, record: &Record, conclusion: Conclusion) -> Fallible<Notices> {
     session::capture_session_id(job, record).await;
     if job.session.is_some() {
-        job.tell_dispatcher(record, ProfileHealth::Works).await;
+        job.tell_of_profile(record, Health::Works).await;
     }
     let outcome = conclusion.outcome;
     let change = match record.is_complete() {

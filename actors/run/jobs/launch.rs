@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crew_context::Prompting;
-use crew_dispatch::{Skip, SkipReason};
+use crew_dispatch::{Skip, SkipReason, Subject};
 use crew_durable::fault_point;
 use crew_protocol::{Event, Reason, Task, UpdateResult};
 use crew_run::{Change, NewRun, RunRecord};
@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::provision::{apply_and_roll_back, catch_up, journal, provision, roll_back};
 use super::recovery::undo_start;
 use super::session::{self, Opened};
-use crate::dispatcher::message::ProfileHealth;
+use crate::dispatcher::message::{self as dispatcher, Health};
 use crate::results::{
     Failure, Fallible, Notice, Notices, Record, STOPPED_BY_CLEANUP, describe_start,
 };
@@ -190,6 +190,12 @@ async fn set_up(
         }
         Err(error) => return fail(job, &record, Reason::Provision, error.into()).await,
     };
+    let prepared = record
+        .repos
+        .iter()
+        .filter(|it| !provisioned.reused.contains(it));
+    let works = dispatcher::Message::Health(subjects(prepared), Health::Works, None);
+    job.peers.dispatcher.tell(works);
     let warning = |warning| Notice::Warning(format!("{}: {warning}", record.task_id));
     let mut notices: Notices = provisioned.warnings.iter().map(warning).collect();
     if record.workflow().is_some() {
@@ -237,14 +243,22 @@ async fn set_up(
 }
 
 async fn fail(job: &Job, record: &RunRecord, reason: Reason, cause: Failure) -> Fallible<Notices> {
-    if reason == Reason::Launch {
-        job.tell_dispatcher(record, ProfileHealth::Died(record.task_id.0.clone()))
-            .await;
-    }
     let message = cause.text();
+    if reason == Reason::Launch {
+        let failed = Health::failed(record, record.task_id.0.clone(), Some(&message));
+        job.tell_of_profile(record, failed).await;
+    } else if let Failure::Workspace(error) = &cause {
+        let repos = error.repo().map_or(&record.repos[..], std::slice::from_ref);
+        let failed = Health::failed(record, record.run_id.0.clone(), Some(&message));
+        job.tell_dispatcher(subjects(repos.iter()), failed).await;
+    }
     Ok(ended_at_start(
         apply_and_roll_back(job, Change::SetUpFailed { reason, message }).await?,
     ))
+}
+
+fn subjects<'a>(repos: impl Iterator<Item = &'a String>) -> Vec<Subject> {
+    repos.cloned().map(Subject::Repo).collect()
 }
 
 fn ended_at_start(record: Record) -> Notices {

@@ -6,6 +6,7 @@
 mod archive;
 mod cleanup;
 mod done;
+mod intervention;
 mod launch;
 mod provision;
 mod recovery;
@@ -19,7 +20,7 @@ use std::time::Duration;
 
 use crew_context::Prompting::Start;
 use crew_control::{Action, Data};
-use crew_run::{Lane, RunRecord, TaskId};
+use crew_run::{Change, Lane, RunRecord, TaskId};
 
 use super::job::Job;
 use super::message::{JobRequest, Message};
@@ -47,7 +48,7 @@ pub(super) async fn carry_out(
     match request {
         JobRequest::Launch(new, fetches) => launch::launch(job, *new, fetches, Start(None)).await,
         JobRequest::Asked(action) => match action {
-            Action::Pause { reason } => resume::pause(job, reason).await,
+            Action::Pause { reason } => resume::pause(job, Change::Paused { reason }).await,
             Action::Resume {
                 fresh,
                 restore,
@@ -72,6 +73,10 @@ pub(super) async fn carry_out(
         JobRequest::CloseFinishedSession => cleanup::close_finished_session(job).await,
         JobRequest::TendArchive(directory) => archive::tend(job, directory).await,
         JobRequest::SessionEnded(end) => session::record_end(job, end).await,
+        JobRequest::Intervene(intervention) => intervention::intervene(job, intervention).await,
+        JobRequest::CountWork(time) => job.apply(Change::Worked(time)).await.and(Ok(Vec::new())),
+        JobRequest::ResumeLost => intervention::resume_lost(job).await,
+        JobRequest::ResumeIfLost => intervention::resume_if_lost(job).await,
         JobRequest::Verify(checks) => verification::verify(job, checks).await,
         JobRequest::RunRoles | JobRequest::RunRolesIfIdle => workflow::run_roles(job).await,
         JobRequest::RolesEnded(run_id, advanced, stop) => {

@@ -1,9 +1,7 @@
 //! Carries out what [`crew_run::repair`] says that a run needs.
 
 use crew_protocol::Reason;
-use crew_run::{
-    Change, Observed, ObservedSession, RemovalCause, Repair, RunRecord, SessionEnd, Stage,
-};
+use crew_run::{Change, Observed, ObservedSession, RemovalCause, Repair, RunRecord, Stage};
 
 use super::provision::{apply_and_roll_back, roll_back};
 use super::{archive, session, workflow};
@@ -111,7 +109,9 @@ async fn make_repair(job: &Job, mut record: Record, repair: Repair) -> Fallible<
                 "adopted its session, whose launch had not been recorded");
         }
         Repair::Pause => {
-            session::ended(job, &record, SessionEnd::default()).await?;
+            let mark = record.session().cloned();
+            let end = job.on_disk(move |job| mark.map(|it| job.session_files().end_of(&it)));
+            session::ended(job, &record, end.await.unwrap_or_default()).await?;
             return Ok(Some(Notice::SessionGone(record.task_id.clone())));
         }
     }

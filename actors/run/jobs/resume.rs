@@ -9,11 +9,12 @@ use super::launch::{launch, new_follow_up};
 use super::provision::{add_to_workspace, catch_up, provision};
 use super::session::{self, Opened};
 use super::{archive, recovery, workflow};
-use crate::dispatcher::message::ProfileHealth;
+use crate::dispatcher::message::Health;
 use crate::results::{Failure, Fallible, Notice, Notices, Record};
 use crate::run::job::{Job, log_run};
 
-pub(super) async fn pause(job: &Job, reason: Option<String>) -> Fallible<Notices> {
+/// `paused` is the change that says why.
+pub(super) async fn pause(job: &Job, paused: Change) -> Fallible<Notices> {
     let record = job.record().await?;
     let task = record.task_id.clone();
     let refused = |why| Failure::CannotPause(task.clone(), why);
@@ -25,7 +26,7 @@ pub(super) async fn pause(job: &Job, reason: Option<String>) -> Fallible<Notices
         session::capture_session_id(job, &record).await;
     }
     job.apply(Change::AgentStarted).await?;
-    job.apply(Change::Paused { reason }).await?;
+    job.apply(paused).await?;
     // A role that was waiting for its lane may have begun meanwhile.
     job.stop_slow_work();
     log_run!(info run::run_paused, record, "paused");
@@ -51,11 +52,9 @@ pub(super) async fn resume(
     recovery::recover(job).await?;
     let record = job.record().await?;
     let task = record.task_id.clone();
-    if !record.workspace_directory.is_dir() || record.removal().is_some() {
-        return Err(Failure::NoWorkspace(
-            task,
-            record.workspace_directory.clone(),
-        ));
+    require_directory(&record)?;
+    if record.state() != State::Running || message.is_some() {
+        job.apply(Change::PersonSteppedIn).await?;
     }
     notices.push(Notice::Data(Data::Resumed(job.slug.clone())));
     if record.workflow().is_some() {
@@ -67,11 +66,8 @@ pub(super) async fn resume(
         return Ok(notices);
     }
     if record.state() != State::Running {
-        for worktree in job.workspace(&record).await?.worktrees {
-            crew_workspace::require_clone(&worktree)?;
-            crew_workspace::require_store(&worktree)?;
-        }
-        job.tell_dispatcher(&record, ProfileHealth::Works).await;
+        require_workspace(job, &record).await?;
+        job.tell_of_profile(&record, Health::Works).await;
         notices.extend(job.slot_notice());
     }
     let prompting = if fresh {
@@ -90,6 +86,27 @@ pub(super) async fn resume(
     Ok(notices)
 }
 
+fn require_directory(record: &Record) -> Fallible<()> {
+    let directory = &record.workspace_directory;
+    match directory.is_dir() && record.removal().is_none() {
+        true => Ok(()),
+        false => Err(Failure::NoWorkspace(
+            record.task_id.clone(),
+            directory.clone(),
+        )),
+    }
+}
+
+/// Fails unless an agent could work in it.
+pub(super) async fn require_workspace(job: &Job, record: &Record) -> Fallible<()> {
+    require_directory(record)?;
+    for worktree in job.workspace(record).await?.worktrees {
+        crew_workspace::require_clone(&worktree)?;
+        crew_workspace::require_store(&worktree)?;
+    }
+    Ok(())
+}
+
 async fn reach_running(job: &Job, record: &Record, prompting: Prompting) -> Fallible<Notice> {
     let (task, terminal) = (record.task_id.clone(), job.terminal(record).await?);
     match prompting {
@@ -104,7 +121,7 @@ async fn reach_running(job: &Job, record: &Record, prompting: Prompting) -> Fall
     }
 }
 
-async fn reopen(job: &Job, record: &Record, prompting: Prompting) -> Fallible<Notices> {
+pub(super) async fn reopen(job: &Job, record: &Record, prompting: Prompting) -> Fallible<Notices> {
     let workspace = mended_workspace(job, record).await?;
     let (warnings, opening) = tokio::join!(
         catch_up(job, record, workspace.worktrees.clone()),

@@ -11,7 +11,7 @@ use crew_workspace::{Workspace, Worktree};
 use jiff::Timestamp;
 
 use super::provision::apply_and_roll_back;
-use crate::dispatcher::message::{self as dispatcher, ProfileHealth};
+use crate::dispatcher::message::{self as dispatcher, Health};
 use crate::presenter::Terminal;
 use crate::results::{Failure, Fallible, Notice, Notices, Record};
 use crate::run::job::{Job, log_run};
@@ -84,9 +84,13 @@ pub(super) async fn prepare(
             *worktree = job.workspaces().ready_to_confine(worktree)?;
         }
         let plan = plan_session(&job.context, &planned, &workspace, prompting, ports);
-        Fallible::Ok((plan.map_err(Failure::other)?, workspace.worktrees))
+        Fallible::Ok((
+            plan.map_err(Failure::other)?,
+            workspace.worktrees,
+            crew_process::boot_id(),
+        ))
     });
-    let ((plan, session_id), worktrees) = plan.await?;
+    let ((plan, session_id), worktrees, boot) = plan.await?;
     Ok(Opening {
         mark: SessionMark {
             token: format!("{:016x}", fastrand::u64(..)),
@@ -94,6 +98,7 @@ pub(super) async fn prepare(
             presenter: terminal.address.clone(),
             sandboxed: matches!(plan.confinement, Confinement::Sandboxed(_)),
             first_port: ports.map(|ports| ports.first),
+            boot: Some(boot),
         },
         session_id: Some(session_id),
         worktrees,
@@ -184,13 +189,12 @@ pub(super) async fn send_message(
 /// A session host's report. It runs in no lane, since a launch may be waiting for it.
 pub(super) async fn agent_ended(job: &Job, mut end: SessionEnd) -> Fallible<Notices> {
     // The host keeps the screen up until it has its answer.
+    let terminal = job.terminal(&*job.record().await?).await?;
     if end.last_screen.is_none() {
-        end.last_screen = job
-            .terminal(&*job.record().await?)
-            .await?
-            .last_lines()
-            .await;
+        end.last_screen = terminal.last_lines().await;
     }
+    // Whoever is attached has ended it, or has seen it end.
+    end.is_accidental = end.is_accidental && !terminal.is_attached().await;
     let report = |reply| Message::EndedAtLaunch(job.session.clone(), end.clone(), reply);
     match job.actor.call(report).await {
         true => Ok(Vec::new()),
@@ -222,13 +226,19 @@ pub(super) async fn ended(job: &Job, record: &Record, mut end: SessionEnd) -> Fa
     }
     let health = match end.lived_milliseconds {
         None => None,
-        Some(_) if end.never_executed() => Some(ProfileHealth::Died(record.task_id.0.clone())),
-        Some(_) if end.is_early() => Some(ProfileHealth::Died(token.clone().unwrap_or_default())),
-        Some(_) => Some(ProfileHealth::Works),
+        Some(_) if end.never_executed() => {
+            Some(Health::failed(record, record.task_id.0.clone(), None))
+        }
+        Some(_) if end.is_early() => Some(Health::failed(
+            record,
+            token.clone().unwrap_or_default(),
+            None,
+        )),
+        Some(_) => Some(Health::Works),
     };
     // Before the slot frees, or the next task would start ahead of a hold.
     if let Some(health) = health {
-        job.tell_dispatcher(record, health).await;
+        job.tell_of_profile(record, health).await;
     }
     capture_session_id(job, record).await;
     let record = apply_and_roll_back(job, Change::SessionEnded { token, end }).await?;

@@ -9,7 +9,7 @@ use crew_run::{Change, Conclusion, RunId, State};
 use crew_workflow::{Advanced, Delivery, Error, ExecutionMode, Need, TaskWorkflow};
 
 use super::verification;
-use crate::dispatcher::message::ProfileHealth;
+use crate::dispatcher::message::Health;
 use crate::results::{Failure, Fallible, Notice, Notices, Record};
 use crate::run::job::{Job, log_run};
 use crate::run::message::JobRequest;
@@ -89,10 +89,10 @@ pub(super) async fn roles_ended(
     let saved = with_workflow(job, &record, |workflow| workflow.load()).await;
     let last_role = saved.ok().flatten().and_then(|mut run| run.roles.pop());
     let health = match advanced.is_err() || last_role.is_some_and(|role| role.used_fallback) {
-        true => ProfileHealth::Died(run_id.0),
-        false => ProfileHealth::Works,
+        true => Health::failed(&record, run_id.0, None),
+        false => Health::Works,
     };
-    job.tell_dispatcher(&record, health).await;
+    job.tell_of_profile(&record, health).await;
     let quoted = record.task_id.quoted();
     match advanced {
         Ok(Advanced::Complete(delivery)) => deliver(job, &record, delivery).await?,

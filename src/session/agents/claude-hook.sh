@@ -10,6 +10,7 @@ save() {
 case $1 in
 usage)
     report=$(cat)
+    save cost.json "$report"
     case $report in *'"rate_limits"'*) save usage.json "$report" ;; esac
     # The user's own status line, if any.
     [ -z "$2" ] || printf '%s\n' "$report" | sh -c "$2"

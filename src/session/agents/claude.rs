@@ -5,12 +5,14 @@ use std::io;
 use std::path::Path;
 
 use crew_process::Environment;
+use crew_protocol::Dollars;
+use crew_types::Activity;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::agents::claude_files::{bring_instructions, grant_scripts};
 use crate::agents::home::Home;
-use crate::agents::observation::{Activity, Observation, Usage, signalled, written_at};
+use crate::agents::observation::{Observation, UsageWindow, from_signal, signalled, written_at};
 use crate::agents::preset::{
     Preparation, Preset, Provider, home_directory, result_text, user_json,
 };
@@ -51,13 +53,17 @@ pub(crate) static PRESET: Preset = Preset {
     prepare,
     conversations,
     observe,
+    transcripts: Some(&crate::transcripts::claude::FORMAT),
+    needless_hosts: &["downloads.claude.ai"],
     final_text: result_text,
 };
 
 const HOOK: &str = "claude-hook.sh";
 /// Where each Claude process keeps its own status.
 const STATUSES: &str = "sessions";
+/// The latest input of the status line that names the provider's windows, and the latest of all.
 const USAGE: &str = "usage.json";
+const COST: &str = "cost.json";
 
 fn provider(environment: &Environment, user_home: &Path, _model: Option<&str>) -> Provider {
     let mut provider = Provider::new(
@@ -84,7 +90,7 @@ fn prepare(launch: &mut Preparation) -> io::Result<()> {
     home.cli.write(".claude.json", state(launch).to_string())?;
     // A killed process leaves its status behind.
     if let Ok(statuses) = home.cli.child(STATUSES) {
-        statuses.walk(0, &mut |directory, name| directory.remove(name));
+        statuses.walk(0..=0, &mut |directory, name| directory.remove(name));
     }
     home.crew.write(HOOK, include_str!("claude-hook.sh"))?;
     home.crew
@@ -171,7 +177,7 @@ fn settings(launch: &Preparation) -> Value {
 fn conversations(cli_home: &Directory) -> Vec<String> {
     let mut ids = Vec::new();
     if let Ok(projects) = cli_home.child("projects") {
-        projects.walk(1, &mut |project, name| {
+        projects.walk(1..=1, &mut |project, name| {
             // A transcript that holds no message yet cannot be resumed.
             let spoken = || {
                 project
@@ -188,38 +194,52 @@ fn conversations(cli_home: &Directory) -> Vec<String> {
     ids
 }
 
-/// No hook fires when a person dismisses a dialog, not even `idle_prompt` later on.
+/// No hook fires when a person dismisses a dialog, not even `idle_prompt` later on, and none fires
+/// for a dialog that Claude Code opens between turns.
 fn activity(home: &Home) -> Activity {
-    let signal = signalled(home);
-    let dismissed = match &signal {
-        Activity::Waiting { since, .. } if signal.has_dialog() => {
-            idle_since(&home.cli).filter(|idle| idle > since)
+    let (signal, statuses) = (signalled(home), statuses(&home.cli));
+    let since =
+        |status: &Value| Timestamp::from_millisecond(status["statusUpdatedAt"].as_i64()?).ok();
+    let latest = statuses.iter().filter_map(since).max();
+    let is_idle = statuses.iter().all(|it| it["status"] == "idle");
+    let is_asking = statuses.iter().any(|it| it["status"] == "waiting");
+    match latest {
+        Some(at) if signal.has_dialog() && is_idle && latest > signal.stopped_at() => {
+            from_signal("interrupted", at)
         }
-        _ => None,
-    };
-    dismissed.map_or(signal, |since| Activity::from_signal("interrupted", since))
+        Some(at) if signal.has_ended_turn() && is_asking => from_signal("question", at),
+        _ => signal,
+    }
 }
 
-/// Since when every Claude process of the run has been at its prompt, with no dialog over it.
-fn idle_since(cli_home: &Directory) -> Option<Timestamp> {
-    let statuses = cli_home.child(STATUSES).ok()?;
-    let mut latest = None;
-    for name in statuses
-        .names()
-        .iter()
-        .filter(|name| name.ends_with(".json"))
-    {
-        let process: Value = serde_json::from_str(&statuses.read(name)?).ok()?;
-        if process["status"] != "idle" {
-            return None;
-        }
-        latest = latest.max(process["statusUpdatedAt"].as_i64());
-    }
-    Timestamp::from_millisecond(latest?).ok()
+/// What each Claude process of the run says of itself. One that cannot be read is `null`.
+fn statuses(cli_home: &Directory) -> Vec<Value> {
+    let Ok(directory) = cli_home.child(STATUSES) else {
+        return Vec::new();
+    };
+    let names = directory.names().into_iter();
+    let read = |name: String| directory.read(&name).and_then(|text| text.parse().ok());
+    (names.filter(|name| name.ends_with(".json")))
+        .map(|name| read(name).unwrap_or_default())
+        .collect()
+}
+
+/// The conversation, and when it was said to have cost how much. The transcript has that figure only
+/// once Claude Code has exited.
+pub(crate) fn running_cost(agent_home: &Path) -> Option<(String, Timestamp, Dollars)> {
+    let home = Home::open(agent_home, &PRESET)?;
+    let report: Value = home.crew.read(COST)?.parse().ok()?;
+    let conversation = uuid::Uuid::try_parse(report["session_id"].as_str()?).ok()?;
+    let cost = report["cost"]["total_cost_usd"].as_f64()?.into();
+    Some((
+        conversation.to_string(),
+        written_at(&home.crew, COST)?,
+        cost,
+    ))
 }
 
 fn observe(home: &Home) -> Observation {
-    let usage = || {
+    let windows = || {
         let report: Value = serde_json::from_str(&home.crew.read(USAGE)?).ok()?;
         let windows = ["five_hour", "seven_day"].map(|name| {
             let window = &report["rate_limits"][name];
@@ -228,10 +248,13 @@ fn observe(home: &Home) -> Observation {
                 window["resets_at"].as_i64(),
             )
         });
-        Usage::fullest(windows, written_at(&home.crew, USAGE)?)
+        Some(UsageWindow::reported(
+            windows,
+            written_at(&home.crew, USAGE)?,
+        ))
     };
     Observation {
         activity: activity(home),
-        usage: usage(),
+        windows: windows().unwrap_or_default(),
     }
 }

@@ -4,12 +4,13 @@ use std::io;
 use std::path::Path;
 
 use crew_process::Environment;
+use crew_types::Activity;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::agents::home::Home;
 use crate::agents::observation::{
-    Activity, Observation, SIGNAL_FILE, Usage, signalled, written_at,
+    Observation, SIGNAL_FILE, UsageWindow, from_signal, signalled, written_at,
 };
 use crate::agents::preset::{Preparation, Preset, Provider, json_lines};
 use crate::guarded::{Directory, READ_LIMIT};
@@ -29,6 +30,8 @@ pub(crate) static PRESET: Preset = Preset {
         // A login shell resets PATH, and `crew` with it.
         &["-c", "allow_login_shell=false"],
         &["-c", "check_for_update_on_startup=false"],
+        // Near a usage limit it would offer a cheaper model, in a dialog that it does not signal.
+        &["-c", "notice.hide_rate_limit_model_nudge=true"],
     ],
     bypass: &[&["--dangerously-bypass-approvals-and-sandbox"]],
     // Codex's own sandbox cannot always start inside crew's, which then does the same job.
@@ -47,6 +50,13 @@ pub(crate) static PRESET: Preset = Preset {
     prepare,
     conversations,
     observe,
+    transcripts: Some(&crate::transcripts::codex::FORMAT),
+    needless_hosts: &[
+        "ab.chatgpt.com",
+        "api.github.com",
+        "github.com",
+        "raw.githubusercontent.com",
+    ],
     final_text,
 };
 
@@ -106,7 +116,7 @@ fn rollouts(cli_home: &Directory, mut visit: impl FnMut(&Directory, &str, &str))
     let Ok(sessions) = cli_home.child("sessions") else {
         return;
     };
-    sessions.walk(3, &mut |day, name| {
+    sessions.walk(3..=3, &mut |day, name| {
         let start = day.read(name).unwrap_or_default();
         let first = json_lines(&start).next().unwrap_or_default();
         let source = &first["payload"]["source"];
@@ -151,14 +161,14 @@ fn observe(home: &Home) -> Observation {
                 "turn_aborted" => "interrupted",
                 _ => return None,
             };
-            Some(Activity::from_signal(signal, at))
+            Some(from_signal(signal, at))
         });
     // A long turn's start lies before the part that was read.
     let in_long_turn =
         rollout.len() as u64 >= READ_LIMIT && events().all(|(at, _)| Some(at) >= launched);
     let turn = turn.or(in_long_turn.then_some(Activity::Working));
     let limits = events().find(|(_, event)| event["rate_limits"]["primary"].is_object());
-    let usage = limits.and_then(|(at, event)| {
+    let windows = limits.map(|(at, event)| {
         let windows = ["primary", "secondary"].map(|name| {
             let window = &event["rate_limits"][name];
             (
@@ -166,11 +176,11 @@ fn observe(home: &Home) -> Observation {
                 window["resets_at"].as_i64(),
             )
         });
-        Usage::fullest(windows, at)
+        UsageWindow::reported(windows, at)
     });
     Observation {
         activity: turn.unwrap_or_else(|| signalled(home)),
-        usage,
+        windows: windows.unwrap_or_default(),
     }
 }
 

@@ -30,6 +30,8 @@ pub(crate) static PRESET: Preset = Preset {
     prepare,
     conversations,
     observe: |_| Observation::default(),
+    transcripts: None,
+    needless_hosts: &[],
     final_text: result_text,
 };
 
@@ -44,7 +46,7 @@ fn prepare(launch: &mut Preparation) -> io::Result<()> {
 fn conversations(cli_home: &Directory) -> Vec<String> {
     let mut ids = Vec::new();
     if let Ok(chats) = cli_home.child("chats") {
-        chats.walk(1, &mut |_, id| ids.push(id.to_owned()));
+        chats.walk(1..=1, &mut |_, id| ids.push(id.to_owned()));
     }
     ids
 }

@@ -2,7 +2,7 @@
 //!
 //! A new preset gets a file here and an entry in `preset::PRESETS` and `crew_config::PRESETS`.
 
-mod claude;
+pub(crate) mod claude;
 mod claude_files;
 mod codex;
 mod cursor;

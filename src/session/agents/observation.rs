@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use crew_types::{Activity, Stop};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,33 +14,16 @@ use crate::guarded::Directory;
 /// In crew's part of the agent home: one word, dated by the file.
 pub(crate) const SIGNAL_FILE: &str = "activity";
 
-const ASKS_PERMISSION: &str = "asks for permission";
-const ASKS_QUESTION: &str = "asks a question";
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
     pub activity: Activity,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub usage: Option<Usage>,
+    pub windows: Vec<UsageWindow>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-pub enum Activity {
-    Working,
-    /// `why` is one of a few fixed phrases, such as "finished its turn"; never the agent's text.
-    Waiting {
-        since: Timestamp,
-        why: String,
-    },
-    #[default]
-    Unknown,
-}
-
-/// The fullest of the provider's windows that has not reset yet.
+/// How much is used of one of the provider's limits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Usage {
+pub struct UsageWindow {
     pub percentage: f64,
     pub resets_at: Timestamp,
     /// Among a profile's runs, the latest observation is the true one.
@@ -55,49 +39,54 @@ pub fn observe(profile: &Profile, agent_home: &Path) -> Observation {
     observed.unwrap_or_default()
 }
 
-impl Activity {
-    /// Whether a dialog is open, which a typed message's Enter would answer with its default.
-    pub fn has_dialog(&self) -> bool {
-        matches!(self, Self::Waiting { why, .. } if [ASKS_PERMISSION, ASKS_QUESTION].contains(&&**why))
+pub(crate) fn from_signal(word: &str, since: Timestamp) -> Activity {
+    let why = match word {
+        "working" => return Activity::Working,
+        "finished" => Stop::Finished,
+        "permission" => Stop::AsksPermission,
+        "question" => Stop::AsksQuestion,
+        "interrupted" => Stop::Interrupted,
+        "failed" => Stop::Failed,
+        "resumed" => Stop::Resumed,
+        _ => return Activity::Unknown,
+    };
+    Activity::Waiting { since, why }
+}
+
+impl Observation {
+    /// Of two that are full, the one that resets later is what an agent waits for.
+    pub fn fullest_window(&self, now: Timestamp) -> Option<UsageWindow> {
+        let open = self.windows.iter().filter(|it| it.resets_at > now);
+        open.max_by_key(|it| ((it.percentage * 100.0) as u64, it.resets_at))
+            .copied()
     }
 
-    pub(crate) fn from_signal(word: &str, since: Timestamp) -> Self {
-        let why = match word {
-            "working" => return Self::Working,
-            "finished" => "finished its turn",
-            "permission" => ASKS_PERMISSION,
-            "question" => ASKS_QUESTION,
-            "interrupted" => "was interrupted",
-            "failed" => "stopped on an error",
-            "resumed" => "was resumed without a message",
-            _ => return Self::Unknown,
-        };
-        Self::Waiting {
-            since: since.min(Timestamp::now()),
-            why: why.to_owned(),
-        }
+    /// When the last of the full windows resets, or did.
+    pub fn limit_resets_at(&self) -> Option<Timestamp> {
+        let full = self.windows.iter().filter(|it| it.percentage >= 100.0);
+        full.map(|window| window.resets_at).max()
     }
 }
 
-impl Usage {
+impl UsageWindow {
     /// From each window's percentage and its reset in Unix seconds.
-    pub(crate) fn fullest(
+    pub fn reported(
         windows: impl IntoIterator<Item = (Option<f64>, Option<i64>)>,
         observed_at: Timestamp,
-    ) -> Option<Self> {
-        let now = Timestamp::now();
+    ) -> Vec<Self> {
+        let observed_at = observed_at.min(Timestamp::now());
         // No provider's window is longer, and a forged one must not hold a profile for ever.
-        let horizon = now + jiff::SignedDuration::from_hours(32 * 24);
-        let usages = windows.into_iter().filter_map(|(percentage, reset)| {
+        let horizon = observed_at + jiff::SignedDuration::from_hours(32 * 24);
+        let windows = windows.into_iter().filter_map(|(percentage, reset)| {
             Some(Self {
                 percentage: percentage?.clamp(0.0, 100.0),
                 resets_at: Timestamp::from_second(reset?).ok()?,
-                observed_at: observed_at.min(now),
+                observed_at,
             })
         });
-        usages
-            .filter(|usage| (now..horizon).contains(&usage.resets_at))
-            .max_by(|one, other| one.percentage.total_cmp(&other.percentage))
+        windows
+            .filter(|window| window.resets_at < horizon)
+            .collect()
     }
 }
 
@@ -109,7 +98,7 @@ pub(crate) fn written_at(directory: &Directory, name: &str) -> Option<Timestamp>
 pub(crate) fn signalled(home: &Home) -> Activity {
     let signal = home.crew.read(SIGNAL_FILE);
     match signal.zip(written_at(&home.crew, SIGNAL_FILE)) {
-        Some((word, since)) => Activity::from_signal(word.trim(), since),
+        Some((word, since)) => from_signal(word.trim(), since),
         None => Activity::Unknown,
     }
 }

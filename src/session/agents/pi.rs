@@ -5,9 +5,10 @@ use std::io;
 use std::path::Path;
 
 use crew_process::Environment;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::agents::observation::{Observation, SIGNAL_FILE, signalled};
+use crate::agents::home::Home;
+use crate::agents::observation::{Observation, SIGNAL_FILE, UsageWindow, signalled, written_at};
 use crate::agents::preset::{Preparation, Preset, Provider, json_lines, user_json};
 use crate::guarded::Directory;
 
@@ -53,10 +54,9 @@ pub(crate) static PRESET: Preset = Preset {
     provider,
     prepare,
     conversations,
-    observe: |home| Observation {
-        activity: signalled(home),
-        usage: None,
-    },
+    observe,
+    transcripts: Some(&crate::transcripts::pi::FORMAT),
+    needless_hosts: &["api.github.com", "github.com", "pi.dev"],
     final_text,
 };
 
@@ -86,7 +86,11 @@ const PROVIDERS: &[(&str, &[&str], &[&str])] = &[
     ("xai", &["api.x.ai"], &["XAI_API_KEY"]),
 ];
 
-/// It follows a definition of `file`. A dialog's closing brings back the signal that it covered.
+/// The latest response's headers about the provider's limits, which pi itself does not keep.
+const LIMITS_FILE: &str = "limits.json";
+
+/// It follows definitions of `file` and `limitsFile`. A dialog's closing brings back the signal that
+/// it covered.
 const EXTENSION: &str = r#"
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 export default (pi) => {
@@ -100,6 +104,10 @@ export default (pi) => {
   on("agent_settled", () => { signal = "finished"; });
   on("ui_prompt_start", () => { asking = true; });
   on("ui_prompt_end", () => { asking = false; });
+  pi.on("after_provider_response", ({ headers }) => {
+    const limits = Object.entries(headers).filter(([name]) => /^(anthropic-ratelimit|x-codex)-/.test(name));
+    if (limits.length) writeFileSync(limitsFile, JSON.stringify(Object.fromEntries(limits)));
+  });
 };
 "#;
 
@@ -130,8 +138,9 @@ fn provider(_environment: &Environment, user_home: &Path, model: Option<&str>) -
 
 fn prepare(launch: &mut Preparation) -> io::Result<()> {
     let home = launch.home;
-    let file = json!(home.crew.path().join(SIGNAL_FILE).to_string_lossy());
-    let extension = format!("const file = {file};{EXTENSION}");
+    let [file, limits] =
+        [SIGNAL_FILE, LIMITS_FILE].map(|name| json!(home.crew.path().join(name).to_string_lossy()));
+    let extension = format!("const file = {file}, limitsFile = {limits};{EXTENSION}");
     home.crew.write("signals.js", extension)?;
     launch.pass("-e", home.crew.path().join("signals.js"));
     // A repo's own settings could otherwise move the conversation out of the agent home.
@@ -150,6 +159,37 @@ fn conversations(cli_home: &Directory) -> Vec<String> {
         .unwrap_or_default();
     let id = |name: &String| Some(name.strip_suffix(".jsonl")?.split_once('_')?.1.to_owned());
     names.iter().filter_map(id).collect()
+}
+
+fn observe(home: &Home) -> Observation {
+    Observation {
+        activity: signalled(home),
+        windows: windows(home).unwrap_or_default(),
+    }
+}
+
+fn windows(home: &Home) -> Option<Vec<UsageWindow>> {
+    let headers: Value = home.crew.read(LIMITS_FILE)?.parse().ok()?;
+    let number = |name: String| headers[name].as_str()?.parse::<f64>().ok();
+    let anthropic = |name: &str| number(format!("anthropic-ratelimit-unified-{name}"));
+    let is_rejected = headers["anthropic-ratelimit-unified-status"] == "rejected";
+    let mut windows = vec![(is_rejected.then_some(100.0), anthropic("reset"))];
+    for name in ["5h", "7d"] {
+        let share = anthropic(&format!("{name}-utilization"));
+        windows.push((
+            share.map(|it| it * 100.0),
+            anthropic(&format!("{name}-reset")),
+        ));
+    }
+    for name in ["primary", "secondary"] {
+        let codex = |field| number(format!("x-codex-{name}-{field}"));
+        windows.push((codex("used-percent"), codex("reset-at")));
+    }
+    let windows = windows.into_iter();
+    Some(UsageWindow::reported(
+        windows.map(|(percentage, reset)| (percentage, reset.map(|it| it as i64))),
+        written_at(&home.crew, LIMITS_FILE)?,
+    ))
 }
 
 fn final_text(output: &str) -> Option<Result<String, String>> {

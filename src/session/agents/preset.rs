@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::agents::home::Home;
 use crate::agents::observation::Observation;
 use crate::guarded::Directory;
+use crate::transcripts::Format;
 use crate::variables::path;
 
 /// Groups of arguments. A group whose placeholder has no value is left out.
@@ -50,6 +51,9 @@ pub(crate) struct Preset {
     /// The ids that can be resumed, oldest first where the CLI chooses them.
     pub conversations: fn(cli_home: &Directory) -> Vec<String>,
     pub observe: fn(&Home) -> Observation,
+    pub transcripts: Option<&'static Format>,
+    /// Hosts that the CLI tries for its own purposes, and works without.
+    pub needless_hosts: &'static [&'static str],
     /// The last answer in a headless call's output, or the CLI's own account of its failure.
     pub final_text: fn(&str) -> Option<Result<String, String>>,
 }

@@ -138,6 +138,12 @@ impl Profile {
         self.preset.map(|preset| preset.name)
     }
 
+    /// Whether its CLI is known to work on when the sandbox refuses this `host:port`.
+    pub fn shrugs_off(&self, refused: &str) -> bool {
+        let host = refused.strip_suffix(":443").unwrap_or(refused);
+        (self.preset).is_some_and(|preset| preset.needless_hosts.contains(&host))
+    }
+
     /// A preset's way to resume cannot reopen what another command started.
     pub fn can_resume(&self) -> bool {
         self.resume.is_some() || self.command.is_none()

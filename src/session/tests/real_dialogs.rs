@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crew_e2e::model_server::{ModelServer, with_only_loopback};
 use crew_e2e::wait_until;
-use crew_session::{Activity, Launch, LaunchRequest, observe, prepare_launch};
+use crew_session::{Launch, LaunchRequest, Stop, observe, prepare_launch};
 use serde_json::json;
 
 use crate::real_headless::machine;
@@ -63,10 +63,9 @@ fn pi_says_when_its_dialog_is_dismissed() {
         let activity = || observe(&profile, &machine.path("run")).activity;
         wait_until("the dialog", || activity().has_dialog());
         terminal.press("Escape");
-        wait_until(
-            "the end of the turn to show again",
-            || matches!(activity(), Activity::Waiting { why, .. } if why == "finished its turn"),
-        );
+        wait_until("the end of the turn to show again", || {
+            activity().stop() == Some(Stop::Finished)
+        });
     });
 }
 
@@ -93,7 +92,7 @@ fn claude_says_when_its_dialog_is_dismissed() {
             if terminal.screen().to_lowercase().contains("esc to") {
                 terminal.press("Escape");
             }
-            matches!(activity(), Activity::Waiting { why, .. } if why == "was interrupted")
+            activity().stop() == Some(Stop::Interrupted)
         });
         assert!(!machine.path("outside").exists());
     });

@@ -310,7 +310,7 @@ fn usage_is_the_fullest_window_that_has_not_reset() {
             "seven_day": { "used_percentage": 40, "resets_at": now + 9_000 },
         });
         machine.write("run/crew/usage.json", json!({ "rate_limits": limits }));
-        let usage = observe(&profile, &machine.path("run")).usage;
+        let usage = observe(&profile, &machine.path("run")).fullest_window(Timestamp::now());
         assert_eq!(usage.unwrap().percentage, expected);
     }
 }

@@ -33,6 +33,14 @@ pub fn was_written_since(directory: &Path, time: SystemTime) -> bool {
         })
 }
 
+/// When anything below `directory` was last written, made or removed. No link is followed.
+pub fn latest_write(directory: &Path) -> Option<SystemTime> {
+    let entries = WalkDir::new(directory).into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.metadata().ok()?.modified().ok())
+        .max()
+}
+
 impl Workspaces {
     /// The workspace of a record that has only a directory, repo names and a branch. It changes
     /// nothing and fetches nothing. A worktree whose repo is no longer cloned has no
