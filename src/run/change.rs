@@ -34,6 +34,8 @@ pub enum Change {
     Resumed {
         session: Option<SessionMark>,
         session_id: Option<String>,
+        /// Set if crew resumes it by itself.
+        nudge: Option<Nudge>,
     },
     /// Without a token, the session is whichever the run has now.
     SessionEnded {
@@ -52,6 +54,8 @@ pub enum Change {
     PersonSteppedIn,
     /// Saved before the agent is told, so that no crash can repeat it.
     Nudged(Nudge),
+    /// crew's own attempt, which costs a nudge all the same.
+    ResumeFailed(String),
     Parked(Parked),
     Unparked,
     /// A pause, with the budget that was reached.

@@ -41,9 +41,9 @@ impl RunRecord {
             return None;
         }
         let mut events = self.events.iter();
-        let last = events.rfind(|it| matches!(&*it.event, "state_paused" | "nudged"))?;
+        let last = events.rfind(|it| matches!(&*it.event, "state_paused" | "resume_failed"))?;
         let has_given_up = end.is_early() && end.exit_status < Some(128);
-        let is_repeat = last.event == "nudged" || (nudges > 0 && end.is_early());
+        let is_repeat = last.event == "resume_failed" || (nudges > 0 && end.is_early());
         Some(match has_given_up || is_repeat {
             true => limits.after_backoff(last.ts, nudges),
             false => Timestamp::MIN,

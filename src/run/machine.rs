@@ -63,9 +63,11 @@ impl RunRecord {
             Change::Resumed {
                 session,
                 session_id,
+                nudge,
             } => {
                 self.require_agent_may_work()?;
                 self.require(self.state() == State::Paused)?;
+                nudge.map_or(Ok(()), |nudge| self.nudge(nudge, now))?;
                 self.resume_count += u32::from(self.workflow().is_none());
                 self.take_session(session, session_id);
                 return Ok(self.run(now));
@@ -96,6 +98,10 @@ impl RunRecord {
             }
             Change::PersonSteppedIn => self.renew_allowance(),
             Change::Nudged(nudge) => self.nudge(nudge, now)?,
+            Change::ResumeFailed(why) => {
+                self.oversight.nudges += 1;
+                self.note("resume_failed", Some(why), now);
+            }
             Change::Parked(parked) => self.park(parked, now)?,
             Change::Unparked => self.unpark(now),
             Change::OverBudget(reason) => {

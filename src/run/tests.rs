@@ -39,6 +39,7 @@ fn resumed() -> Change {
     Change::Resumed {
         session: session("second"),
         session_id: None,
+        nudge: None,
     }
 }
 

@@ -41,16 +41,11 @@ async fn type_nudge(job: &Job, record: &Record, nudge: Nudge, activity: Activity
     if !liveness.live || liveness.attached || current.await != activity {
         return Ok(());
     }
-    save_nudge(job, nudge).await?;
+    job.apply(Change::Nudged(nudge)).await?;
+    log_run!(info run::run_nudged, record, "nudged: {}", nudge.occasion());
     terminal.send_text(nudge.message()).await?;
     fault_point("nudge.typed");
     Ok(())
-}
-
-async fn save_nudge(job: &Job, nudge: Nudge) -> Fallible<Record> {
-    let record = job.apply(Change::Nudged(nudge)).await?;
-    log_run!(info run::run_nudged, record, "nudged: {}", nudge.occasion());
-    Ok(record)
 }
 
 async fn park(job: &Job, record: &Record, parked: Parked) -> Fallible<()> {
@@ -75,15 +70,18 @@ pub(super) async fn resume_lost(job: &Job) -> Fallible<Notices> {
     if record.session_end().is_none_or(|end| !end.is_accidental) {
         return Ok(Vec::new());
     }
-    let record = save_nudge(job, Nudge::SessionLost).await?;
-    let prompting = Prompting::Resume(Some(Nudge::SessionLost.message().into()));
+    let nudge = Nudge::SessionLost;
     let reopened = async {
         resume::require_workspace(job, &record).await?;
-        resume::reopen(job, &record, prompting).await
+        let prompting = Prompting::Resume(Some(nudge.message().into()));
+        resume::reopen(job, &record, prompting, Some(nudge)).await
     };
-    reopened.await.inspect_err(|failure: &Failure| {
+    let reopened = reopened.await;
+    if let Err(failure) = &reopened {
         log_run!(warn run::resume_failed, record, "could not be resumed: {}", failure.text());
-    })
+        job.apply(Change::ResumeFailed(failure.text())).await?;
+    }
+    reopened
 }
 
 /// For `crew resume --all`.

@@ -2,7 +2,7 @@
 
 use crew_context::Prompting;
 use crew_control::Data;
-use crew_run::{Change, SessionEnd, State};
+use crew_run::{Change, Nudge, SessionEnd, State};
 use crew_workspace::{FetchCache, Workspace};
 
 use super::launch::{launch, new_follow_up};
@@ -77,7 +77,7 @@ pub(super) async fn resume(
     };
     let resumed = match record.state() {
         State::Complete => follow_up(job, &record, prompting).await,
-        State::Paused => reopen(job, &record, prompting).await,
+        State::Paused => reopen(job, &record, prompting, None).await,
         _ => reach_running(job, &record, prompting)
             .await
             .map(|notice| vec![notice]),
@@ -121,7 +121,13 @@ async fn reach_running(job: &Job, record: &Record, prompting: Prompting) -> Fall
     }
 }
 
-pub(super) async fn reopen(job: &Job, record: &Record, prompting: Prompting) -> Fallible<Notices> {
+/// With a `nudge` if no person asked for it.
+pub(super) async fn reopen(
+    job: &Job,
+    record: &Record,
+    prompting: Prompting,
+    nudge: Option<Nudge>,
+) -> Fallible<Notices> {
     let workspace = mended_workspace(job, record).await?;
     let (warnings, opening) = tokio::join!(
         catch_up(job, record, workspace.worktrees.clone()),
@@ -139,6 +145,7 @@ pub(super) async fn reopen(job: &Job, record: &Record, prompting: Prompting) -> 
         .apply(Change::Resumed {
             session,
             session_id,
+            nudge,
         })
         .await?;
     let end = match session::open(job, &record, opening).await {

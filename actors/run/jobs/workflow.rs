@@ -195,6 +195,7 @@ async fn go_on(job: &Job) -> Fallible<Notices> {
     job.apply(Change::Resumed {
         session: None,
         session_id: None,
+        nudge: None,
     })
     .await?;
     job.begin(JobRequest::RunRoles);

@@ -4,6 +4,8 @@
 
 mod everyday;
 mod large_clone;
+#[cfg(target_os = "linux")]
+mod night;
 mod rig;
 #[cfg(target_os = "linux")]
 mod sandbox;
@@ -45,6 +47,8 @@ const ROWS: &[Row] = &[
     ("large-clone", large_clone::dispatch),
     #[cfg(target_os = "linux")]
     ("warm-start", warm_start::install),
+    #[cfg(target_os = "linux")]
+    ("night", night::unattended),
 ];
 
 fn main() -> ExitCode {

@@ -39,6 +39,14 @@ fn recovers_three_times(preset: &str) {
     for (name, value) in model.point_agents_here(scenario.home()) {
         scenario.set(name, value);
     }
+    // As a user runs them, they make requests of their own, which must raise no alarm.
+    for name in [
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+        "PI_OFFLINE",
+        "PI_TELEMETRY",
+    ] {
+        scenario.unset(name);
+    }
     scenario.configure(json!({"agents": {"default": preset, "profiles": {preset: {}}}}));
     scenario.timers(500, NEVER);
     let told = notifications(&scenario);
@@ -57,7 +65,12 @@ fn recovers_three_times(preset: &str) {
     });
     let has_dollars = || run.status()["usage"]["dollars"].as_f64() > Some(0.0);
     wait_until("its dollars", || has_dollars() == (preset != "codex"));
-    assert!(!told(&run).iter().any(|kind| kind != "completed"));
+    assert_eq!(
+        told(&run),
+        ["completed"],
+        "{}",
+        run.record()["refusedHosts"]
+    );
 
     scenario.crew(["cleanup", "T-1"]).success();
     let transcript = scenario.crew(["status", "T-1", "--transcript"]).success();

@@ -111,7 +111,7 @@ fn a_lost_run_whose_task_was_closed_is_not_resumed() {
 
 #[test]
 fn a_kill_at_any_step_of_a_resume_leaves_one_agent() {
-    for point in ["run.Nudged", "run.Resumed", "launch.opened"] {
+    for point in ["run.Resumed", "launch.opened"] {
         let scenario = night();
         let trap = scenario.trap(&format!("kill:{point}"));
         let run = offer(&scenario, "T-1", &["crash", "finish"]);

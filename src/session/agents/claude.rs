@@ -97,6 +97,8 @@ fn prepare(launch: &mut Preparation) -> io::Result<()> {
         .write("settings.json", settings(launch).to_string())?;
     launch.pass("--settings", home.crew.path().join("settings.json"));
     launch.set("DISABLE_AUTOUPDATER", "1");
+    // It would clone a catalogue of plugins from GitHub into each run's agent home.
+    launch.set("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1");
     if launch.sandboxed {
         launch.set("IS_SANDBOX", "1");
     }
