@@ -70,7 +70,8 @@ impl Observed {
         record: &Record,
         elapsed: Duration,
     ) -> Fallible<Option<JobRequest>> {
-        let context = peers.published.context();
+        let (context, file) = (peers.published.context(), record.config_file.clone());
+        let context = blocking(move || context.for_config(file.as_deref())).await?;
         let limits = context.limits();
         let terminal =
             async || Terminal::find(&peers.presenters, &context, &record.slug, Some(record)).await;
@@ -89,7 +90,7 @@ impl Observed {
         let (looking, run) = (context.clone(), record.clone());
         let (agent, mut signs) = blocking(move || read_signs(&looking, &run, due)).await;
         if due.screen_and_children {
-            signs.screen = Some(terminal().await?.screen().await?);
+            signs.screen = terminal().await?.screen().await.ok();
         }
         if self.stillness.advance(elapsed, due, signs) {
             files.note_movement();
@@ -163,8 +164,12 @@ fn read_signs(context: &Arc<Context>, record: &RunRecord, due: Due) -> (AgentVie
         crew_process::processor_time_below(host, program.unwrap_or_default().rsplit('/').next()?)
     };
     let files = || hash(crew_workspace::latest_write(&record.workspace_directory));
+    let is_message = |event: &&crew_run::Event| matches!(&*event.event, "nudged" | "message_sent");
     let signs = Signs {
-        turn: hash((agent.activity, record.oversight.nudged_at)),
+        turn: hash((
+            agent.activity,
+            record.events.iter().filter(is_message).count(),
+        )),
         speech: hash((
             agent.spoke_at,
             record.events.iter().filter(is_movement).count(),

@@ -98,15 +98,20 @@ fn leaving_the_list_resets_the_backoff_after_a_failure() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn backoff_doubles_and_three_failures_hold_a_task_across_restarts() {
+fn backoff_doubles_and_three_failures_hold_a_repo_across_restarts() {
     let scenario = Scenario::new();
     scenario.repo("web");
     scenario.configure(json!({"workspace": {"prepareWorktree": "false"}}));
     scenario.source().offer([task("T-1", &["web"])]);
     let clock = scenario.fake_clock();
 
-    // Each `start` is a new process. The second failure, at minute 1, backs off until minute 3.
-    for (minutes, expected) in [(0, 1), (0, 1), (1, 2), (2, 2), (3, 3), (600, 3)] {
+    // Each `start` is a new process. The second failure, at minute 1, backs off until minute 3. The
+    // third holds the repo, which is probed after two minutes and then after four.
+    let backoffs = [(0, 1), (0, 1), (1, 2), (2, 2), (3, 3)];
+    for (minutes, expected) in backoffs
+        .into_iter()
+        .chain([(4, 3), (5, 4), (8, 4), (9, 5), (10, 5)])
+    {
         clock.set_offset_minutes(minutes);
         scenario.crew(["start"]);
         scenario.wait_for_no_host();

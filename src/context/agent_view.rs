@@ -86,6 +86,8 @@ impl Context {
     pub fn will_resume(&self, record: &RunRecord) -> bool {
         record.resumes_at(&self.limits()).is_some()
             && self.profile_of(record).is_ok_and(|it| it.can_resume())
+            && self.configured_source(&record.source).is_some()
+            && !self.is_foreign(record.config_file.as_deref())
             && self.is_watched()
     }
 }

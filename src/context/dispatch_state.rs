@@ -279,7 +279,6 @@ impl DispatchState {
             impediment: self.damage.as_deref().or(facts.impediment.as_deref()),
             spent_budget: facts.spent_budget.as_deref(),
             limits: context.limits(),
-            is_watched: facts.is_watched,
             maximum_in_progress: orchestrator.maximum_in_progress,
             maximum_awaiting_review: orchestrator.maximum_awaiting_review,
             now: Timestamp::now(),

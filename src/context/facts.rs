@@ -1,6 +1,6 @@
 //! What the dispatch decision must know about the machine, gathered off the dispatcher's handler.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crew_dispatch::{ProfileFacts, RepoProblem, Routing, Surroundings};
 use crew_run::{RunRecord, Slug, TaskId};
@@ -15,7 +15,7 @@ pub struct Facts {
     /// Whether the impediment is that nothing can be confined.
     pub lacks_sandbox: bool,
     pub spent_budget: Option<String>,
-    pub is_watched: bool,
+    resumable: HashSet<TaskId>,
     windows: BTreeMap<String, UsageWindow>,
     repositories: Repositories,
     /// For tasks that have a record: what keeps each from running again, if anything.
@@ -28,7 +28,6 @@ impl Facts {
         let windows = context.usage_windows(board.records());
         let profile = |profile: &crew_session::Profile| ProfileFacts {
             name: profile.name.clone(),
-            can_resume: profile.can_resume(),
             is_workflow: profile.workflow.is_some(),
             usage_percentage: windows.get(&profile.name).map(|window| window.percentage),
             usage_resets_at: windows.get(&profile.name).map(|window| window.resets_at),
@@ -73,7 +72,9 @@ impl Facts {
                 .or_else(|| misconfiguration(context))
                 .or_else(|| sessions.trouble().map(ToString::to_string)),
             spent_budget: context.spent_budget(board.records()),
-            is_watched: context.is_watched(),
+            resumable: (board.records().filter(|run| context.will_resume(run)))
+                .map(|run| run.task_id.clone())
+                .collect(),
             windows,
             repositories: context.workspaces().repositories(),
             by_task: board
@@ -97,6 +98,10 @@ impl Surroundings for Facts {
             Err(LookupError::Missing { .. }) => Err(RepoProblem::Missing),
             Err(error) => Err(RepoProblem::Unusable(error.to_string())),
         }
+    }
+
+    fn can_resume(&self, task: &TaskId) -> bool {
+        self.resumable.contains(task)
     }
 
     fn obstacle(&self, task: &TaskId) -> Option<String> {

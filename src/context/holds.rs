@@ -65,10 +65,15 @@ impl DispatchState {
     pub(crate) fn review_holds(&mut self, context: &Context, board: &Board) {
         self.memory.excuse_held_tasks();
         let holds = &mut self.memory.holds;
-        holds.keep_unchanged(|subject| fingerprint(context, subject));
+        holds.review(|subject| fingerprint(context, subject), Timestamp::now());
         let proven = holds.all().filter_map(|(subject, streak)| {
             let probe = board.runs.get(streak.probe.as_ref()?)?;
-            (probe.proves_profile_at()? <= Timestamp::now()).then_some(subject)
+            // A CLI can live for minutes on nothing but errors.
+            let is_answered = || {
+                let agent = context.look_at_agent(probe);
+                agent.error.is_none() && (agent.usage.is_some() || agent.spoke_at.is_none())
+            };
+            (probe.proves_profile_at()? <= Timestamp::now() && is_answered()).then_some(subject)
         });
         for subject in Vec::from_iter(proven) {
             holds.lift(&subject);

@@ -58,22 +58,14 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
         };
         add(kind, pause.clone(), question, hint);
     }
-    if let Some(parked) = record.parked() {
-        let message = format!("parked: {}", parked.reason);
-        let hint = match parked.cause {
-            ParkingCause::Stopped | ParkingCause::ProviderError => {
-                format!("crew resume {task} --message TEXT")
-            }
-            ParkingCause::Dialog | ParkingCause::Stalled => format!("crew resume {task} --attach"),
-        };
-        add("parked", parked.since.to_string(), message, hint);
-    }
     if record.oversight.is_over_budget {
         let message = format!("over budget: {}", record.reason().unwrap_or_default());
         let hint = format!("crew resume {task} --message continue");
         add("over-budget", pause.clone(), message, hint);
     }
-    if record.session_end().is_some() && !context.will_resume(record) {
+    // An agent that gives up as it starts, as with an expired login, will hardly do better next time.
+    if (record.session_end()).is_some_and(|end| end.has_given_up() || !context.will_resume(record))
+    {
         let message = record.reason().unwrap_or("the session is gone".into());
         let hint = format!("crew resume {task}");
         add("session-gone", pause, message, hint);
@@ -85,6 +77,16 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
         let message = format!("waiting for input: the agent {why}");
         let hint = format!("crew resume {task} --attach");
         add("waiting-for-input", since.to_string(), message, hint);
+    }
+    if let Some(parked) = record.parked() {
+        let message = format!("parked: {}", parked.reason);
+        let hint = match parked.cause {
+            ParkingCause::Stopped | ParkingCause::ProviderError | ParkingCause::UsageLimit => {
+                format!("crew resume {task} --message TEXT")
+            }
+            ParkingCause::Dialog | ParkingCause::Stalled => format!("crew resume {task} --attach"),
+        };
+        add("parked", parked.since.to_string(), message, hint);
     }
     for evidence in record.verification.iter().filter(|it| !it.passed()) {
         let mut commands = evidence.commands.iter();

@@ -37,6 +37,8 @@ pub trait Surroundings {
     fn repo(&self, name: &str) -> Result<String, RepoProblem>;
     /// Something that starting the task would damage or duplicate, such as a stray session.
     fn obstacle(&self, task: &TaskId) -> Option<String>;
+    /// Whether a watcher runs that could reopen this task's run.
+    fn can_resume(&self, task: &TaskId) -> bool;
 }
 
 pub struct Situation<'a> {
@@ -55,8 +57,6 @@ pub struct Situation<'a> {
     pub maximum_in_progress: usize,
     pub maximum_awaiting_review: Option<usize>,
     pub limits: Limits,
-    /// Only a watcher resumes a run by itself.
-    pub is_watched: bool,
     pub now: Timestamp,
 }
 
@@ -106,8 +106,10 @@ pub fn decide<'a>(
     situation: &Situation,
 ) -> Decisions<'a> {
     let mut seen = HashSet::new();
+    let listings = Vec::from_iter(listings);
     let (closed, mut queue): (Vec<_>, Vec<_>) = listings
-        .into_iter()
+        .iter()
+        .copied()
         .flat_map(|listing| listing.tasks.iter().map(move |task| (listing, task)))
         .map(|(listing, task)| (TaskId::new(&listing.source, &task.id), listing, task))
         .partition(|(.., task)| task.terminal);
@@ -120,8 +122,12 @@ pub fn decide<'a>(
     let mut room = Room::new(situation);
     let mut resumes = Vec::new();
     for run in situation.runs.values() {
-        let is_closed = || closed.iter().any(|(id, ..)| *id == run.task_id);
-        if situation.may_resume(run) && !is_closed() && room.take_for_resume(run) {
+        // A source that has not answered may have closed the task.
+        let is_open = || {
+            listings.iter().any(|listing| listing.source == run.source)
+                && closed.iter().all(|(id, ..)| *id != run.task_id)
+        };
+        if situation.may_resume(run) && is_open() && room.take_for_resume(run) {
             resumes.push(run.task_id.clone());
         }
     }
@@ -167,7 +173,7 @@ impl Situation<'_> {
     fn may_resume(&self, run: &RunRecord) -> bool {
         let mut profiles = self.routing.profiles.iter();
         let task = &run.task_id;
-        self.is_watched
+        self.surroundings.can_resume(task)
             && run
                 .resumes_at(&self.limits)
                 .is_some_and(|at| at <= self.now)
@@ -175,7 +181,7 @@ impl Situation<'_> {
             && !self.starting.contains(task)
             && !self.standing.contains_key(task)
             && (profiles.find(|it| it.name == run.agent_profile))
-                .is_some_and(|it| it.can_resume && self.routing.over_limit(it).is_none())
+                .is_some_and(|it| self.routing.over_limit(it).is_none())
     }
 
     fn next_change(&self) -> Option<Timestamp> {
@@ -188,9 +194,7 @@ impl Situation<'_> {
         let holds = self.memory.holds.all().flat_map(|(_, streak)| {
             let probe = streak.probe.as_ref().and_then(|task| self.runs.get(task));
             let proof = probe.and_then(|run| run.proves_profile_at());
-            proof
-                .into_iter()
-                .chain([streak.probes_at(&self.limits, self.now)])
+            proof.into_iter().chain([streak.probes_at(&self.limits)])
         });
         let times = resumes
             .chain(holds)

@@ -34,8 +34,8 @@ pub struct Streak {
     occasions: Vec<String>,
     tasks: Vec<TaskId>,
     pub cause: Option<String>,
-    /// The time of the latest failure or probe.
-    tried_at: Timestamp,
+    /// The time of the latest failure or probe. An earlier release saved none.
+    tried_at: Option<Timestamp>,
     probes: u32,
     pub probe: Option<TaskId>,
 }
@@ -56,12 +56,8 @@ impl Streak {
         &self.tasks
     }
 
-    /// A failure in the future means that the clock was set back.
-    pub fn probes_at(&self, limits: &Limits, now: Timestamp) -> Timestamp {
-        match self.tried_at > now {
-            true => now,
-            false => limits.after_backoff(self.tried_at, self.probes),
-        }
+    pub fn probes_at(&self, limits: &Limits) -> Timestamp {
+        limits.after_backoff(self.tried_at.unwrap_or_default(), self.probes)
     }
 
     /// Whether only one other task has failed, which says little about this one.
@@ -103,7 +99,7 @@ impl Holds {
         streak
             .tasks
             .drain(..streak.tasks.len().saturating_sub(FAILURES_KEPT));
-        (streak.cause, streak.tried_at) = (setback.cause, now);
+        (streak.cause, streak.tried_at) = (setback.cause, Some(now));
         !was_hold && streak.is_hold()
     }
 
@@ -117,7 +113,7 @@ impl Holds {
     pub fn begin_probe(&mut self, subject: &Subject, task: &TaskId, now: Timestamp) {
         let (streaks, name) = self.streaks(subject);
         if let Some(streak) = streaks.get_mut(name).filter(|it| it.is_hold()) {
-            (streak.probe, streak.tried_at) = (Some(task.clone()), now);
+            (streak.probe, streak.tried_at) = (Some(task.clone()), Some(now));
             streak.probes += 1;
         }
     }
@@ -129,8 +125,12 @@ impl Holds {
         }
     }
 
-    /// Ends the streaks of whatever a person has changed since.
-    pub fn keep_unchanged(&mut self, fingerprint: impl Fn(&Subject) -> String) {
+    /// Ends the streaks of whatever a person has changed since. A backoff that has no time, or one in
+    /// the future because the clock was set back, begins now.
+    pub fn review(&mut self, fingerprint: impl Fn(&Subject) -> String, now: Timestamp) {
+        for streak in self.repos.values_mut().chain(self.profiles.values_mut()) {
+            streak.tried_at = Some(streak.tried_at.map_or(now, |at| at.min(now)));
+        }
         let is_same = |subject, streak: &Streak| fingerprint(&subject) == streak.fingerprint;
         (self.repos).retain(|name, it| is_same(Subject::Repo(name.clone()), it));
         (self.profiles).retain(|name, it| is_same(Subject::Profile(name.clone()), it));
@@ -173,10 +173,7 @@ impl Subject {
         };
         let next = match &streak.probe {
             Some(probe) => format!("crew is trying it with {probe}"),
-            None => format!(
-                "crew tries one task at {:.0}",
-                limits.after_backoff(streak.tried_at, streak.probes)
-            ),
+            None => format!("crew tries one task at {:.0}", streak.probes_at(limits)),
         };
         format!("{what}. Meanwhile {next}; `crew start <task> --force` tries one now")
     }

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Holds, Listing, Runs, Skip};
 
 const FAILURES_THAT_HOLD: u32 = 3;
+/// With the default backoff, these outlast a night.
+const EXCUSES: u32 = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,7 +33,10 @@ struct Finished {
     failures: u32,
     /// It has been absent from a listing that began after it completed.
     left: bool,
-    /// No agent worked on it.
+    /// How many more failures a hold may excuse. It is 0 once an agent has worked on the task.
+    #[serde(default)]
+    excuses_left: u32,
+    /// Whether the latest run was rolled back, so that `excuses_left` carries over to the next.
     #[serde(default)]
     rolled_back: bool,
 }
@@ -60,6 +65,12 @@ impl Memory {
             return false;
         }
         let (completions, failures) = earlier.map_or((0, 0), |it| (it.completions, it.failures));
+        let rolled_back = record.rolled_back().is_some();
+        let excuses_left = match earlier {
+            _ if !rolled_back || record.follow_up => 0,
+            Some(earlier) if earlier.rolled_back => earlier.excuses_left,
+            _ => EXCUSES,
+        };
         let finished = Finished {
             run_id: record.run_id.clone(),
             at: record.completed_at().unwrap_or_default(),
@@ -71,7 +82,8 @@ impl Memory {
                 _ => 0,
             },
             left: false,
-            rolled_back: record.rolled_back().is_some(),
+            excuses_left,
+            rolled_back,
         };
         self.tasks.insert(record.task_id.clone(), finished);
         true
@@ -125,14 +137,22 @@ impl Memory {
     /// `start --force` wipes the slate.
     pub fn forgive_task(&mut self, task: &TaskId) {
         if let Some(finished) = self.tasks.get_mut(task) {
-            (finished.completions, finished.failures) = (0, 0);
+            (
+                finished.completions,
+                finished.failures,
+                finished.rolled_back,
+            ) = (0, 0, false);
         }
     }
 
     /// A task that failed within a hold is not to blame, and has only the hold to wait for.
     pub fn excuse_held_tasks(&mut self) {
         for task in self.holds.all().flat_map(|(_, streak)| streak.tasks()) {
-            if let Some(finished) = self.tasks.get_mut(task).filter(|it| it.rolled_back) {
+            if let Some(finished) = self.tasks.get_mut(task)
+                && finished.failures > 0
+                && finished.excuses_left > 0
+            {
+                finished.excuses_left -= 1;
                 (finished.completions, finished.failures, finished.left) = (0, 0, true);
             }
         }

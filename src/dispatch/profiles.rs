@@ -7,7 +7,6 @@ use crate::{Memory, Skip, Subject};
 #[derive(Clone, Debug, Default)]
 pub struct ProfileFacts {
     pub name: String,
-    pub can_resume: bool,
     pub is_workflow: bool,
     /// The share of its provider's limit that is used, when the agent CLI has said.
     pub usage_percentage: Option<f64>,

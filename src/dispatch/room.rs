@@ -64,7 +64,7 @@ impl<'a> Room<'a> {
                     .probe
                     .as_ref()
                     .is_some_and(|it| self.is_under_way(it));
-            let is_due = streak.probes_at(limits, *now) <= *now || streak.spares(task);
+            let is_due = streak.probes_at(limits) <= *now || streak.spares(task);
             if is_probing || !is_due {
                 return Err(Skip::naming_force(subject.describe_hold(streak, limits)));
             }

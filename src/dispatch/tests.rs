@@ -1,7 +1,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crew_protocol::{Outcome, Task};
+use crew_protocol::{Outcome, Reason, Task};
 use crew_run::{Change, Completion, Limits, Phase, RunId, RunRecord, SessionEnd, TaskId};
 use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
@@ -24,6 +24,10 @@ impl Surroundings for World {
         (name == "web")
             .then(|| name.to_owned())
             .ok_or(RepoProblem::Missing)
+    }
+
+    fn can_resume(&self, _: &TaskId) -> bool {
+        true
     }
 
     fn obstacle(&self, _: &TaskId) -> Option<String> {
@@ -69,7 +73,6 @@ impl World {
     fn decide_all<'a>(&self, listing: &'a Listing) -> Decisions<'a> {
         let profile = |(name, usage_percentage): (&str, _)| ProfileFacts {
             name: name.into(),
-            can_resume: true,
             usage_percentage,
             ..ProfileFacts::default()
         };
@@ -98,7 +101,6 @@ impl World {
                 maximum_nudges: 2,
                 ..Limits::default()
             },
-            is_watched: true,
             now: self.now(),
         };
         decide([listing], &situation)
@@ -114,10 +116,14 @@ impl World {
     }
 
     fn finish(&mut self, outcome: Outcome, read_only_source: bool) {
+        self.finish_for(outcome, None, read_only_source);
+    }
+
+    fn finish_for(&mut self, outcome: Outcome, reason: Option<Reason>, read_only_source: bool) {
         let record = RunRecord {
             task_id: TaskId::new("s", "1"),
             run_id: RunId::generate(),
-            phase: Phase::complete(outcome, None),
+            phase: Phase::complete(outcome, reason),
             completion: Some(Completion {
                 outcome,
                 at: self.now(),
@@ -261,7 +267,7 @@ fn three_early_deaths_hold_a_profile_until_its_definition_changes() {
     assert_eq!(world.poll(task(1)), "a");
     world.fail(&profile, 3, "z");
     assert!(world.poll(task(1)).contains("profile a is held"));
-    world.memory.holds.keep_unchanged(|_| "edited".into());
+    world.memory.holds.review(|_| "edited".into(), world.now());
     assert_eq!(world.poll(task(1)), "a");
 }
 
@@ -299,11 +305,34 @@ fn one_task_that_keeps_failing_holds_up_no_other() {
 }
 
 #[test]
-fn a_profile_held_by_the_released_format_is_probed_at_once() {
+fn a_profile_held_by_the_released_format_is_probed_one_backoff_after_it_is_first_seen() {
     let saved = r#"{"profiles": {"a": {"fingerprint": "", "sessions": ["x", "y", "z"]}}}"#;
     let mut world = World::new();
     (world.memory, world.minute) = (serde_json::from_str(saved).unwrap(), 10);
+    world.memory.holds.review(|_| String::new(), world.now());
+    assert_eq!(world.starts(), [0; 0]);
+    world.minute += 2;
     assert_eq!(world.starts(), [1]);
+}
+
+#[test]
+fn a_task_that_can_never_be_set_up_is_given_up_in_the_end() {
+    let (mut world, mut attempts) = (World::new(), 0);
+    let in_web = Task {
+        repos: vec!["web".into()],
+        ..task(1)
+    };
+    while world.minute < 10_000 {
+        if world.poll(in_web.clone()) == "a" {
+            attempts += 1;
+            world.fail(&Subject::Repo("web".into()), 1, &attempts.to_string());
+            world.finish_for(Outcome::Failed, Some(Reason::Provision), false);
+            world.memory.excuse_held_tasks();
+        }
+        world.minute += 10;
+    }
+    assert_eq!(attempts, 2 + 10 + 3);
+    assert!(world.poll(in_web).contains("held after 3 failures"));
 }
 
 #[test]
@@ -312,6 +341,7 @@ fn lost_runs_take_the_slots_before_new_tasks_unless_their_profile_is_at_its_limi
     for id in 6..=8 {
         let mut run = RunRecord {
             task_id: TaskId::new("s", &id.to_string()),
+            source: "s".into(),
             agent_profile: "b".into(),
             phase: Phase::Running,
             ..RunRecord::default()
@@ -326,7 +356,9 @@ fn lost_runs_take_the_slots_before_new_tasks_unless_their_profile_is_at_its_limi
     }
     assert_eq!(world.starts(), [1]);
     world.slots = 2;
-    assert_eq!(world.decide_all(&Listing::default()).resumes.len(), 2);
+    let answered = world.list(Vec::new());
+    assert_eq!(world.decide_all(&answered).resumes.len(), 2);
+    assert_eq!(world.decide_all(&Listing::default()).resumes, []);
     world.usage = [None, Some(100.0)];
     assert_eq!(world.starts(), [1, 2]);
 }

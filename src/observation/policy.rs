@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 /// These cost no nudge, so they need a bound of their own.
 const LIMITS_WAITED_FOR: u32 = 20;
+const PARKINGS_UNDONE: usize = 200;
 
 /// Every duration is time awake.
 #[derive(Clone, Debug, Default)]
@@ -43,7 +44,7 @@ pub fn next_step(record: &RunRecord, seen: &Seen, limits: &Limits, now: Timestam
     }
     // A workflow's roles have a timeout, and no terminal.
     record.session()?;
-    if record.parked().is_some_and(|it| has_moved_on(it, seen)) {
+    if record.parked().is_some_and(|it| has_moved_on(it, seen)) && !is_restless(record) {
         return Some(Step::Unpark);
     }
     let case = Case {
@@ -66,7 +67,11 @@ pub fn limit_resets_at(error: &ProviderError, limits: &Limits) -> Option<Timesta
     let ProviderErrorKind::UsageLimit(reset) = error.kind else {
         return None;
     };
-    reset.or_else(|| error.at.checked_add(limits.stall_after).ok())
+    // No provider's limit lasts longer, and a forged time must not keep a slot for ever.
+    let is_credible = |reset: &Timestamp| reset.duration_since(error.at).as_hours() < 32 * 24;
+    reset
+        .filter(is_credible)
+        .or_else(|| error.at.checked_add(limits.stall_after).ok())
 }
 
 fn exceeded_budget(record: &RunRecord, seen: &Seen, limits: &Limits) -> Option<String> {
@@ -83,6 +88,16 @@ fn exceeded_budget(record: &RunRecord, seen: &Seen, limits: &Limits) -> Option<S
         "it has worked for {}, which is all that budget.taskMilliseconds allows",
         in_words(limit)
     ))
+}
+
+/// Each parking adds to the record, which an agent must not be able to grow without end.
+fn is_restless(record: &RunRecord) -> bool {
+    record
+        .events
+        .iter()
+        .filter(|it| it.event == "parked")
+        .count()
+        >= PARKINGS_UNDONE
 }
 
 /// An agent that had stopped must take a turn. A server that it left running is not enough.
@@ -173,7 +188,7 @@ impl Case<'_> {
         let exhausted = || format!("crew has waited for {LIMITS_WAITED_FOR} limits already");
         let why = self.why_not_type();
         if let Some(why) = why.or_else(|| (waits >= LIMITS_WAITED_FOR).then(exhausted)) {
-            return Some(self.park(ParkingCause::ProviderError, format!("{what}, and {why}")));
+            return Some(self.park(ParkingCause::UsageLimit, format!("{what}, and {why}")));
         }
         // A reset that has come and changed nothing says nothing about when to try next.
         let is_doubtful = reset <= error.at || oversight.nudged_at >= Some(reset);

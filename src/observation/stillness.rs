@@ -21,7 +21,7 @@ pub fn look_interval(limits: &Limits) -> Duration {
 /// What one look found. A sign that was not looked at, or could not be read, is `None`.
 #[derive(Clone, Debug, Default)]
 pub struct Signs {
-    /// Changes when a turn begins or ends, and when crew types.
+    /// Changes when a turn begins or ends, and when a message is typed.
     pub turn: u64,
     /// Changes when the transcript grows, and when the agent reports.
     pub speech: u64,

@@ -139,7 +139,7 @@ fn where_crew_may_not_or_cannot_type_it_parks() {
             story(record.clone(), &stopped(Stop::Finished), &limits),
             "2 Stopped"
         );
-        assert_eq!(story(record, &limit, &limits), "0 ProviderError");
+        assert_eq!(story(record, &limit, &limits), "0 UsageLimit");
     }
 }
 
@@ -155,7 +155,7 @@ fn a_limit_is_waited_for_with_no_nudges_left_but_not_for_ever() {
     }
     let story = story(record, &limit(Some(at(300))), &LIMITS);
     assert_eq!(story.matches("LimitReset").count(), 20);
-    assert!(story.ends_with("0 ProviderError"), "{story}");
+    assert!(story.ends_with("0 UsageLimit"), "{story}");
 }
 
 #[test]

@@ -42,9 +42,8 @@ impl RunRecord {
         }
         let mut events = self.events.iter();
         let last = events.rfind(|it| matches!(&*it.event, "state_paused" | "resume_failed"))?;
-        let has_given_up = end.is_early() && end.exit_status < Some(128);
         let is_repeat = last.event == "resume_failed" || (nudges > 0 && end.is_early());
-        Some(match has_given_up || is_repeat {
+        Some(match end.has_given_up() || is_repeat {
             true => limits.after_backoff(last.ts, nudges),
             false => Timestamp::MIN,
         })

@@ -48,15 +48,11 @@ impl RunRecord {
                 self.require_agent_may_work()?;
                 match self.phase {
                     Phase::Provisioning { .. } => return Err(Refusal::StillProvisioning),
-                    // A person who pauses it wants it to stay so.
+                    // A pause takes the place of a lost session, so that nothing resumes it.
                     Phase::Paused {
-                        ref mut session_end,
-                        ..
-                    } if reason.is_none() => {
-                        session_end
-                            .iter_mut()
-                            .for_each(|end| end.is_accidental = false);
-                    }
+                        ref session_end, ..
+                    } if reason.is_none()
+                        && (session_end.is_none() || self.workflow().is_some()) => {}
                     _ => self.pause(reason, None, now),
                 }
             }

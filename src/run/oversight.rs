@@ -41,6 +41,7 @@ pub struct Parked {
 pub enum ParkingCause {
     Stopped,
     ProviderError,
+    UsageLimit,
     Dialog,
     Stalled,
 }

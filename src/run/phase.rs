@@ -140,6 +140,11 @@ impl SessionEnd {
         (self.lived_milliseconds).is_some_and(|lived| Duration::from_millis(lived) < Self::EARLY)
     }
 
+    /// Whether it exited by itself right after launch, as opposed to being killed.
+    pub fn has_given_up(&self) -> bool {
+        self.is_early() && self.exit_status < Some(128)
+    }
+
     /// Whether the shell at once said that it cannot execute the agent.
     pub fn never_executed(&self) -> bool {
         matches!(self.exit_status, Some(126 | 127))

@@ -96,8 +96,11 @@ pub fn run(state_directory: &Path, slug: &str, token: &str) -> anyhow::Result<()
 
     let record = Store::new(state_directory).load(&slug);
     let is_complete = record.is_ok_and(|record| record.is_some_and(|it| it.is_complete()));
-    // A person closes a terminal, and a machine that shuts down sends SIGTERM.
-    if !is_complete && !is_terminated.load(Ordering::Relaxed) {
+    // A person closes a terminal. A machine that shuts down sends SIGTERM, to the agent too.
+    if is_terminated.load(Ordering::Relaxed) {
+        return Ok(());
+    }
+    if !is_complete {
         let _ = files.note_end(token, end.clone());
     }
     let Some(end) = end else {

@@ -23,7 +23,7 @@ mod terminal_text;
 mod transcripts;
 mod variables;
 
-pub use agents::observation::{Observation, UsageWindow, observe};
+pub use agents::observation::{Observation, UsageWindow, note_resumed, observe};
 pub use agents::profile::{Profile, Profiles};
 pub use crew_types::{Activity, Stop};
 pub use launch::conversation::{Conversation, capture_session_id, new_session_id};

@@ -20,7 +20,9 @@ const CONFLICTS_SHOWN: usize = 10;
 pub fn overview_page(report: &Report) -> Page {
     let now = report.generated_at;
     let mut page = Page::default();
-    page.line(0, words::headline(report));
+    let parked = Some(report.slots.parked).filter(|parked| *parked > 0);
+    let parked = parked.map(|parked| Tone::Warning.of(format!(" · {parked} parked")));
+    page.line(0, words::headline(report).into_iter().chain(parked));
     if !report.flags.is_empty() {
         page.heading("Warnings", None);
         flags(&mut page, 2, &report.flags);
@@ -75,12 +77,16 @@ pub(crate) fn flags<'a>(page: &mut Page, indent: usize, flags: impl IntoIterator
 /// The run's needs, with how long its agent has waited.
 pub(crate) fn needs(run: &Run, now: Timestamp) -> Vec<Flag> {
     let mut needs = run.needs.clone();
-    // The reason for its parking says the same.
-    needs.retain(|need| run.parked.is_none() || need.kind != "waiting-for-input");
+    // Two lines would give the same reason twice.
+    let is_waiting = needs.iter().any(|need| need.kind == "waiting-for-input");
+    needs.retain(|need| !(is_waiting && need.kind == "parked"));
     for need in needs.iter_mut().filter(|it| it.kind == "waiting-for-input") {
         if let Some(since) = run.session.waiting_since {
             let age = format!(" for {}:", words::age(since, now));
             need.message = need.message.replacen(':', &age, 1);
+        }
+        if run.parked.is_some() {
+            need.message += ", so the run is parked";
         }
     }
     needs

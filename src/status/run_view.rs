@@ -80,7 +80,7 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, context: &Context) -> Run
 fn next(record: &RunRecord, agent: &AgentView, context: &Context) -> Option<String> {
     let limits = context.limits();
     if context.will_resume(record) {
-        return Some("crew resumes it when it can have a slot".into());
+        return Some("crew resumes it once a slot is free and its source answers".into());
     }
     let is_due = crew_observation::will_nudge(record, agent.activity, &limits)
         && record.holds_slot()

@@ -54,10 +54,7 @@ pub fn headline(report: &Report) -> Vec<Span> {
         None => Tone::Plain.of("No watcher"),
     };
     let slots = count(report.slots.maximum, "slot");
-    let mut slots = format!(" · {} of {slots} in use", report.slots.used);
-    if report.slots.parked > 0 {
-        slots += &format!(" · {} parked", report.slots.parked);
-    }
+    let slots = format!(" · {} of {slots} in use", report.slots.used);
     vec![watcher, Tone::Plain.of(slots)]
 }
 

@@ -159,6 +159,7 @@ pub(super) async fn reopen(
         Ok(Opened::Ended(end)) => end,
         Err(failure) => SessionEnd {
             last_screen: Some(failure.text()),
+            is_accidental: nudge.is_some(),
             ..SessionEnd::default()
         },
     };

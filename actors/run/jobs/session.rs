@@ -117,7 +117,16 @@ pub(super) async fn open(job: &Job, record: &Record, opening: Opening) -> Fallib
     } = opening;
     let plan = match agent {
         Agent::ToLaunch(plan) => plan,
-        Agent::Running(None) => return Ok(Opened::Started(Vec::new())),
+        Agent::Running(None) => {
+            let record = record.clone();
+            // If this fails, the agent is only nudged sooner than it should be.
+            job.on_disk(move |job| {
+                let home = job.context.paths.agent_home(job.slug.as_str());
+                crew_session::note_resumed(job.context.profile_of(&record).ok()?, &home).ok()
+            })
+            .await;
+            return Ok(Opened::Started(Vec::new()));
+        }
         Agent::Running(Some(message)) => {
             let sent = send_message(job, record, &terminal, &message).await;
             return Ok(Opened::Started(vec![sent.unwrap_or_else(Notice::Failed)]));

@@ -80,6 +80,7 @@ fn the_machine_is_kept_awake_only_while_an_agent_works() {
     let first = offer(&scenario, "T-1", &["hang"]);
     let watcher = scenario.watch();
     wait_until("the machine to be kept awake", is_awake);
+    first.wait_for_state("running");
     scenario.crew(["pause", &first.task_id]).success();
     wait_until("the machine to be let sleep", || !is_awake());
 

@@ -166,3 +166,58 @@ fn the_observer_panics_and_the_night_goes_on() {
         "observer"
     );
 }
+
+#[test]
+fn a_follow_up_without_a_message_waits_for_its_person() {
+    let scenario = night();
+    let run = offer(&scenario, "T-1", &["finish"]);
+    let _watcher = scenario.watch();
+    assert_delivered_once(&scenario, &run);
+    let signal = scenario
+        .state_directory()
+        .join("agent-homes/fixture-t-1/crew/activity");
+    wait_until("its turn to end", || read(&signal).contains("finished"));
+
+    scenario.crew(["resume", "T-1"]).success();
+    let_time_pass(&scenario, "T-2");
+    assert_eq!(run.heard(), [""; 0]);
+}
+
+#[test]
+fn zellij_takes_nudges_and_tells_a_closed_session_from_a_lost_one() {
+    let scenario = crate::presenters::with_zellij();
+    scenario.use_acting_agents();
+    scenario.timers(300, 4_000);
+    let closed = offer(&scenario, "T-1", &["say Begun; hang", "finish"]);
+    let nudged = offer(&scenario, "T-2", &["stop", "finish"]);
+    let _watcher = scenario.watch();
+    assert_delivered_once(&scenario, &nudged);
+    assert!(closed.wait_until_parked().contains("nothing has moved"));
+
+    scenario
+        .shell("/", "zellij kill-session crew-fixture-t-1")
+        .success();
+    closed.wait_for_state("paused");
+    assert_eq!(need_kinds(&closed), ["session-gone"]);
+}
+
+#[test]
+fn a_screen_that_cannot_be_read_does_not_stop_the_observer() {
+    let scenario = night();
+    let tmux = quote(text(which::which("tmux").unwrap()));
+    let script =
+        format!("#!/bin/sh\ncase $* in *capture-pane*) exit 1 ;; esac\nexec {tmux} \"$@\"\n");
+    scenario.install("tmux", &script);
+    let run = offer(&scenario, "T-1", &["stop", "finish"]);
+    let _watcher = scenario.watch();
+    assert_delivered_once(&scenario, &run);
+}
+
+#[test]
+fn a_limit_that_resets_in_a_century_is_tried_after_the_stall_time() {
+    let scenario = night();
+    scenario.timers(300, 1_000);
+    let run = offer(&scenario, "T-1", &["limit 3000000000", "finish"]);
+    let _watcher = scenario.watch();
+    assert_delivered_once(&scenario, &run);
+}

@@ -127,3 +127,39 @@ fn a_kill_at_any_step_of_a_resume_leaves_one_agent() {
         assert_eq!(run.heard().len(), 1, "{point}");
     }
 }
+
+#[test]
+fn a_crashed_run_that_a_person_pauses_stays_paused() {
+    let scenario = night();
+    let run = offer(&scenario, "T-1", &["crash", "finish"]);
+    scenario.crew(["start"]).success();
+    run.wait_for_state("paused");
+    scenario.crew(["pause", "T-1"]).success();
+
+    let _watcher = scenario.watch();
+    let_time_pass(&scenario, "T-2");
+    scenario.crew(["resume", "--all"]).success();
+    assert_eq!(run.record()["resumeCount"], 0);
+}
+
+#[test]
+fn a_shutdown_is_resumed_once_the_source_answers() {
+    let scenario = night();
+    let run = offer(&scenario, "T-1", &["say Begun; hang", "finish"]);
+    scenario.crew(["start"]).success();
+    wait_until("its first turn", || run.status()["usage"].is_object());
+    let mut processes = scenario.processes();
+    processes.sort_by_key(|process| !process.command.contains("__session"));
+    let ids = Vec::from_iter(processes.iter().map(|process| process.pid.to_string()));
+    scenario.shell("/", &format!("kill {}", ids.join(" ")));
+    run.wait_for_no_session();
+
+    scenario.source().misbehave(Call::List, Fault::Crash);
+    scenario.poll_every(200);
+    let _watcher = scenario.watch();
+    run.wait_for_state("paused");
+    scenario.source().wait_for_polls(3);
+    assert_eq!(run.record()["resumeCount"], 0);
+    scenario.source().recover();
+    assert_delivered_once(&scenario, &run);
+}

@@ -107,3 +107,18 @@ fn a_budget_or_a_timer_of_zero_is_refused() {
         scenario.configure(json!({section: null}));
     }
 }
+
+#[test]
+fn a_run_keeps_to_the_budget_of_the_config_that_dispatched_it() {
+    let scenario = night();
+    let other = scenario.root().join("other/crew.config.jsonc");
+    write(&other, read(scenario.config_file()));
+    let run = offer(&scenario, "T-1", &["say One; stop", "finish"]);
+    let mut start = scenario.crew_command(["start"]);
+    start.env("GROUNDCREW_CONFIG", &other);
+    Output::of(start).success();
+
+    scenario.configure(json!({"budget": {"taskTokens": 1}}));
+    let _watcher = scenario.watch();
+    assert_delivered_once(&scenario, &run);
+}

@@ -79,7 +79,8 @@ fn mixed_backlog(scenario: &Scenario) {
         "Remove the old theme",
         json!({"blocked": true}),
     );
-    scenario.slots(3);
+    // The run that asks a question is parked, and holds none.
+    scenario.slots(2);
 }
 
 /// Waits for the whole snapshot, since a screen's facts arrive apart and a frame is drawn in

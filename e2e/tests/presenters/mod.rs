@@ -4,7 +4,7 @@
 use crew_e2e::model_server::test_tool;
 use crew_e2e::*;
 
-fn with_zellij() -> Scenario {
+pub fn with_zellij() -> Scenario {
     let scenario = Scenario::new();
     std::os::unix::fs::symlink(
         test_tool("zellij").join("zellij"),

@@ -54,7 +54,7 @@ pub(crate) static PRESET: Preset = Preset {
     conversations,
     observe,
     transcripts: Some(&crate::transcripts::claude::FORMAT),
-    needless_hosts: &["downloads.claude.ai"],
+    needless_hosts: &["downloads.claude.ai", "raw.githubusercontent.com"],
     final_text: result_text,
 };
 

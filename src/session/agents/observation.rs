@@ -39,6 +39,15 @@ pub fn observe(profile: &Profile, agent_home: &Path) -> Observation {
     observed.unwrap_or_default()
 }
 
+/// A person has taken up a session that stayed open, so its ended turn now waits for them.
+pub fn note_resumed(profile: &Profile, agent_home: &Path) -> std::io::Result<()> {
+    let home = profile.preset.and_then(|it| Home::open(agent_home, it));
+    match home.filter(|_| observe(profile, agent_home).activity.has_ended_turn()) {
+        Some(home) => home.crew.write(SIGNAL_FILE, "resumed"),
+        None => Ok(()),
+    }
+}
+
 pub(crate) fn from_signal(word: &str, since: Timestamp) -> Activity {
     let why = match word {
         "working" => return Activity::Working,

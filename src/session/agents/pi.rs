@@ -96,12 +96,12 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 export default (pi) => {
   let signal = existsSync(file) ? readFileSync(file, "utf8") : "";
   let asking = false;
-  const on = (event, change) => pi.on(event, () => {
-    change();
+  const on = (event, change) => pi.on(event, (details) => {
+    change(details);
     writeFileSync(file, asking ? "question" : signal);
   });
   on("agent_start", () => { signal = "working"; });
-  on("agent_settled", () => { signal = "finished"; });
+  on("agent_settled", ({ aborted }) => { signal = aborted ? "interrupted" : "finished"; });
   on("ui_prompt_start", () => { asking = true; });
   on("ui_prompt_end", () => { asking = false; });
   pi.on("after_provider_response", ({ headers }) => {

@@ -7,6 +7,7 @@ mod real_dialogs;
 #[cfg(target_os = "linux")]
 mod real_headless;
 mod signals;
+mod transcripts;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

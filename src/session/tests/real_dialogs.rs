@@ -97,3 +97,38 @@ fn claude_says_when_its_dialog_is_dismissed() {
         assert!(!machine.path("outside").exists());
     });
 }
+
+#[test]
+fn pi_says_when_a_person_interrupts_it() {
+    with_only_loopback(|| {
+        let model = ModelServer::obedient();
+        let machine = machine(&model);
+        let profile = machine.profile("pi", json!({}));
+        let prompt = start("Please RUN<<touch ~/begun; sleep 600>>");
+        let terminal = Terminal::open(&machine, &machine.launch(&profile, prompt).unwrap());
+        wait_until("the command", || machine.path("begun").exists());
+        terminal.press("Escape");
+        let stop = || observe(&profile, &machine.path("run")).activity.stop();
+        wait_until("the turn to end", || stop().is_some());
+        assert_eq!(stop(), Some(Stop::Interrupted));
+    });
+}
+
+#[test]
+fn claude_says_when_a_dialog_is_opened_between_turns() {
+    with_only_loopback(|| {
+        let model = ModelServer::obedient();
+        let machine = machine(&model);
+        let profile = machine.profile("claude", json!({}));
+        let terminal = Terminal::open(
+            &machine,
+            &machine.launch(&profile, start("Say so")).unwrap(),
+        );
+        let activity = || observe(&profile, &machine.path("run")).activity;
+        wait_until("the turn to end", || activity().has_ended_turn());
+        terminal.press("/model");
+        wait_until("the command", || terminal.screen().contains("/model"));
+        terminal.press("Enter");
+        wait_until("the dialog", || activity().has_dialog());
+    });
+}

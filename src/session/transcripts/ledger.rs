@@ -11,11 +11,14 @@ use crew_types::ProviderError;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Speech, Transcript, visit_transcripts};
+use super::{FIRST_LINE_LIMIT, Speech, Transcript, visit_transcripts};
 use crate::agents::claude::running_cost;
 
 const TEXT_KEPT: usize = 1_000;
 const CHARGES_KEPT: usize = 100_000;
+/// What one update reads at most, so that no agent can hold up its reader. The next one goes on.
+const BYTES_AT_ONCE: u64 = 64 << 20;
+const TRANSCRIPTS_KEPT: usize = 5_000;
 const ID_LIMIT: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,8 +45,10 @@ impl Ledger {
     /// The ledger in `file`, with whatever is new in the agent home.
     pub fn update(file: &Path, agent_home: &Path) -> Self {
         let mut ledger = Self::load(file);
-        let mut has_changed = false;
-        visit_transcripts(agent_home, &mut |it| has_changed |= ledger.read(it));
+        let (mut has_changed, mut allowance) = (false, BYTES_AT_ONCE);
+        visit_transcripts(agent_home, &mut |it| {
+            has_changed |= ledger.read(it, &mut allowance)
+        });
         if let Some((conversation, at, cost)) = running_cost(agent_home) {
             has_changed |= ledger.note_running_cost(conversation, at, cost);
         }
@@ -61,16 +66,20 @@ impl Ledger {
     }
 
     /// Whether there was anything new.
-    fn read(&mut self, transcript: &Transcript) -> bool {
+    fn read(&mut self, transcript: &Transcript, allowance: &mut u64) -> bool {
         let known = self.offsets.get(transcript.path).copied().unwrap_or(0);
         let length = transcript.file.metadata().map_or(known, |it| it.len());
-        if length == known {
+        let is_one_too_many = known == 0 && self.offsets.len() >= TRANSCRIPTS_KEPT;
+        if length == known || *allowance == 0 || is_one_too_many {
             return false;
         }
         let is_subagent = transcript.is_subagent();
         // A file that has shrunk was written anew, and the ids keep anything from counting twice.
         let start = if length < known { 0 } else { known };
-        let end = transcript.read_from(start, |at, line| {
+        let (bytes, now) = (*allowance, Timestamp::now());
+        *allowance = bytes.saturating_sub(length - start + length.min(FIRST_LINE_LIMIT));
+        let end = transcript.read_from(start, bytes, |at, line| {
+            let at = at.min(now);
             if let Some((id, usage)) = (transcript.format.charge)(line) {
                 self.charge(id, at, usage);
             }
@@ -108,7 +117,7 @@ impl Ledger {
 
     /// Whether it was news. A total that has fallen was counted anew by a CLI that was killed.
     fn note_running_cost(&mut self, conversation: String, at: Timestamp, cost: Dollars) -> bool {
-        let id = format!("{conversation} {at}");
+        let id = format!("{conversation} {at} {}", cost.0);
         let known = self.running_costs.insert(conversation, cost);
         let more = cost.0.saturating_sub(known.unwrap_or_default().0);
         if more > 0 {

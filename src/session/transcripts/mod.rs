@@ -18,8 +18,10 @@ use serde_json::Value;
 use crate::agents::home::Home;
 use crate::agents::preset::PRESETS;
 
-/// A longer line is skipped, and nothing is read beyond this point of a file.
+/// A longer line is skipped.
 const LINE_LIMIT: u64 = 16 << 20;
+const FIRST_LINE_LIMIT: u64 = 1 << 20;
+/// How much of one transcript is shown to a person.
 const FILE_LIMIT: u64 = 1 << 30;
 
 /// How one CLI keeps its transcripts.
@@ -54,7 +56,7 @@ pub fn read_transcript(agent_home: &Path) -> Vec<Entry> {
     let mut entries = Vec::new();
     visit_transcripts(agent_home, &mut |transcript| {
         if !transcript.is_subagent() {
-            transcript.read_from(0, |at, line| {
+            transcript.read_from(0, FILE_LIMIT, |at, line| {
                 let speeches = (transcript.format.speech)(line).into_iter();
                 entries.extend(speeches.map(|speech| Entry { at, speech }));
             });
@@ -94,13 +96,21 @@ fn visit_transcripts(agent_home: &Path, visit: &mut dyn FnMut(&Transcript)) {
 
 impl Transcript<'_> {
     fn is_subagent(&self) -> bool {
-        let (first, _) = self.lines_from(0).next().unwrap_or_default();
+        let (first, _) = self
+            .lines_from(0, FIRST_LINE_LIMIT)
+            .next()
+            .unwrap_or_default();
         (self.format.is_subagent)(self.path, &first)
     }
 
     /// Gives each whole line with its time, and returns the offset after the last.
-    fn read_from(&self, mut offset: u64, mut visit: impl FnMut(Timestamp, &Value)) -> u64 {
-        for (line, length) in self.lines_from(offset) {
+    fn read_from(
+        &self,
+        mut offset: u64,
+        bytes: u64,
+        mut visit: impl FnMut(Timestamp, &Value),
+    ) -> u64 {
+        for (line, length) in self.lines_from(offset, bytes) {
             offset += length;
             if let Some(Ok(at)) = line["timestamp"].as_str().map(str::parse) {
                 visit(at, &line);
@@ -111,9 +121,9 @@ impl Transcript<'_> {
 
     /// Each line with its length. One that is not JSON is `null`, and one that is still being written
     /// is left for the next time.
-    fn lines_from(&self, offset: u64) -> impl Iterator<Item = (Value, u64)> {
+    fn lines_from(&self, offset: u64, bytes: u64) -> impl Iterator<Item = (Value, u64)> {
         let start = (&self.file).seek(SeekFrom::Start(offset));
-        let allowed = start.map_or(0, |start| FILE_LIMIT.saturating_sub(start));
+        let allowed = start.map_or(0, |_| bytes);
         let mut reader = BufReader::new((&self.file).take(allowed));
         std::iter::from_fn(move || {
             let mut line = Vec::new();
