@@ -29,6 +29,8 @@ pub(crate) struct Observed {
     stillness: Stillness,
     has_moved_since_parking: bool,
     activity: Activity,
+    /// As last asked.
+    is_attached: bool,
     unsaved_work: Duration,
     /// So that one that repeats is logged once.
     failure: Option<String>,
@@ -105,9 +107,14 @@ impl Observed {
         let mut seen = self.seen(record, agent, &limits, elapsed);
         let mut step = next_step(record, &seen, &limits, Timestamp::now());
         // Asking the presenter costs a process, so that waits until the answer matters.
-        if let Some(Step::Nudge(_) | Step::Park(_)) = step {
-            seen.is_attached = terminal().await?.liveness().await?.attached;
+        if self.is_attached || matches!(step, Some(Step::Nudge(_) | Step::Park(_))) {
+            self.is_attached = terminal().await?.liveness().await?.attached;
+            seen.is_attached = self.is_attached;
             step = next_step(record, &seen, &limits, Timestamp::now());
+        }
+        // Whoever has just left may be back in a moment, so the wait begins again when they do.
+        if self.is_attached {
+            self.stillness.waited_for = Duration::ZERO;
         }
         let activity = seen.activity;
         Ok(match step {
@@ -123,8 +130,7 @@ impl Observed {
         limits: &Limits,
         elapsed: Duration,
     ) -> Seen {
-        let waits_for_provider = agent.activity.has_ended_turn() && agent.error.is_some();
-        if record.holds_slot() && !waits_for_provider && limits.task_time.is_some() {
+        if record.holds_slot() && agent.activity.stop().is_none() && limits.task_time.is_some() {
             self.unsaved_work += elapsed;
         }
         // It may have spoken while no watcher ran.

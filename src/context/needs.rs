@@ -60,13 +60,20 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
     }
     if record.oversight.is_over_budget {
         let message = format!("over budget: {}", record.reason().unwrap_or_default());
-        let hint = format!("crew resume {task} --message continue");
+        let hint = match record.workflow() {
+            Some(_) => format!("crew resume {task}"),
+            None => format!("crew resume {task} --message continue"),
+        };
         add("over-budget", pause.clone(), message, hint);
     }
     // An agent that gives up as it starts, as with an expired login, will hardly do better next time.
     if (record.session_end()).is_some_and(|end| end.has_given_up() || !context.will_resume(record))
     {
-        let message = record.reason().unwrap_or("the session is gone".into());
+        let mut message = record.reason().unwrap_or("the session is gone".into());
+        let is_accidental = record.session_end().is_some_and(|end| end.is_accidental);
+        if is_accidental && record.oversight.nudges >= context.limits().maximum_nudges.max(1) {
+            message += "; crew does not resume it, because its nudges are used up";
+        }
         let hint = format!("crew resume {task}");
         add("session-gone", pause, message, hint);
     }
@@ -81,8 +88,9 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
     if let Some(parked) = record.parked() {
         let message = format!("parked: {}", parked.reason);
         let hint = match parked.cause {
-            ParkingCause::Stopped | ParkingCause::ProviderError | ParkingCause::UsageLimit => {
-                format!("crew resume {task} --message TEXT")
+            ParkingCause::Stopped => format!("crew resume {task} --message TEXT"),
+            ParkingCause::ProviderError | ParkingCause::UsageLimit => {
+                format!("crew resume {task} --message continue")
             }
             ParkingCause::Dialog | ParkingCause::Stalled => format!("crew resume {task} --attach"),
         };

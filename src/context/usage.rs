@@ -73,7 +73,7 @@ impl Context {
     ) -> BTreeMap<String, UsageWindow> {
         let mut latest = self.saved_windows();
         for record in records {
-            for window in self.windows_of(record) {
+            if let Some(window) = self.window_of(record) {
                 let known = latest.entry(record.agent_profile.clone()).or_insert(window);
                 if known.observed_at <= window.observed_at {
                     *known = window;
@@ -85,7 +85,7 @@ impl Context {
     }
 
     /// An agent that has stopped at a limit fills its profile's window, whatever its CLI last said.
-    fn windows_of(&self, record: &RunRecord) -> impl Iterator<Item = UsageWindow> + use<> {
+    fn window_of(&self, record: &RunRecord) -> Option<UsageWindow> {
         let (observation, now) = (self.observe_agent(record), Timestamp::now());
         let is_stopped = record.state() == State::Running && observation.activity.has_ended_turn();
         let error = is_stopped
@@ -96,10 +96,7 @@ impl Context {
             UsageWindow::reported([(Some(100.0), Some(resets_at.as_second()))], error.at).pop()
         });
         let reported = observation.fullest_window(now);
-        limit
-            .filter(|it| it.resets_at > now)
-            .or(reported)
-            .into_iter()
+        limit.filter(|it| it.resets_at > now).or(reported)
     }
 
     /// A window outlives the run that reported it.

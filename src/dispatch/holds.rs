@@ -173,7 +173,10 @@ impl Subject {
         };
         let next = match &streak.probe {
             Some(probe) => format!("crew is trying it with {probe}"),
-            None => format!("crew tries one task at {:.0}", streak.probes_at(limits)),
+            None => format!(
+                "crew tries one task in the first free slot after {:.0}",
+                streak.probes_at(limits)
+            ),
         };
         format!("{what}. Meanwhile {next}; `crew start <task> --force` tries one now")
     }

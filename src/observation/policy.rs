@@ -78,8 +78,10 @@ fn exceeded_budget(record: &RunRecord, seen: &Seen, limits: &Limits) -> Option<S
     let tokens = seen.tokens.saturating_sub(record.oversight.tokens_forgiven);
     if let Some(limit) = limits.task_tokens.filter(|limit| tokens >= *limit) {
         let (tokens, limit) = (grouped(tokens), grouped(limit));
+        let since = (record.oversight.tokens_forgiven > 0).then_some(" since it was resumed");
+        let since = since.unwrap_or_default();
         return Some(format!(
-            "it has used {tokens} tokens, and budget.taskTokens is {limit}"
+            "it has used {tokens} tokens{since}, and budget.taskTokens is {limit}"
         ));
     }
     let worked = Duration::from_millis(record.oversight.worked_milliseconds) + seen.unsaved_work;

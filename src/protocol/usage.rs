@@ -83,6 +83,7 @@ impl fmt::Display for Usage {
             "{total} tokens ({input} in, {output} out, {read} cache read, {written} cache write)"
         )?;
         match self.dollars.map(f64::from) {
+            Some(..0.005) => write!(formatter, ", under $0.01"),
             Some(dollars) => write!(formatter, ", ${dollars:.2}"),
             None => Ok(()),
         }

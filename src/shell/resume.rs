@@ -13,7 +13,7 @@ pub(crate) struct ResumeArguments {
     /// The task's id
     #[arg(required_unless_present = "all")]
     task: Option<String>,
-    /// Reopen every run whose session is gone, and tell each agent to continue
+    /// Continue every run whose session is gone, or that is parked on its provider's error
     #[arg(long, conflicts_with_all = ["task", "fresh", "attach", "message", "restore"])]
     all: bool,
     /// Begin a new conversation in the same workspace

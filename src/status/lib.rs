@@ -51,7 +51,7 @@ pub enum Error {
     )]
     NeverRan { name: String },
     #[error(
-        "{name} has no transcript: crew reads those of claude, codex and pi, once a session has saved one. `crew status {name}` shows how to reach its session"
+        "{name} has no transcript: crew reads those of claude, codex and pi, once a session has saved one, and keeps none of a workflow's roles. `crew status {name}` shows what there is"
     )]
     NoTranscript { name: String },
     #[error(transparent)]

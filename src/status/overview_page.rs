@@ -7,7 +7,7 @@ use crew_run::State;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use crate::report::{Flag, Queued, Report, Run, TotalUsage, VerifiedState};
+use crate::report::{Flag, Queued, Report, Run, SessionState, TotalUsage, VerifiedState};
 use crate::text::{Page, Span, Tone, align};
 use crate::words;
 
@@ -30,6 +30,15 @@ pub fn overview_page(report: &Report) -> Page {
     let (needy, others): (Vec<&Run>, Vec<&Run>) =
         report.runs.iter().partition(|run| !run.needs.is_empty());
     runs(&mut page, "Needs you", &needy, now);
+    let lost = needy
+        .iter()
+        .filter(|run| run.session.state == SessionState::Gone);
+    if let lost @ 2.. = lost.count() {
+        let advice = Tone::Plain.of(format!(
+            " continues the {lost} runs whose sessions are gone"
+        ));
+        page.line(2, [Tone::Command.of("crew resume --all"), advice]);
+    }
     runs(&mut page, "Runs", &others, now);
     if report.runs.is_empty() {
         page.heading("Runs", Some("none".to_owned()));

@@ -175,7 +175,7 @@ fn run_facts(run: &Run, now: Timestamp) -> Vec<Vec<Span>> {
         agent += &format!(", {}", words::count(run.resume_count as usize, "resume"));
     }
     let moved = run.session.moved_at.map(|time| words::ago(time, now));
-    let is_said = |reason: &String| run.needs.iter().any(|need| need.message.ends_with(reason));
+    let is_said = |reason: &String| run.needs.iter().any(|need| need.message.contains(reason));
     let read_only = "read-only, so it hears nothing of this run".to_owned();
     let details = [
         ("reason", run.reason.clone().filter(|it| !is_said(it))),

@@ -90,11 +90,12 @@ pub(super) async fn resume_if_lost(job: &Job) -> Fallible<Notices> {
         super::recovery::recover(job).await?;
     }
     let record = job.record().await?;
-    if record.session_end().is_none() || record.workflow().is_some() {
-        return Ok(Vec::new());
-    }
-    let resumed =
-        resume::resume(job, false, false, Some(Nudge::SessionLost.message().into())).await;
+    let nudge = match record.parked().map(|parked| parked.cause) {
+        Some(ParkingCause::ProviderError | ParkingCause::UsageLimit) => Nudge::ProviderError,
+        None if record.session_end().is_some() => Nudge::SessionLost,
+        _ => return Ok(Vec::new()),
+    };
+    let resumed = resume::resume(job, false, false, Some(nudge.message().into())).await;
     let not_resumed = |it| Failure::NotResumed(record.task_id.clone(), Box::new(it));
     let named = |notice| match notice {
         Notice::Failed(failure) => Notice::Failed(not_resumed(failure)),

@@ -53,7 +53,11 @@ pub(super) async fn resume(
     let record = job.record().await?;
     let task = record.task_id.clone();
     require_directory(&record)?;
-    if record.state() != State::Running || message.is_some() {
+    let takes_effect = match record.workflow() {
+        Some(_) => record.state() == State::Paused && message.is_none(),
+        None => record.state() == State::Paused || (record.is_live() && message.is_some()),
+    };
+    if takes_effect {
         job.apply(Change::PersonSteppedIn).await?;
     }
     notices.push(Notice::Data(Data::Resumed(job.slug.clone())));

@@ -7,6 +7,7 @@ use crew_control::{Confinement, LAUNCHING_TIME, SESSION_HOST_COMMAND, SessionPla
 use crew_durable::fault_point;
 use crew_run::{Change, SessionEnd, SessionMark, Stage, State};
 use crew_sandbox::PortBlock;
+use crew_session::Stop;
 use crew_workspace::{Workspace, Worktree};
 use jiff::Timestamp;
 
@@ -233,6 +234,10 @@ pub(super) async fn ended(job: &Job, record: &Record, mut end: SessionEnd) -> Fa
         end.wrote_files =
             blocking(move || crew_workspace::was_written_since(&workspace, launched_at)).await;
     }
+    // An agent that was waiting for the person who stopped it must not be told to go on.
+    let looked_at = record.clone();
+    let stop = job.on_disk(move |job| job.context.activity_of(&looked_at).stop());
+    end.is_accidental &= !matches!(stop.await, Some(Stop::Interrupted | Stop::Resumed));
     let health = match end.lived_milliseconds {
         None => None,
         Some(_) if end.never_executed() => {

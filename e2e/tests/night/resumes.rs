@@ -16,6 +16,7 @@ fn a_crash_is_resumed_within_the_same_budget() {
     wait_until("the person to be told", || !told(&always).is_empty());
     assert_eq!(told(&always), ["session-gone"]);
     assert_eq!((always.heard().len(), &*always.state()), (2, "paused"));
+    scenario.crew(["status", "T-2"]).says("nudges are used up");
     assert!(!told(&once).contains(&json!("session-gone")));
 }
 
@@ -90,6 +91,7 @@ fn resume_all_needs_no_watcher_after_a_reboot() {
     }
     scenario.kill_everything();
 
+    scenario.crew(["status"]).says("crew resume --all");
     scenario.crew(["resume", "T-1", "--all"]).exits(1);
     scenario.crew(["resume", "--all"]).success();
     for run in &runs {
@@ -162,4 +164,28 @@ fn a_shutdown_is_resumed_once_the_source_answers() {
     assert_eq!(run.record()["resumeCount"], 0);
     scenario.source().recover();
     assert_delivered_once(&scenario, &run);
+}
+
+#[test]
+fn an_agent_that_a_person_interrupted_is_not_resumed() {
+    let scenario = night();
+    let run = offer(&scenario, "T-1", &["signal interrupted; crash", "finish"]);
+    let _watcher = scenario.watch();
+    run.wait_for_state("paused");
+    let_time_pass(&scenario, "T-2");
+    assert_eq!(run.record()["resumeCount"], 0);
+}
+
+#[test]
+fn resume_all_also_continues_the_runs_that_a_provider_stopped() {
+    let scenario = night();
+    let refused = offer(&scenario, "T-1", &["fail 401", "finish"]);
+    let asking = offer(&scenario, "T-2", &["ask", "finish"]);
+    let _watcher = scenario.watch();
+    refused.wait_until_parked();
+    asking.wait_until_parked();
+
+    scenario.crew(["resume", "--all"]).success();
+    assert_delivered_once(&scenario, &refused);
+    assert!(asking.is_parked() && asking.heard().is_empty());
 }

@@ -122,3 +122,15 @@ fn a_run_keeps_to_the_budget_of_the_config_that_dispatched_it() {
     let _watcher = scenario.watch();
     assert_delivered_once(&scenario, &run);
 }
+
+#[test]
+fn waiting_for_a_person_is_not_time_at_work() {
+    let scenario = night();
+    let run = offer(&scenario, "T-1", &["signal interrupted"]);
+    scenario.crew(["start"]).success();
+    wait_until("it to wait", || need_kinds(&run) == ["waiting-for-input"]);
+    scenario.configure(json!({"budget": {"taskMilliseconds": 600}}));
+    let _watcher = scenario.watch();
+    let_time_pass(&scenario, "T-2");
+    assert_eq!(run.state(), "running");
+}

@@ -305,3 +305,26 @@ fn going_on_over_the_slot_limit_says_so() {
         .says("over the slot limit");
     release(&scenario);
 }
+
+#[test]
+fn a_workflow_over_its_budget_is_paused_and_its_hint_carries_it_on() {
+    let scenario = backlog("plan", "Greet people id:greet repo:web\n");
+    repo(&scenario, "true");
+    script(&scenario, "requirements", "hold");
+    scenario.timers(300, 3_600_000);
+    scenario.configure(json!({"budget": {"taskMilliseconds": 500}}));
+    let (run, _watcher) = (scenario.run("todo-txt:greet"), scenario.watch());
+    run.wait_for_state("paused");
+    wait_for_no_role(&scenario);
+
+    scenario.configure(json!({"budget": null}));
+    release(&scenario);
+    scenario
+        .crew(["resume", "greet", "--message", "go"])
+        .exits(1);
+    let need = run.status()["needs"][0].take();
+    assert_eq!(need["kind"], "over-budget");
+    let hint = need["hint"].as_str().unwrap().split(' ').skip(1);
+    scenario.crew(hint).success();
+    wait_until_paused(&run, "gate");
+}

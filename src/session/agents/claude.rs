@@ -7,12 +7,14 @@ use std::path::Path;
 use crew_process::Environment;
 use crew_protocol::Dollars;
 use crew_types::Activity;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::agents::claude_files::{bring_instructions, grant_scripts};
 use crate::agents::home::Home;
-use crate::agents::observation::{Observation, UsageWindow, from_signal, signalled, written_at};
+use crate::agents::observation::{
+    Observation, SIGNAL_FILE, UsageWindow, from_signal, signalled, written_at,
+};
 use crate::agents::preset::{
     Preparation, Preset, Provider, home_directory, result_text, user_json,
 };
@@ -64,6 +66,8 @@ const STATUSES: &str = "sessions";
 /// The latest input of the status line that names the provider's windows, and the latest of all.
 const USAGE: &str = "usage.json";
 const COST: &str = "cost.json";
+/// The hook that says how a turn ended may come this long after the status that says that it has.
+const HOOK_TIME: SignedDuration = SignedDuration::from_secs(3);
 
 fn provider(environment: &Environment, user_home: &Path, _model: Option<&str>) -> Provider {
     let mut provider = Provider::new(
@@ -196,8 +200,8 @@ fn conversations(cli_home: &Directory) -> Vec<String> {
     ids
 }
 
-/// No hook fires when a person dismisses a dialog, not even `idle_prompt` later on, and none fires
-/// for a dialog that Claude Code opens between turns.
+/// No hook fires when a person interrupts a turn or dismisses a dialog, and none for a dialog that
+/// opens between turns. Claude Code's own status shows all three.
 fn activity(home: &Home) -> Activity {
     let (signal, statuses) = (signalled(home), statuses(&home.cli));
     let since =
@@ -205,8 +209,15 @@ fn activity(home: &Home) -> Activity {
     let latest = statuses.iter().filter_map(since).max();
     let is_idle = statuses.iter().all(|it| it["status"] == "idle");
     let is_asking = statuses.iter().any(|it| it["status"] == "waiting");
+    let has_outlasted_hooks = |idle_since: Timestamp| {
+        Some(idle_since) > written_at(&home.crew, SIGNAL_FILE)
+            && Timestamp::now().duration_since(idle_since) > HOOK_TIME
+    };
     match latest {
         Some(at) if signal.has_dialog() && is_idle && latest > signal.stopped_at() => {
+            from_signal("interrupted", at)
+        }
+        Some(at) if signal == Activity::Working && is_idle && has_outlasted_hooks(at) => {
             from_signal("interrupted", at)
         }
         Some(at) if signal.has_ended_turn() && is_asking => from_signal("question", at),

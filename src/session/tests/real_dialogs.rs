@@ -98,20 +98,34 @@ fn claude_says_when_its_dialog_is_dismissed() {
     });
 }
 
+fn says_when_a_person_interrupts_it(preset: &str) {
+    let model = ModelServer::obedient();
+    let machine = machine(&model);
+    let settings = json!({ "permissions": { "defaultMode": "default", "allow": ["Bash"] } });
+    machine.write(".claude/settings.json", settings);
+    let (profile, agent_home) = (machine.profile(preset, json!({})), machine.path("run"));
+    let launch = prepare_launch(LaunchRequest {
+        conversation: start("Please RUN<<touch begun; sleep 600>>"),
+        directory: &machine.path("repo"),
+        sandboxed: false,
+        ..machine.request(&profile, &agent_home)
+    });
+    let terminal = Terminal::open(&machine, &launch.unwrap());
+    wait_until("the command", || machine.path("repo/begun").exists());
+    terminal.press("Escape");
+    let stop = || observe(&profile, &agent_home).activity.stop();
+    wait_until("the turn to end", || stop().is_some());
+    assert_eq!(stop(), Some(Stop::Interrupted));
+}
+
 #[test]
 fn pi_says_when_a_person_interrupts_it() {
-    with_only_loopback(|| {
-        let model = ModelServer::obedient();
-        let machine = machine(&model);
-        let profile = machine.profile("pi", json!({}));
-        let prompt = start("Please RUN<<touch ~/begun; sleep 600>>");
-        let terminal = Terminal::open(&machine, &machine.launch(&profile, prompt).unwrap());
-        wait_until("the command", || machine.path("begun").exists());
-        terminal.press("Escape");
-        let stop = || observe(&profile, &machine.path("run")).activity.stop();
-        wait_until("the turn to end", || stop().is_some());
-        assert_eq!(stop(), Some(Stop::Interrupted));
-    });
+    with_only_loopback(|| says_when_a_person_interrupts_it("pi"));
+}
+
+#[test]
+fn claude_says_when_a_person_interrupts_it() {
+    with_only_loopback(|| says_when_a_person_interrupts_it("claude"));
 }
 
 #[test]
