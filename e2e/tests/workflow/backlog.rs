@@ -310,7 +310,11 @@ fn going_on_over_the_slot_limit_says_so() {
 fn a_workflow_over_its_budget_is_paused_and_its_hint_carries_it_on() {
     let scenario = backlog("plan", "Greet people id:greet repo:web\n");
     repo(&scenario, "true");
-    script(&scenario, "requirements", "hold");
+    script(
+        &scenario,
+        "requirements",
+        r#"until [ -e "${0%/*}/release" ]; do sleep 0.05; done"#,
+    );
     scenario.timers(300, 3_600_000);
     scenario.configure(json!({"budget": {"taskMilliseconds": 500}}));
     let (run, _watcher) = (scenario.run("todo-txt:greet"), scenario.watch());

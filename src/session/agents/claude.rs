@@ -209,9 +209,9 @@ fn activity(home: &Home) -> Activity {
     let latest = statuses.iter().filter_map(since).max();
     let is_idle = statuses.iter().all(|it| it["status"] == "idle");
     let is_asking = statuses.iter().any(|it| it["status"] == "waiting");
-    let has_outlasted_hooks = |idle_since: Timestamp| {
-        Some(idle_since) > written_at(&home.crew, SIGNAL_FILE)
-            && Timestamp::now().duration_since(idle_since) > HOOK_TIME
+    let has_outlasted_hooks = |since: Timestamp| {
+        Some(since) > written_at(&home.crew, SIGNAL_FILE)
+            && Timestamp::now().duration_since(since) > HOOK_TIME
     };
     match latest {
         Some(at) if signal.has_dialog() && is_idle && latest > signal.stopped_at() => {
@@ -220,7 +220,13 @@ fn activity(home: &Home) -> Activity {
         Some(at) if signal == Activity::Working && is_idle && has_outlasted_hooks(at) => {
             from_signal("interrupted", at)
         }
-        Some(at) if signal.has_ended_turn() && is_asking => from_signal("question", at),
+        Some(at)
+            if is_asking
+                && !signal.has_dialog()
+                && (signal.has_ended_turn() || has_outlasted_hooks(at)) =>
+        {
+            from_signal("question", at)
+        }
         _ => signal,
     }
 }

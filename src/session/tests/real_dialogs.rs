@@ -114,8 +114,14 @@ fn says_when_a_person_interrupts_it(preset: &str) {
     wait_until("the command", || machine.path("repo/begun").exists());
     terminal.press("Escape");
     let stop = || observe(&profile, &agent_home).activity.stop();
-    wait_until("the turn to end", || stop().is_some());
-    assert_eq!(stop(), Some(Stop::Interrupted));
+    // Claude follows this with a dialog about its default mode.
+    wait_until("the interruption to show", || {
+        if stop() == Some(Stop::AsksQuestion) && terminal.screen().contains("esc to decline") {
+            terminal.press("Escape");
+        }
+        assert_ne!(stop(), Some(Stop::Finished));
+        stop() == Some(Stop::Interrupted)
+    });
 }
 
 #[test]
