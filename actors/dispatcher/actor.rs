@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crew_context::{Board, Context, DispatchState, Facts, StartRequest};
 use crew_dispatch::{Command, Event, Moment, RoundKind, Schedule, Skip};
@@ -17,10 +17,12 @@ use jiff::Timestamp;
 use super::message::{Launch, Message, Occasion, RoundStep};
 use super::round::{Peers, Round};
 use super::start_one::start_one;
+use crate::observer;
 use crate::supervision::{Actor, Myself, Timer, blocking};
 
 /// How many new verdicts one decision shows on the console. The log file gets them all.
 const VERDICTS_SHOWN: usize = 8;
+const LONGEST_WAIT_AWAKE: Duration = Duration::from_secs(6 * 3600);
 
 pub(crate) struct DispatcherActor {
     myself: Myself<Message>,
@@ -156,6 +158,20 @@ impl DispatcherActor {
         }
     }
 
+    /// The machine must not fall asleep over a wait that ends tonight.
+    fn wait_until(&mut self, next_change: Option<Timestamp>) {
+        if !self.myself.life.supervision.is_watcher {
+            return;
+        }
+        let wait = next_change.map(|time| Timestamp::now().duration_until(time));
+        let wait = wait.map(|wait| Duration::try_from(wait).unwrap_or_default());
+        self.next_change = wait.map(|wait| self.myself.after(wait, Event::WaitEnded.into()));
+        let work_waits = wait.is_some_and(|wait| wait <= LONGEST_WAIT_AWAKE);
+        self.peers
+            .observer
+            .tell(observer::Message::WorkWaits(work_waits));
+    }
+
     async fn take_step(&mut self, occasion: Occasion, context: Arc<Context>, step: RoundStep) {
         let is_scheduled = matches!(occasion, Occasion::Scheduled(_));
         match step {
@@ -202,11 +218,7 @@ impl DispatcherActor {
                     decide_all(state, context, board, &facts, starts_tasks)
                 });
                 let (launches, next_change) = decided.await;
-                self.next_change = next_change.map(|time| {
-                    let wait = Timestamp::now().duration_until(time).try_into();
-                    self.myself
-                        .after(wait.unwrap_or_default(), Event::WaitEnded.into())
-                });
+                self.wait_until(next_change);
                 reply.send(launches);
                 self.myself.life.supervision.announce_change();
             }

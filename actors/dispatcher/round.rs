@@ -17,7 +17,7 @@ use crate::results::{Failure, Fallible, Notice, Notices};
 use crate::run::message::{JobRequest, Runs};
 use crate::source::Sources;
 use crate::supervision::{Handle, Myself, Reply, blocking};
-use crate::{reconciler, settings};
+use crate::{observer, reconciler, settings};
 
 /// How long the quick sources wait for a slow one, so that their tasks can compete by priority.
 const GRACE: Duration = Duration::from_secs(3);
@@ -30,6 +30,7 @@ pub(crate) struct Peers {
     pub sources: Sources,
     pub presenters: Presenters,
     pub reconciler: Handle<reconciler::Message>,
+    pub observer: Handle<observer::Message>,
     pub settings: Handle<settings::Message>,
     pub published: Published,
 }

@@ -104,6 +104,7 @@ pub(super) async fn start(
         sources,
         presenters: presenters.clone(),
         reconciler,
+        observer: observer.clone(),
         settings: settings.clone(),
         published: published.clone(),
     };

@@ -25,6 +25,8 @@ const SLACK: Duration = Duration::from_millis(500);
 pub(crate) enum Message {
     /// A record or the config has changed.
     Changed,
+    /// From the dispatcher: whether a task waits only for a backoff or a limit that ends tonight.
+    WorkWaits(bool),
     Tick,
     Looked(Slug, Box<Observed>),
 }
@@ -48,6 +50,7 @@ pub(crate) struct Observer {
     /// The observer's clock, which stands still while the machine sleeps.
     time_awake: Duration,
     awake: Awake,
+    work_waits: bool,
 }
 
 impl Actor for Observer {
@@ -59,12 +62,13 @@ impl Actor for Observer {
         }
         match message {
             Message::Changed => {}
+            Message::WorkWaits(waits) => self.work_waits = waits,
             Message::Tick => self.look_at_runs(),
             Message::Looked(slug, observed) => drop(self.observed.insert(slug, Some(observed))),
         }
         let (context, board) = (self.peers.published.context(), self.peers.published.board());
         let limits = context.limits();
-        let is_working = board.records().any(RunRecord::holds_slot);
+        let is_working = self.work_waits || board.records().any(RunRecord::holds_slot);
         (self.awake).keep(is_working, limits.nudge_after, &context.environment);
 
         let interval = look_interval(&limits);
@@ -92,6 +96,7 @@ impl Observer {
             next_look: None,
             time_awake: Duration::ZERO,
             awake: Awake::default(),
+            work_waits: false,
         }
     }
 

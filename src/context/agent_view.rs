@@ -84,10 +84,13 @@ impl Context {
 
     /// Whether the watcher will reopen the run's lost session by itself.
     pub fn will_resume(&self, record: &RunRecord) -> bool {
-        record.resumes_at(&self.limits()).is_some()
-            && self.profile_of(record).is_ok_and(|it| it.can_resume())
+        record.resumes_at(&self.limits()).is_some() && self.can_resume(record) && self.is_watched()
+    }
+
+    /// Whether a watcher with this config could, should the session be lost.
+    pub(crate) fn can_resume(&self, record: &RunRecord) -> bool {
+        self.profile_of(record).is_ok_and(|it| it.can_resume())
             && self.configured_source(&record.source).is_some()
             && !self.is_foreign(record.config_file.as_deref())
-            && self.is_watched()
     }
 }

@@ -269,7 +269,12 @@ impl DispatchState {
         decide: impl FnOnce(&Situation) -> T,
     ) -> T {
         let orchestrator = &context.config.orchestrator;
+        let awaited = self
+            .sources
+            .iter()
+            .filter(|(_, it)| it.listing.is_none() && it.error.is_none());
         decide(&Situation {
+            awaited_sources: &Vec::from_iter(awaited.map(|(name, _)| name.clone())),
             runs: &board.runs,
             starting: &self.starting.keys().cloned().collect(),
             standing: &self.standing,

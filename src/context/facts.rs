@@ -44,6 +44,7 @@ impl Facts {
             let why = liveness.in_use(context, run)?;
             Some(format!("it has run before, and {why}"))
         };
+        let is_watched = context.is_watched();
         let mut by_slug = HashMap::new();
         for (slug, directory) in orphans(context, board.records()) {
             let why = describe_orphan(&slug, &directory);
@@ -72,9 +73,11 @@ impl Facts {
                 .or_else(|| misconfiguration(context))
                 .or_else(|| sessions.trouble().map(ToString::to_string)),
             spent_budget: context.spent_budget(board.records()),
-            resumable: (board.records().filter(|run| context.will_resume(run)))
-                .map(|run| run.task_id.clone())
-                .collect(),
+            resumable: (board
+                .records()
+                .filter(|run| is_watched && context.can_resume(run)))
+            .map(|run| run.task_id.clone())
+            .collect(),
             windows,
             repositories: context.workspaces().repositories(),
             by_task: board

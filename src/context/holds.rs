@@ -70,8 +70,11 @@ impl DispatchState {
             let probe = board.runs.get(streak.probe.as_ref()?)?;
             // A CLI can live for minutes on nothing but errors.
             let is_answered = || {
-                let agent = context.look_at_agent(probe);
-                agent.error.is_none() && (agent.usage.is_some() || agent.spoke_at.is_none())
+                let ledger = context.ledger_of(&probe.slug);
+                let usage = probe
+                    .session()
+                    .and_then(|it| ledger.usage_since(it.launched_at));
+                ledger.error.is_none() && (usage.is_some() || ledger.moved_at.is_none())
             };
             (probe.proves_profile_at()? <= Timestamp::now() && is_answered()).then_some(subject)
         });

@@ -47,6 +47,8 @@ pub struct Situation<'a> {
     pub starting: &'a HashSet<TaskId>,
     /// Attempts that came to nothing and are not due again.
     pub standing: &'a HashMap<TaskId, Skip>,
+    /// Those that have neither answered this round nor failed.
+    pub awaited_sources: &'a [String],
     pub memory: &'a Memory,
     pub routing: &'a Routing,
     pub surroundings: &'a dyn Surroundings,
@@ -89,7 +91,7 @@ pub struct Decisions<'a> {
     pub resumes: Vec<TaskId>,
     /// A decision for every queued task, best first.
     pub queue: Vec<Decision<'a>>,
-    /// When time alone will change the answer.
+    /// When time alone will change the answer, if any task waits.
     pub next_change: Option<Timestamp>,
 }
 
@@ -122,12 +124,13 @@ pub fn decide<'a>(
     let mut room = Room::new(situation);
     let mut resumes = Vec::new();
     for run in situation.runs.values() {
-        // A source that has not answered may have closed the task.
-        let is_open = || {
-            listings.iter().any(|listing| listing.source == run.source)
-                && closed.iter().all(|(id, ..)| *id != run.task_id)
+        let has_answered = listings.iter().any(|listing| listing.source == run.source);
+        let may_be_open = || match has_answered {
+            true => closed.iter().all(|(id, ..)| *id != run.task_id),
+            false => situation.awaited_sources.contains(&run.source),
         };
-        if situation.may_resume(run) && is_open() && room.take_for_resume(run) {
+        // A source that is slow to answer may have closed the task, so the slot is only kept for it.
+        if situation.may_resume(run) && may_be_open() && room.take_for_resume(run) && has_answered {
             resumes.push(run.task_id.clone());
         }
     }
@@ -139,10 +142,12 @@ pub fn decide<'a>(
             plan,
         }
     };
+    let is_lost = |run: &Arc<RunRecord>| run.resumes_at(&situation.limits).is_some();
+    let has_work = !queue.is_empty() || situation.runs.values().any(is_lost);
     Decisions {
         resumes,
         queue: queue.into_iter().map(decide).collect(),
-        next_change: situation.next_change(),
+        next_change: situation.next_change().filter(|_| has_work),
     }
 }
 

@@ -89,6 +89,7 @@ impl World {
             runs: &self.runs,
             starting: &HashSet::new(),
             standing: &HashMap::new(),
+            awaited_sources: &["slow".into()],
             memory: &self.memory,
             routing: &routing,
             surroundings: self,
@@ -288,7 +289,9 @@ fn a_hold_probes_with_one_fresh_task_after_a_backoff_that_doubles() {
         }
     }
     assert_eq!(probes, [(2, 4), (6, 5), (14, 1)]);
-    let next = world.decide_all(&Listing::default()).next_change;
+    assert_eq!(world.decide_all(&Listing::default()).next_change, None);
+    let listing = world.list(vec![task(1)]);
+    let next = world.decide_all(&listing).next_change;
     assert_eq!(next, Some(world.now() + SignedDuration::from_mins(16)));
 
     assert!(world.memory.holds.lift(&web));
@@ -359,6 +362,15 @@ fn lost_runs_take_the_slots_before_new_tasks_unless_their_profile_is_at_its_limi
     let answered = world.list(Vec::new());
     assert_eq!(world.decide_all(&answered).resumes.len(), 2);
     assert_eq!(world.decide_all(&Listing::default()).resumes, []);
+    for run in world.runs.values_mut() {
+        Arc::make_mut(run).source = "slow".into();
+    }
+    assert_eq!(world.decide_all(&answered).resumes, []);
+    assert_eq!(
+        world.starts(),
+        [0; 0],
+        "their slots are kept for a slow source"
+    );
     world.usage = [None, Some(100.0)];
     assert_eq!(world.starts(), [1, 2]);
 }

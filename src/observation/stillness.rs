@@ -52,12 +52,12 @@ pub struct Stillness {
 }
 
 impl Stillness {
-    /// Everything is read at the first look, and once more before a run counts as stalled.
+    /// Nothing is read of a session that moves anyway, and everything before it counts as stalled.
     pub fn due(&self, elapsed: Duration, limits: &Limits) -> Due {
         let still_for = self.still_for + elapsed;
         let stalls_now = self.still_for < limits.stall_after && still_for >= limits.stall_after;
         let is_due = |since: Duration, interval: Duration| {
-            self.known.is_none() || stalls_now || still_for.min(since + elapsed) >= interval
+            stalls_now || still_for.min(since + elapsed) >= interval
         };
         let shortest = limits.nudge_after.min(limits.stall_after);
         Due {
@@ -72,6 +72,9 @@ impl Stillness {
             self.known = Some(signs);
             return false;
         };
+        // A first reading cannot show that nothing moved before it.
+        let is_first_reading = (known.screen.is_none() && signs.screen.is_some())
+            || (known.files.is_none() && signs.files.is_some());
         let has_turned = std::mem::replace(&mut known.turn, signs.turn) != signs.turn;
         let has_spoken = std::mem::replace(&mut known.speech, signs.speech) != signs.speech;
         let has_printed = differs(&mut known.screen, signs.screen, |old, new| {
@@ -91,7 +94,7 @@ impl Stillness {
         let has_moved = has_turned || has_spoken || has_printed || has_written || has_computed;
         for (duration, starts_again) in [
             (&mut self.waited_for, has_turned),
-            (&mut self.still_for, has_moved),
+            (&mut self.still_for, has_moved || is_first_reading),
             (&mut self.children_idle_for, has_computed),
             (&mut self.since_screen, due.screen_and_children),
             (&mut self.since_children, signs.processor_time.is_some()),

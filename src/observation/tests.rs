@@ -274,6 +274,7 @@ fn spinners_and_polling_are_still_and_work_is_not() {
     assert_eq!(stalls_at(|second| children(second * 200)), None);
     assert_eq!(stalls_at(|second| files(second / 1795)), None);
     assert_eq!(stalls_at(|second| files(second.min(600))), Some(40));
+    assert_eq!(stalls_at(|_| files(0)), Some(35));
 }
 
 fn any_seen() -> impl Strategy<Value = Seen> {

@@ -15,21 +15,36 @@ const UNIT: &str = "groundcrew.service";
 const LABEL: &str = "dev.groundcrew.watcher";
 
 /// What says where programs, settings and sessions are. None holds a secret.
-const CARRIED: [&str; 14] = [
+const CARRIED: [&str; 16] = [
     "CLAUDE_CONFIG_DIR",
     "CODEX_HOME",
     "CURSOR_CONFIG_DIR",
     "GROUNDCREW_TMUX_SOCKET",
     "LANG",
+    "NODE_EXTRA_CA_CERTS",
     "PATH",
     "PI_CODING_AGENT_DIR",
     "SHELL",
+    "SSL_CERT_FILE",
     "TMUX_TMPDIR",
     "XDG_CACHE_HOME",
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",
     "XDG_STATE_HOME",
     "ZELLIJ_SOCKET_DIR",
+];
+
+/// A proxy's address can hold a password, and an SSH agent's socket changes at each login.
+pub const NETWORK_VARIABLES: [&str; 9] = [
+    "ALL_PROXY",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "NO_PROXY",
+    "SSH_AUTH_SOCK",
+    "all_proxy",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
 ];
 
 type Variables<'a> = BTreeMap<&'static str, &'a str>;

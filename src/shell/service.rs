@@ -2,7 +2,7 @@
 
 use crew_control::{Answer, Exit, Tone};
 use crew_process::installed_program;
-use crew_setup::service::{Service, variables_left_out};
+use crew_setup::service::{NETWORK_VARIABLES, Service, variables_left_out};
 
 use crate::shell::Shell;
 use crate::{doctor, output};
@@ -28,21 +28,27 @@ pub(crate) fn run(command: ServiceCommand, shell: &Shell) -> anyhow::Result<Exit
 
 fn install(service: &Service, shell: &Shell) -> anyhow::Result<Answer> {
     let context = shell.context()?;
-    let other_watcher = doctor::watcher(shell)
-        .ok()
-        .flatten()
-        .filter(|_| !service.file.exists());
+    let watcher = || Some(doctor::watcher(shell).ok()??.pid);
+    let earlier = watcher();
     service.write(&installed_program(), &context.config)?;
     let mut answer = Answer::said(format!("Wrote {}", service.file.display()));
-    answer.merge(match (service.start(), other_watcher) {
-        (Ok(()), None) => Answer::said("The watcher is starting, and starts again at each login"),
-        (Ok(()), Some(watcher)) => Answer::warning(format!(
-            "the service takes over once the running watcher has ended; `kill {}` ends it",
-            watcher.pid
-        )),
-        (Err(cause), _) => Answer::warning(format!("the service is not running, because {cause}"))
-            .hint("where no service manager runs, use `crew start --watch --detach`"),
-    });
+    answer.merge(
+        match (
+            service.start(),
+            earlier.filter(|pid| watcher() == Some(*pid)),
+        ) {
+            (Ok(()), None) => {
+                Answer::said("The watcher is starting, and starts again at each login")
+            }
+            (Ok(()), Some(pid)) => Answer::warning(format!(
+                "the service takes over once the running watcher has ended; `kill {pid}` ends it"
+            )),
+            (Err(cause), _) => {
+                Answer::warning(format!("the service is not running, because {cause}"))
+                    .hint("where no service manager runs, use `crew start --watch --detach`")
+            }
+        },
+    );
 
     let mut wanted = [
         context.source_secrets(),
@@ -64,6 +70,13 @@ fn install(service: &Service, shell: &Shell) -> anyhow::Result<Answer> {
                 shell.paths.secrets_file().display()
             )),
         );
+    }
+    let network = variables_left_out(&shell.environment, &NETWORK_VARIABLES.map(String::from));
+    if !network.is_empty() {
+        let (names, file) = (network.join(", "), service.file.display());
+        answer.merge(Answer::warning(format!(
+            "the service does not get {names}; if the network needs that, add it to {file}"
+        )));
     }
     let confined =
         "the service runs with the sandbox on, although GROUNDCREW_SANDBOX=off is set here";

@@ -2,7 +2,7 @@
 
 use crew_context::Prompting;
 use crew_control::Data;
-use crew_run::{Change, Nudge, SessionEnd, State};
+use crew_run::{Change, Nudge, ParkingCause, SessionEnd, State};
 use crew_workspace::{FetchCache, Workspace};
 
 use super::launch::{launch, new_follow_up};
@@ -73,6 +73,12 @@ pub(super) async fn resume(
         require_workspace(job, &record).await?;
         job.tell_of_profile(&record, Health::Works).await;
         notices.extend(job.slot_notice());
+    } else if takes_effect
+        && record
+            .parked()
+            .is_some_and(|it| it.cause == ParkingCause::ProviderError)
+    {
+        job.tell_of_profile(&record, Health::Works).await;
     }
     let prompting = if fresh {
         Prompting::Start(message)

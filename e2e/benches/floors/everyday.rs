@@ -159,7 +159,7 @@ pub fn memory(size: Size) {
     rig.assert_running(tasks);
 
     let before = usage(&watcher);
-    let quiet = Duration::from_secs(size.of(10) as u64);
+    let quiet = Duration::from_secs(size.of(70) as u64);
     std::thread::sleep(quiet);
     let after = usage(&watcher);
     let memory_row = |work: &str, bytes: u64, limit: u64| {
@@ -179,14 +179,10 @@ pub fn memory(size: Size) {
         20,
     );
     let ticks = after.processor_ticks - before.processor_ticks;
-    let work = format!("Watcher's CPU over {quiet:?} between polls");
-    row(
-        &work,
-        &format!("{} ms", ticks * 10),
-        "",
-        "",
-        "none",
-        Some(ticks == 0),
+    crate::rig::processor_row(
+        &format!("Watcher's CPU between polls, {tasks} runs"),
+        ticks,
+        quiet,
     );
 
     // The watcher and tmux are not per session, and the agent is not crew's.

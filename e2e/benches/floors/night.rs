@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crew_e2e::measure::{row, timed_row};
+use crew_e2e::measure::timed_row;
 use crew_e2e::*;
 
 use crate::Size;
@@ -66,7 +66,7 @@ impl Conduct {
     }
 
     /// Work that a reboot has cut short goes on from the last quarter of a second.
-    fn turns(self) -> Vec<String> {
+    fn turn(self) -> String {
         let work = format!(
             r#"touch "$notes/work"; while [ $(wc -l <"$notes/work") -lt {} ]; do echo >>"$notes/work"; sleep 0.25; done"#,
             WORK * 4.0
@@ -75,7 +75,8 @@ impl Conduct {
             Sound => "finish".to_owned(),
             StopsEarly | KeepsStopping => "stop".into(),
             MeetsAnError => "fail 500".into(),
-            MeetsALimit => format!("limit {LIMIT}"),
+            // Its clock has whole seconds, so this is never less.
+            MeetsALimit => format!("limit {}", LIMIT + 1.0),
             Crashes => "crash".into(),
             Asks => "ask".into(),
             Hangs => "say Testing; hang".into(),
@@ -85,7 +86,7 @@ impl Conduct {
         } else {
             "finish"
         };
-        vec![format!("{work}; {first}"), format!("{work}; {later}")]
+        format!(r#"{work}; if mkdir "$notes/first" 2>/dev/null; then {first}; else {later}; fi"#)
     }
 
     /// For how long it holds a slot.
@@ -137,10 +138,9 @@ pub fn unattended(size: Size) {
         "workspace": {"prepareWorktree": format!("test ! -e {}", quote(text(&outage)))},
     }));
     let id = |number| format!("T-{number}");
-    scenario.source().offer((0..tasks).map(|number| {
-        let turns = Conduct::of(number).turns();
-        acted_task(&id(number), &["web"], &[&turns[0], &turns[1]])
-    }));
+    scenario.source().offer(
+        (0..tasks).map(|number| acted_task(&id(number), &["web"], &[&Conduct::of(number).turn()])),
+    );
     let runs = Vec::from_iter((0..tasks).map(|number| scenario.run(&id(number))));
     let has_ended = |run: &Run| run.record()["outcome"] == "delivered" || run.is_parked();
 
@@ -168,11 +168,19 @@ pub fn unattended(size: Size) {
             "{}",
             run.task_id
         );
+        let needs_nudge = !matches!(Conduct::of(number), Sound | Asks | Hangs);
+        assert!(
+            !needs_nudge || run.events().contains(&"nudged".into()),
+            "{}",
+            run.task_id
+        );
         if let Some(reason) = reason {
             assert!(run.wait_until_parked().contains(reason), "{}", run.record());
             parked += 1;
         }
     }
+    scenario.wait_for_log("repo_held");
+    assert!(most_at_once(&runs) <= SLOTS);
     let work = format!(
         "A night: {} tasks delivered and {parked} parked",
         tasks - parked
@@ -186,20 +194,40 @@ pub fn unattended(size: Size) {
     idle(&watcher, parked, IDLE / size.divisor as u32);
 }
 
+/// By their records, how many runs have held a slot at the same time.
+fn most_at_once(runs: &[Run]) -> usize {
+    let mut changes = Vec::new();
+    for record in runs.iter().map(Run::record) {
+        let time = |it: &Value| it.as_str()?.parse::<jiff::Timestamp>().ok();
+        changes.extend(time(&record["completion"]["at"]).map(|at| (at, -1)));
+        changes.extend(
+            record["events"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(|event| {
+                    let change = match event["event"].as_str()? {
+                        "state_running" | "unparked" => 1,
+                        "state_paused" | "parked" => -1,
+                        _ => return None,
+                    };
+                    Some((time(&event["ts"])?, change))
+                }),
+        );
+    }
+    changes.sort();
+    let counts = changes.iter().scan(0, |count, (_, change)| {
+        *count += change;
+        Some(*count)
+    });
+    counts.max().unwrap_or(0_i32) as usize
+}
+
 /// With the default timers, and the parked runs still under observation.
 fn idle(watcher: &Background, parked: usize, time: Duration) {
     let ticks = || crate::rig::usage(watcher).processor_ticks;
     let before = ticks();
     std::thread::sleep(time);
-    let percentage = (ticks() - before) as f64 / time.as_secs_f64();
     let work = format!("The watcher afterwards, with {parked} parked");
-    let measured = format!("{percentage:.2}% of a core");
-    row(
-        &work,
-        &measured,
-        "",
-        "",
-        "at most 0.5%",
-        Some(percentage <= 0.5),
-    );
+    crate::rig::processor_row(&work, ticks() - before, time);
 }

@@ -1,6 +1,6 @@
 //! A scenario set up for measuring: the shipped todo-txt source, and an agent that costs nothing.
 
-use crew_e2e::measure::{Usage, median, time};
+use crew_e2e::measure::{Usage, median, row, time};
 use crew_e2e::*;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -147,4 +147,18 @@ pub fn timed(mut command: Command) -> Duration {
             command.get_args()
         );
     })
+}
+
+/// An idle watcher may use half a percent of a core. A tick is a hundredth of a second.
+pub fn processor_row(work: &str, ticks: u64, time: Duration) {
+    let percentage = ticks as f64 / time.as_secs_f64();
+    let measured = format!("{percentage:.2}% of a core");
+    row(
+        work,
+        &measured,
+        "",
+        "",
+        "at most 0.5%",
+        Some(percentage <= 0.5),
+    );
 }

@@ -2,6 +2,12 @@
 
 use super::*;
 
+#[cfg(target_os = "linux")]
+fn is_kept_awake(scenario: &Scenario) -> bool {
+    let processes = scenario.processes();
+    (processes.iter()).any(|it| it.command.contains("systemd-inhibit"))
+}
+
 #[test]
 fn a_detached_watcher_works_on_and_a_second_is_refused() {
     let scenario = night();
@@ -33,9 +39,13 @@ fn the_service_has_the_path_and_no_secret_and_leaves_agents_alone() {
     scenario.install("systemctl", &script);
     scenario.use_acting_agents();
     scenario.set("ANTHROPIC_API_KEY", "made-up-secret");
+    scenario.set("HTTPS_PROXY", "http://me:made-up-secret@127.0.0.1:1");
 
     let installed = scenario.crew(["service", "install"]).success();
-    installed.says("ANTHROPIC_API_KEY").says("sandbox");
+    installed
+        .says("ANTHROPIC_API_KEY")
+        .says("HTTPS_PROXY")
+        .says("sandbox");
     let file = scenario
         .home()
         .join(".config/systemd/user/groundcrew.service");
@@ -71,12 +81,7 @@ fn the_service_has_the_path_and_no_secret_and_leaves_agents_alone() {
 #[test]
 fn the_machine_is_kept_awake_only_while_an_agent_works() {
     let scenario = night();
-    let is_awake = || {
-        let processes = scenario.processes();
-        processes
-            .iter()
-            .any(|it| it.command.contains("systemd-inhibit"))
-    };
+    let is_awake = || is_kept_awake(&scenario);
     let first = offer(&scenario, "T-1", &["hang"]);
     let watcher = scenario.watch();
     wait_until("the machine to be kept awake", is_awake);
@@ -88,4 +93,16 @@ fn the_machine_is_kept_awake_only_while_an_agent_works() {
     wait_until("the machine to be kept awake", is_awake);
     watcher.kill();
     wait_until("the machine to be let sleep", || !is_awake());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_machine_is_kept_awake_through_a_backoff() {
+    let scenario = night();
+    scenario.timers(NEVER, NEVER);
+    let run = offer(&scenario, "T-1", &["exit 1"]);
+    scenario.crew(["start"]).success();
+    run.wait_for_state("paused");
+    let _watcher = scenario.watch();
+    wait_until("the machine to be kept awake", || is_kept_awake(&scenario));
 }

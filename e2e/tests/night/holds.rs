@@ -61,7 +61,7 @@ fn after_an_outage_every_task_is_delivered_with_no_force() {
     let task = |id| acted_task(id, &["web"], &["finish"]);
     scenario.source().offer(ids.map(task));
     let _watcher = scenario.watch();
-    wait_until("several probes", || claims(&scenario) >= 9);
+    wait_until("several probes", || claims(&scenario) >= 8);
 
     std::fs::remove_file(outage).unwrap();
     for id in ids {

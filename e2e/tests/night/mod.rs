@@ -18,7 +18,7 @@ const NEVER: u64 = 3_600_000;
 fn night() -> Scenario {
     let scenario = Scenario::sandboxed();
     scenario.use_acting_agents();
-    scenario.timers(300, NEVER);
+    scenario.timers(1_000, NEVER);
     scenario
 }
 

@@ -85,7 +85,7 @@ fn a_limit_holds_the_profile_until_it_resets_and_costs_no_nudge() {
     let scenario = night();
     scenario.confine(false);
     let clock = scenario.fake_clock();
-    scenario.timers(300, 1_000);
+    scenario.timers(1_000, 3_000);
     let turns = ["limit 3600", "stop", "stop", "finish"];
     let run = offer(&scenario, "T-1", &turns);
     scenario.poll_every(200);

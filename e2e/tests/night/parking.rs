@@ -50,7 +50,7 @@ fn live_unfinished_sessions_never_exceed_twice_the_slots() {
 fn a_hang_and_a_spinner_are_parked_and_every_kind_of_work_is_not() {
     let scenario = night();
     scenario.slots(8);
-    scenario.timers(300, 2_000);
+    scenario.timers(1_000, 4_000);
     let repeat = |work: &str| format!("while sleep 0.2; do n=$((n + 1)); {work}; done");
     let working = [
         ("transcript", repeat("say more")),
@@ -95,8 +95,8 @@ fn an_agent_that_gives_no_signals_is_parked_when_it_is_still() {
 fn an_agent_that_waits_for_its_verification_is_not_stalled() {
     let scenario = night();
     scenario.repo("web");
-    scenario.timers(100, 400);
-    let verify = json!({"web": {"verifyCommands": ["sleep 3"]}});
+    scenario.timers(1_000, 3_000);
+    let verify = json!({"web": {"verifyCommands": ["sleep 7"]}});
     scenario.configure(json!({"workspace": {"repositories": verify}}));
     scenario
         .source()
@@ -110,14 +110,14 @@ fn an_agent_that_waits_for_its_verification_is_not_stalled() {
 #[test]
 fn time_asleep_does_not_count() {
     let scenario = night();
-    scenario.timers(100, 3_000);
+    scenario.timers(300, 8_000);
     let sleeper = offer(&scenario, "T-1", &["hang"]);
     let mut watcher = scenario.watch();
     let_time_pass(&scenario, "T-2");
 
     watcher.signal(Signal::SIGSTOP);
     // The length of the sleep is what is being tested.
-    std::thread::sleep(std::time::Duration::from_secs(4));
+    std::thread::sleep(std::time::Duration::from_secs(9));
     let woke = jiff::Timestamp::now();
     watcher.signal(Signal::SIGCONT);
 

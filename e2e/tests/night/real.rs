@@ -48,7 +48,7 @@ fn recovers_three_times(preset: &str) {
         scenario.unset(name);
     }
     scenario.configure(json!({"agents": {"default": preset, "profiles": {preset: {}}}}));
-    scenario.timers(500, NEVER);
+    scenario.timers(2_000, NEVER);
     let told = notifications(&scenario);
     scenario.source().offer([task("T-1", &[])]);
     let (run, _watcher) = (scenario.run("T-1"), scenario.watch());

@@ -189,3 +189,22 @@ fn resume_all_also_continues_the_runs_that_a_provider_stopped() {
     assert_delivered_once(&scenario, &refused);
     assert!(asking.is_parked() && asking.heard().is_empty());
 }
+
+#[test]
+fn a_terminal_that_closed_in_an_earlier_boot_counts_as_a_shutdown() {
+    let scenario = night();
+    let run = offer(&scenario, "T-1", &["say Begun; hang", "finish"]);
+    scenario.crew(["start"]).success();
+    wait_until("its first turn", || run.status()["usage"].is_object());
+    run.kill_session();
+    let ended = scenario
+        .state_directory()
+        .join("sessions/fixture-t-1/ended.json");
+    wait_until("its host to say so", || ended.exists());
+    let mut record = run.record();
+    record["session"]["boot"] = json!("an earlier boot");
+    write(run.record_file(), record.to_string());
+
+    let _watcher = scenario.watch();
+    assert_delivered_once(&scenario, &run);
+}

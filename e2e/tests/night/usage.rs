@@ -67,7 +67,7 @@ fn a_run_over_its_budget_is_paused_until_a_person_grants_another() {
         assert!(!run.has_session());
         assert_eq!(need_kinds(&run), ["over-budget"]);
 
-        scenario.configure(json!({"budget": {"taskTokens": 3_000}}));
+        scenario.configure(json!({"budget": {"taskTokens": 3_000, "taskMilliseconds": NEVER}}));
         scenario
             .crew(["resume", "T-1", "--message", "Go on"])
             .success();
