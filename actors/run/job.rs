@@ -145,6 +145,12 @@ impl Job {
         Ok(Terminal::find(&self.peers.presenters, &self.context, &self.slug, record).await?)
     }
 
+    pub async fn activity_of(&self, record: &Record) -> crew_session::Activity {
+        let record = record.clone();
+        self.on_disk(move |job| job.context.activity_of(&record))
+            .await
+    }
+
     /// The run's session as it is now.
     pub async fn look_at(&self, record: &RunRecord) -> Fallible<(Terminal, SessionLiveness)> {
         let terminal = self.terminal(record).await?;

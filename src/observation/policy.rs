@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crew_protocol::grouped;
 use crew_run::{Limits, Nudge, Parked, ParkingCause, RunRecord};
-use crew_types::{Activity, ProviderError, ProviderErrorKind, Stop};
+use crew_types::{Activity, LONGEST_USAGE_LIMIT, ProviderError, ProviderErrorKind, Stop};
 use jiff::{SignedDuration, Timestamp};
 
 /// These cost no nudge, so they need a bound of their own.
@@ -67,8 +67,8 @@ pub fn limit_resets_at(error: &ProviderError, limits: &Limits) -> Option<Timesta
     let ProviderErrorKind::UsageLimit(reset) = error.kind else {
         return None;
     };
-    // No provider's limit lasts longer, and a forged time must not keep a slot for ever.
-    let is_credible = |reset: &Timestamp| reset.duration_since(error.at).as_hours() < 32 * 24;
+    // A forged time must not keep a slot for ever.
+    let is_credible = |reset: &Timestamp| reset.duration_since(error.at) < LONGEST_USAGE_LIMIT;
     reset
         .filter(is_credible)
         .or_else(|| error.at.checked_add(limits.stall_after).ok())

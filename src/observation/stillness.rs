@@ -52,7 +52,7 @@ pub struct Stillness {
 }
 
 impl Stillness {
-    /// Nothing is read of a session that moves anyway, and everything before it counts as stalled.
+    /// The costly signs are read only while a session is still, and all of them as it stalls.
     pub fn due(&self, elapsed: Duration, limits: &Limits) -> Due {
         let still_for = self.still_for + elapsed;
         let stalls_now = self.still_for < limits.stall_after && still_for >= limits.stall_after;

@@ -11,5 +11,5 @@ pub use activity::{Activity, Stop};
 pub use credential::names_credential;
 pub use git_store::GitStore;
 pub use presenter_address::PresenterAddress;
-pub use provider_error::{ProviderError, ProviderErrorKind};
+pub use provider_error::{LONGEST_USAGE_LIMIT, ProviderError, ProviderErrorKind};
 pub use worktree::{Worktree, spellings};

@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+/// No provider's limit or usage window lasts longer.
+pub const LONGEST_USAGE_LIMIT: jiff::SignedDuration = jiff::SignedDuration::from_hours(32 * 24);
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProviderError {
     pub at: Timestamp,

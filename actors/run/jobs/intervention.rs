@@ -36,9 +36,7 @@ pub(super) async fn intervene(job: &Job, intervention: Intervention) -> Fallible
 async fn type_nudge(job: &Job, record: &Record, nudge: Nudge, activity: Activity) -> Fallible<()> {
     // A dialog may have opened, or a person attached, since the observer looked.
     let (terminal, liveness) = job.look_at(record).await?;
-    let looked_at = record.clone();
-    let current = job.on_disk(move |job| job.context.activity_of(&looked_at));
-    if !liveness.live || liveness.attached || current.await != activity {
+    if !liveness.live || liveness.attached || job.activity_of(record).await != activity {
         return Ok(());
     }
     job.apply(Change::Nudged(nudge)).await?;

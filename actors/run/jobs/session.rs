@@ -235,9 +235,8 @@ pub(super) async fn ended(job: &Job, record: &Record, mut end: SessionEnd) -> Fa
             blocking(move || crew_workspace::was_written_since(&workspace, launched_at)).await;
     }
     // An agent that was waiting for the person who stopped it must not be told to go on.
-    let looked_at = record.clone();
-    let stop = job.on_disk(move |job| job.context.activity_of(&looked_at).stop());
-    end.is_accidental &= !matches!(stop.await, Some(Stop::Interrupted | Stop::Resumed));
+    let stop = job.activity_of(record).await.stop();
+    end.is_accidental &= !matches!(stop, Some(Stop::Interrupted | Stop::Resumed));
     let health = match end.lived_milliseconds {
         None => None,
         Some(_) if end.never_executed() => {

@@ -2,6 +2,16 @@
 
 use super::*;
 
+/// Starts runs that are left in their first turn, and that finish once they are resumed.
+fn begin_and_hang<'a, const N: usize>(scenario: &'a Scenario, ids: [&str; N]) -> [Run<'a>; N] {
+    let runs = ids.map(|id| offer(scenario, id, &["say Begun; hang", "finish"]));
+    scenario.crew(["start"]).success();
+    for run in &runs {
+        wait_until("its first turn", || run.status()["usage"].is_object());
+    }
+    runs
+}
+
 #[test]
 fn a_crash_is_resumed_within_the_same_budget() {
     let scenario = night();
@@ -23,11 +33,7 @@ fn a_crash_is_resumed_within_the_same_budget() {
 #[test]
 fn after_a_reboot_lost_runs_go_first_and_keep_to_the_slots() {
     let scenario = night();
-    let lost = ["T-1", "T-2"].map(|id| offer(&scenario, id, &["say Begun; hang", "finish"]));
-    scenario.crew(["start"]).success();
-    for run in &lost {
-        wait_until("its first turn", || run.status()["usage"].is_object());
-    }
+    let lost = begin_and_hang(&scenario, ["T-1", "T-2"]);
     scenario.kill_everything();
     scenario.slots(1);
     let new = offer(&scenario, "T-3", &["finish"]);
@@ -84,11 +90,7 @@ fn a_session_that_a_person_ended_stays_paused_until_resume_all() {
 #[test]
 fn resume_all_needs_no_watcher_after_a_reboot() {
     let scenario = night();
-    let runs = ["T-1", "T-2"].map(|id| offer(&scenario, id, &["say Begun; hang", "finish"]));
-    scenario.crew(["start"]).success();
-    for run in &runs {
-        wait_until("its first turn", || run.status()["usage"].is_object());
-    }
+    let runs = begin_and_hang(&scenario, ["T-1", "T-2"]);
     scenario.kill_everything();
 
     scenario.crew(["status"]).says("crew resume --all");
@@ -147,9 +149,7 @@ fn a_crashed_run_that_a_person_pauses_stays_paused() {
 #[test]
 fn a_shutdown_is_resumed_once_the_source_answers() {
     let scenario = night();
-    let run = offer(&scenario, "T-1", &["say Begun; hang", "finish"]);
-    scenario.crew(["start"]).success();
-    wait_until("its first turn", || run.status()["usage"].is_object());
+    let [run] = begin_and_hang(&scenario, ["T-1"]);
     let mut processes = scenario.processes();
     processes.sort_by_key(|process| !process.command.contains("__session"));
     let ids = Vec::from_iter(processes.iter().map(|process| process.pid.to_string()));
@@ -193,9 +193,7 @@ fn resume_all_also_continues_the_runs_that_a_provider_stopped() {
 #[test]
 fn a_terminal_that_closed_in_an_earlier_boot_counts_as_a_shutdown() {
     let scenario = night();
-    let run = offer(&scenario, "T-1", &["say Begun; hang", "finish"]);
-    scenario.crew(["start"]).success();
-    wait_until("its first turn", || run.status()["usage"].is_object());
+    let [run] = begin_and_hang(&scenario, ["T-1"]);
     run.kill_session();
     let ended = scenario
         .state_directory()

@@ -84,8 +84,8 @@ impl UsageWindow {
         observed_at: Timestamp,
     ) -> Vec<Self> {
         let observed_at = observed_at.min(Timestamp::now());
-        // No provider's window is longer, and a forged one must not hold a profile for ever.
-        let horizon = observed_at + jiff::SignedDuration::from_hours(32 * 24);
+        // A forged window must not hold a profile for ever.
+        let horizon = observed_at + crew_types::LONGEST_USAGE_LIMIT;
         let windows = windows.into_iter().filter_map(|(percentage, reset)| {
             Some(Self {
                 percentage: percentage?.clamp(0.0, 100.0),
