@@ -12,6 +12,9 @@ use serde::Deserialize;
 pub struct Manifest {
     pub protocol_version: i64,
     pub commands: Commands,
+    /// The events that it wants beyond `claimed`, `progress` and `completed`.
+    #[serde(default)]
+    pub events: Vec<String>,
     /// Variables without which the source is not called.
     #[serde(default)]
     pub secrets: Vec<String>,

@@ -29,6 +29,24 @@ pub struct Task {
     /// What a blocked task waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked_reason: Option<String>,
+    /// The local ids of the open tasks that block it. A task that is also blocked by anything else,
+    /// such as a date, names none, because crew may start it once these are delivered.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub blocked_by: Vec<String>,
+    /// The local ids of its blockers that are closed.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub closed_blockers: Vec<String>,
+    /// An existing branch, which the task continues.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
     #[serde(
@@ -133,6 +151,20 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         usage: Option<Usage>,
     },
+    /// All of the run's work is on its default branches. Only a bundle that asks for it gets it.
+    Landed {
+        run_id: String,
+        #[serde(default)]
+        commits: Vec<LandedCommit>,
+    },
+}
+
+/// The commit of a repo's default branch that has a task's work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LandedCommit {
+    pub repo: String,
+    pub branch: String,
+    pub commit: String,
 }
 
 impl Event {
@@ -140,7 +172,8 @@ impl Event {
         match self {
             Self::Claimed { run_id, .. }
             | Self::Progress { run_id, .. }
-            | Self::Completed { run_id, .. } => run_id,
+            | Self::Completed { run_id, .. }
+            | Self::Landed { run_id, .. } => run_id,
         }
     }
 }

@@ -28,6 +28,7 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, context: &Context) -> Run
             Event::Claimed { .. } => "claimed",
             Event::Progress { .. } => "progress",
             Event::Completed { .. } => "completed",
+            Event::Landed { .. } => "landed",
         },
         last_error: writeback.last_error.clone(),
     });
