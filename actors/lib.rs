@@ -7,6 +7,7 @@
 mod control;
 mod dispatcher;
 mod host;
+mod landing;
 mod notifier;
 mod observer;
 mod presenter;

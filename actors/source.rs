@@ -256,6 +256,10 @@ impl Sources {
         task: &TaskId,
         event: Event,
     ) -> Result<UpdateResult, Failure> {
+        let source = context.source(task.source()).map_err(Failure::refusal)?;
+        if !source.bundle().manifest.wants(&event) {
+            return Ok(UpdateResult::Ok);
+        }
         let id = task.local_id().to_owned();
         let update = UpdateRequest { id, event };
         self.ask(context, task.source(), |reply| {

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crew_context::{Context, describe_unreadable, find_run, orphans};
-use crew_control::{Action, Answer, Data, Envelope, PROTOCOL, Request, VERSION, Watcher};
+use crew_context::{Context, delivered, describe_unreadable, find_run, orphans};
+use crew_control::{
+    Action, Answer, Data, Envelope, PROTOCOL, Request, Selection, VERSION, Watcher,
+};
 use crew_process::Environment;
-use crew_run::Slug;
+use crew_run::{RunRecord, Slug, TaskId};
 use jiff::Timestamp;
 
 use crate::dispatcher::message::{self as dispatcher, Dispatcher, NamedTask};
+use crate::landing::message::{Landings, Occasion, Order};
 use crate::presenter::Presenters;
 use crate::published::{Published, Settings};
 use crate::results::{self, Failure, Fallible, Notice, Notices};
@@ -22,6 +25,7 @@ pub(crate) struct Router {
     pub supervision: Supervision,
     pub started_at: Timestamp,
     pub dispatcher: Dispatcher,
+    pub landings: Landings,
     pub runs: Runs,
     pub presenters: Presenters,
     pub settings: Handle<settings::Message>,
@@ -82,13 +86,22 @@ impl Router {
                 let start = |reply| dispatcher::Message::Start(task, context, reply);
                 self.dispatcher.call(start).await?
             }
-            Request::CleanUpAll { force } => Ok(self.clean_up_all(context, force).await),
+            Request::CleanUpAll { force } => Ok(self.clean_up_all(context, force, &[]).await),
+            Request::CleanUpSome { force, selection } => Ok(match selection {
+                Selection::AllBut(spared) => self.clean_up_all(context, force, &spared).await,
+                Selection::Merged => self.clean_up_merged(context, force).await,
+            }),
+            Request::Land {
+                tasks,
+                fix,
+                dry_run,
+            } => self.land(context, tasks, fix, dry_run).await,
             Request::ResumeAll => Ok(self.resume_all(context).await),
             Request::Run { task, action } => {
                 let slug = match envelope.session {
                     // A session host names its run by slug, which another task could have as its id.
                     Some(_) => Slug(task),
-                    None => self.find_run(&context, task, &action).await?,
+                    None => self.find_run(&context, task, Some(&action)).await?,
                 };
                 let (request, session) = (Some(envelope.id), envelope.session);
                 let caller = Caller {
@@ -121,7 +134,10 @@ impl Router {
             let adopt = |reply| settings::Message::Adopt(file, caller, reply);
             return Ok(self.settings.call(adopt).await??);
         }
-        if matches!(envelope.request, Request::Start { .. }) && context.is_foreign(file.as_deref())
+        if matches!(
+            envelope.request,
+            Request::Start { .. } | Request::Land { .. }
+        ) && context.is_foreign(file.as_deref())
         {
             return Err(Failure::OtherConfig);
         }
@@ -135,7 +151,7 @@ impl Router {
         &self,
         context: &Arc<Context>,
         name: String,
-        action: &Action,
+        action: Option<&Action>,
     ) -> Fallible<Slug> {
         let (context, board) = (context.clone(), self.published.board());
         if let Some(slug) = board.find(&name)? {
@@ -143,10 +159,10 @@ impl Router {
         }
         // Only `cleanup` acts on strays and orphans.
         let sessions = match action {
-            Action::CleanUp { .. } => Some(self.presenters.sessions(&context, &board).await),
+            Some(Action::CleanUp { .. }) => Some(self.presenters.sessions(&context, &board).await),
             _ => None,
         };
-        let restores = matches!(action, Action::Resume { restore: true, .. });
+        let restores = matches!(action, Some(Action::Resume { restore: true, .. }));
         Ok(blocking(move || find_run(&context, &name, sessions.as_ref(), restores)).await?)
     }
 
@@ -162,41 +178,94 @@ impl Router {
         }
     }
 
-    async fn clean_up_all(&self, context: Arc<Context>, force: bool) -> Notices {
+    async fn land(
+        &self,
+        context: Arc<Context>,
+        tasks: Vec<String>,
+        fix: bool,
+        dry_run: bool,
+    ) -> Fallible<Notices> {
+        let board = self.published.board();
+        let is_foreign = |run: &RunRecord| context.is_foreign(run.config_file.as_deref());
+        let (mut runs, mut occasion) = (Vec::new(), Occasion::Named);
+        if tasks.is_empty() {
+            runs.extend(
+                board
+                    .runs
+                    .values()
+                    .filter(|it| it.awaits_landing() && !is_foreign(it))
+                    .cloned(),
+            );
+            occasion = Occasion::All;
+        }
+        for name in tasks {
+            let slug = self.find_run(&context, name, None).await?;
+            let run = board.run(&slug).ok_or(Failure::NoRecord)?;
+            if let Some(file) = run.config_file.clone().filter(|_| is_foreign(run)) {
+                return Err(Failure::ForeignRun(run.task_id.clone(), file));
+            }
+            runs.extend(Some(run.clone()).filter(|run| !runs.contains(run)));
+        }
+        let landed = self.landings.land(Order {
+            context,
+            runs,
+            occasion,
+            fix,
+            dry_run,
+        });
+        Ok(or_else(landed.await, Notice::NothingToLand))
+    }
+
+    /// Asks one run after another, and goes on when one fails.
+    async fn tend_each(
+        &self,
+        context: &Arc<Context>,
+        slugs: Vec<Slug>,
+        request: impl Fn() -> JobRequest,
+    ) -> Notices {
+        let mut notices = Vec::new();
+        for slug in slugs {
+            let tended = self.runs.tend(&slug, request(), context).await;
+            notices.extend(tended.unwrap_or_else(|failure| vec![Notice::Failed(failure)]));
+        }
+        notices
+    }
+
+    async fn clean_up_all(&self, context: Arc<Context>, force: bool, spared: &[TaskId]) -> Notices {
         let (looking, board) = (context.clone(), self.published.board());
         let left_alone = |file| Notice::Warning(describe_unreadable(file));
         let mut notices: Notices = board.unreadable.values().map(left_alone).collect();
-        let mut slugs: Vec<_> = board.records().map(|run| run.slug.clone()).collect();
+        let kept = spared.iter().cloned();
+        notices.extend(kept.map(|task| Notice::KeptInUse(task, "its work is not merged")));
+        let runs = board.records().filter(|run| !spared.contains(&run.task_id));
+        let mut slugs: Vec<_> = runs.map(|run| run.slug.clone()).collect();
         let orphans = blocking(move || orphans(&looking, board.records())).await;
         slugs.extend(orphans.into_iter().map(|(slug, _)| slug));
-        for slug in slugs {
-            let request = JobRequest::CleanUpIfIdle(force);
-            let tended = self.runs.tend(&slug, request, &context).await;
-            notices.extend(tended.unwrap_or_else(|failure| vec![Notice::Failed(failure)]));
-        }
-        if notices.is_empty() {
-            notices.push(Notice::NothingToCleanUp);
-        }
+        notices.extend(
+            self.tend_each(&context, slugs, || JobRequest::CleanUpIfIdle(force))
+                .await,
+        );
+        or_else(notices, Notice::NothingToCleanUp)
+    }
+
+    async fn clean_up_merged(&self, context: Arc<Context>, force: bool) -> Notices {
+        let (looking, board) = (context.clone(), self.published.board());
+        let slugs = Vec::from_iter(board.records().map(|run| run.slug.clone()));
+        let unfetched =
+            blocking(move || delivered::fetch_for(&looking.workspaces(), board.records())).await;
+        let mut notices = Vec::from_iter(unfetched.into_iter().map(Notice::Warning));
+        let removed = self.tend_each(&context, slugs, || JobRequest::CleanUpIfMerged(force));
+        notices.extend(or_else(removed.await, Notice::NothingToCleanUp));
         notices
     }
 
     /// Every unfinished run is asked, since nothing has recorded a reboot yet.
     async fn resume_all(&self, context: Arc<Context>) -> Notices {
-        let (board, mut notices) = (self.published.board(), Vec::new());
-        for run in board
-            .records()
-            .filter(|run| run.session().is_some() && !run.is_complete())
-        {
-            let tended = self
-                .runs
-                .tend(&run.slug, JobRequest::ResumeIfLost, &context)
-                .await;
-            notices.extend(tended.unwrap_or_else(|failure| vec![Notice::Failed(failure)]));
-        }
-        if notices.is_empty() {
-            notices.push(Notice::NothingToResume);
-        }
-        notices
+        let board = self.published.board();
+        let runs = (board.records()).filter(|run| run.session().is_some() && !run.is_complete());
+        let slugs = runs.map(|run| run.slug.clone()).collect();
+        let resumed = self.tend_each(&context, slugs, || JobRequest::ResumeIfLost);
+        or_else(resumed.await, Notice::NothingToResume)
     }
 
     async fn overview(&self, refresh: bool) -> Notices {
@@ -223,4 +292,9 @@ impl Router {
         });
         vec![Notice::Data(Data::Overview(Box::new(overview)))]
     }
+}
+
+fn or_else(mut notices: Notices, if_none: Notice) -> Notices {
+    notices.extend(notices.is_empty().then_some(if_none));
+    notices
 }

@@ -11,6 +11,7 @@ use futures::future::join_all;
 use tokio::task::JoinSet;
 
 use super::message::{Launch, Message, Occasion, RoundStep};
+use crate::landing::message::{Landings, Upkeep};
 use crate::presenter::Presenters;
 use crate::published::Published;
 use crate::results::{Failure, Fallible, Notice, Notices};
@@ -26,6 +27,7 @@ const SETBACKS_A_ROUND: usize = 3;
 /// The actors that dispatch uses, and what it reads.
 #[derive(Clone)]
 pub(crate) struct Peers {
+    pub landings: Landings,
     pub runs: Runs,
     pub sources: Sources,
     pub presenters: Presenters,
@@ -60,12 +62,18 @@ impl Round {
         if reconciles {
             self.reconcile().await;
         }
-        let _ = self.run().await;
+        let upkeep = match self.occasion {
+            Occasion::Scheduled(RoundKind::Timed) => Upkeep::Poll,
+            _ => Upkeep::Refill,
+        };
+        // A landing can take minutes, and no task waits for that.
+        let _ = tokio::join!(self.run(), self.tend_deliveries(upkeep));
     }
 
     /// `crew start` without a task.
     pub async fn once(self) -> Fallible<Notices> {
         let mut notices = self.reconcile().await;
+        notices.extend(self.tend_deliveries(Upkeep::Poll).await);
         let (attempts, facts) = self.run().await?;
         let polled = Notice::Polled {
             overview: Box::new(self.dispatcher.call(Message::Overview).await),
@@ -74,6 +82,14 @@ impl Round {
         };
         notices.extend(attempts.into_iter().chain([polled]));
         Ok(notices)
+    }
+
+    async fn tend_deliveries(&self, upkeep: Upkeep) -> Notices {
+        let board = self.peers.published.board();
+        self.peers
+            .landings
+            .tend(upkeep, &self.context, &board)
+            .await
     }
 
     pub async fn reconcile(&self) -> Notices {

@@ -10,6 +10,8 @@ use tokio::sync::watch;
 use super::file_watch::FileWatch;
 use crate::control::{self, Control, Router};
 use crate::dispatcher::{self, DispatcherActor};
+use crate::landing::message::Landings;
+use crate::landing::{self, LandingActor};
 use crate::notifier::Notifier;
 use crate::observer::{self, Observer};
 use crate::presenter::{PresenterActor, Presenters};
@@ -37,6 +39,7 @@ pub(super) async fn start(
     let sources = Sources(Family::new(tree, "acquisition", |it| format!("source:{it}")).await?);
     let presenters =
         Presenters(Family::new(tree, "session", |it| format!("presenter:{it}")).await?);
+    let landings = Landings(Family::new(tree, "run", |repo| format!("landing:{repo}")).await?);
     let control = only(tree, "shell", |()| "control".into()).await?;
     let dispatcher = only(tree, "dispatch", |()| "dispatcher".into()).await?;
     let reconciler = only(tree, "dispatch", |()| "reconciler".into()).await?;
@@ -99,7 +102,18 @@ pub(super) async fn start(
         .family
         .define(|(), myself| Observer::new(myself, peers));
 
+    let peers = landing::Peers {
+        landings: landings.clone(),
+        runs: runs.clone(),
+        sources: sources.clone(),
+        published: published.clone(),
+    };
+    landings
+        .0
+        .define(|repo, myself| LandingActor::new(repo, myself, peers));
+
     let peers = dispatcher::Peers {
+        landings: landings.clone(),
         runs: runs.clone(),
         sources,
         presenters: presenters.clone(),
@@ -121,6 +135,7 @@ pub(super) async fn start(
         supervision: tree.clone(),
         started_at: Timestamp::now(),
         dispatcher,
+        landings,
         runs,
         presenters,
         settings,

@@ -17,8 +17,10 @@ pub(crate) enum Failure {
     OtherProtocol(String),
     #[error("crew is shutting down; try again in a moment")]
     ShuttingDown,
-    #[error("nothing was started, because the watcher would use its own config")]
+    #[error("nothing was started or landed, because the watcher would use its own config")]
     OtherConfig,
+    #[error("{0} was started with the config {1}, so land it with that one")]
+    ForeignRun(TaskId, PathBuf),
     #[error("that request is for a session host")]
     ForSessionHost,
     #[error("{0}. crew leaves it and its workspace alone; repair the file, or move it away")]

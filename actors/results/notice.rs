@@ -10,6 +10,7 @@ use crew_session::Activity;
 use crew_workspace::Worktree;
 
 use super::failure::Failure;
+use super::landing::LandingResult;
 
 pub(crate) type Record = std::sync::Arc<crew_run::RunRecord>;
 /// In the order in which the caller is to hear them.
@@ -20,6 +21,8 @@ pub(crate) enum Notice {
     /// One part failed, and the rest still counts.
     Failed(Failure),
     Warning(String),
+    /// Of work that ran beside the command, and so cannot fail it.
+    Aside(Notices),
     /// For a program rather than a person.
     Data(Data),
 
@@ -64,6 +67,15 @@ pub(crate) enum Notice {
     /// A person has answered it, and this is where it has got to since.
     WorkflowAnswered(Record),
     WorkflowRestored(TaskId),
+
+    Landing(Box<LandingResult>),
+    NoCommitsToLand(Record),
+    ClosedUnlanded(TaskId),
+    /// With the repo.
+    LandsUnverified(String),
+    /// To its agent, by `--fix`.
+    SentBack(TaskId),
+    NothingToLand,
 
     Removed {
         record: Record,

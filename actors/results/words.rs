@@ -25,6 +25,12 @@ fn describe(notice: Notice, context: &Context, is_well_so_far: bool) -> Answer {
     match notice {
         Failed(failure) => failure.answer(),
         Warning(warning) => Answer::warning(warning),
+        Aside(notices) => {
+            let mut aside = answer(notices, context).exit(Exit::Success);
+            let errors = aside.lines.iter_mut().filter(|it| it.tone == Tone::Error);
+            errors.for_each(|line| line.tone = Tone::Warning);
+            aside
+        }
         Data(data) => Answer::default().with(data),
 
         Polled {
@@ -111,6 +117,17 @@ fn describe(notice: Notice, context: &Context, is_well_so_far: bool) -> Answer {
             }
         }
         WorkflowRestored(task) => Answer::default().hint(run_again_hint(&task)),
+
+        Landing(result) => result.answer(),
+        NoCommitsToLand(record) => said(format!("{} has no commits to land", record.task_id)),
+        ClosedUnlanded(task) => said(format!("Left {task} out: its source has closed or deleted the task")),
+        LandsUnverified(repo) => Answer::warning(format!(
+            "{repo} has no verifyCommands, so the combined result is not verified"
+        )),
+        SentBack(task) => Answer::default().hint(format!(
+            "the agent of {task} has been asked to mend it; its next delivery needs a new `crew land`"
+        )),
+        NothingToLand => Answer::said("Nothing to land"),
 
         Removed { record, saved } => {
             let (task, quoted) = (&record.task_id, record.task_id.quoted());

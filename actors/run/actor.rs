@@ -284,8 +284,8 @@ impl RunActor {
         let Some(record) = &self.saved.record else {
             return;
         };
-        // A parked run that ends makes room for another session.
-        let room = |it: &RunRecord| (it.is_live(), it.holds_slot());
+        // A parked run that ends makes room for another session, and merged work for another delivery.
+        let room = |it: &RunRecord| (it.is_live(), it.holds_slot(), !it.is_merged());
         let has_made_room =
             before.is_some_and(|it| it.run_id == record.run_id && room(&it) > room(record));
         if has_made_room && supervision.is_watcher {

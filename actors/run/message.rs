@@ -8,7 +8,7 @@ use crew_context::{Context, Saved};
 use crew_control::{Action, Report, SessionPlan};
 use crew_observation::Step;
 use crew_protocol::Outcome;
-use crew_run::{Effect, JobKind, Lane, NewRun, RunId, RunRecord, SessionEnd, Slug, TaskId};
+use crew_run::{Change, Effect, JobKind, Lane, NewRun, RunId, RunRecord, SessionEnd, Slug, TaskId};
 use crew_session::Activity;
 use crew_workflow::Advanced;
 use crew_workspace::{FetchCache, Worktree};
@@ -63,6 +63,7 @@ pub(crate) enum JobRequest {
     Asked(Action),
     /// With `--force`.
     CleanUpIfIdle(bool),
+    CleanUpIfMerged(bool),
     Reconcile,
     /// Reconciles even if it has to wait for that.
     Recover,
@@ -78,6 +79,10 @@ pub(crate) enum JobRequest {
     ResumeLost,
     /// For `crew resume --all`.
     ResumeIfLost,
+    /// A change that a landing has brought about.
+    Save(Box<Change>),
+    /// With the repo.
+    Restack(String),
     Verify(Vec<Check>),
     RunRoles,
     RunRolesIfIdle,
@@ -102,7 +107,8 @@ impl JobRequest {
                 Step::Unpark => JobKind::Report,
                 Step::Nudge(_) | Step::Park(_) => JobKind::Oversee,
             },
-            CountWork(_) => JobKind::Report,
+            CountWork(_) | Save(_) => JobKind::Report,
+            Restack(_) => JobKind::Oversee,
             Asked(Action::CleanUp { force }) => JobKind::CleanUp { force: *force },
             Asked(Action::Report(Report::Done { outcome, .. }))
                 if *outcome != Outcome::Delivered =>
@@ -116,7 +122,7 @@ impl JobRequest {
             Asked(_) | Launch(..) | Recover | ResumeLost | ResumeIfLost | SessionEnded(_)
             | RolesEnded(..) => JobKind::Waits(Lane::Lifecycle),
             Reconcile | FlagTerminal(_) | TendArchive(_) => JobKind::IfIdle(Lane::Lifecycle),
-            CleanUpIfIdle(_) | Reap | CloseFinishedSession => JobKind::Tidy,
+            CleanUpIfIdle(_) | CleanUpIfMerged(_) | Reap | CloseFinishedSession => JobKind::Tidy,
             Verify(_) => JobKind::Waits(Lane::Verification),
             RunRolesIfIdle => JobKind::IfIdle(Lane::Roles),
             RunRoles => JobKind::Waits(Lane::Roles),
@@ -139,7 +145,7 @@ impl JobRequest {
     pub fn is_cleanup(&self) -> bool {
         matches!(
             self,
-            Self::Asked(Action::CleanUp { .. }) | Self::CleanUpIfIdle(_)
+            Self::Asked(Action::CleanUp { .. }) | Self::CleanUpIfIdle(_) | Self::CleanUpIfMerged(_)
         )
     }
 }

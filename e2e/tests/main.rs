@@ -10,6 +10,7 @@ mod doubt;
 mod fixtures;
 mod flow;
 mod git;
+mod landing;
 mod launch;
 mod limits;
 mod multi;

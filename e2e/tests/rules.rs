@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 /// Every crate may use these.
 const LEAVES: &str = "config durable process protocol types";
-const MODULES: &str = "acquisition dispatch observation run sandbox session workflow workspace";
+const MODULES: &str =
+    "acquisition dispatch landing observation run sandbox session workflow workspace";
 
 /// What else each crate may use. `None` is a crate that has no place in the architecture yet.
 fn allowed(name: &str) -> Option<String> {
@@ -17,7 +18,7 @@ fn allowed(name: &str) -> Option<String> {
         "config" | "logging" | "run" | "sandbox" | "workspace" => "",
         "acquisition" | "session" => "sandbox",
         "dispatch" => "acquisition run session workspace",
-        "observation" => "run",
+        "landing" | "observation" => "run",
         "workflow" => "sandbox session workspace",
         "control" => "dispatch run sandbox session",
         "session-host" => "control logging run sandbox session",

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use crew_config::{Document, is_variable_name};
+use crew_protocol::Event;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -60,6 +61,14 @@ impl Commands {
 }
 
 impl Manifest {
+    /// A bundle that was written before an event existed must never get it.
+    pub fn wants(&self, event: &Event) -> bool {
+        match event {
+            Event::Claimed { .. } | Event::Progress { .. } | Event::Completed { .. } => true,
+            Event::Landed { .. } => self.events.iter().any(|it| it == "landed"),
+        }
+    }
+
     /// Required and optional.
     pub fn secret_names(&self) -> impl Iterator<Item = &str> {
         (self.secrets.iter().chain(&self.optional_secrets)).map(String::as_str)

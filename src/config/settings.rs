@@ -88,6 +88,27 @@ pub struct Repository {
     pub default_branch: Option<String>,
     /// Shell commands that must pass before work counts as verified.
     pub verify_commands: Option<Vec<String>>,
+    #[serde(default)]
+    pub landing: Landing,
+}
+
+/// How `crew land` puts deliveries on the default branch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Landing {
+    /// One commit for each task, its own commits, or a merge commit. Default: squash.
+    pub method: LandingMethod,
+    /// Whether each verified delivery lands without a person. It needs verifyCommands.
+    pub automatic: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LandingMethod {
+    #[default]
+    Squash,
+    Rebase,
+    Merge,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -161,6 +182,8 @@ pub struct Orchestrator {
     /// Nothing new starts while this many delivered tasks await review. Default: no limit.
     #[schemars(range(min = 1))]
     pub maximum_awaiting_review: Option<usize>,
+    /// Whether a task starts on its blockers' commits as soon as they are all delivered.
+    pub stack_dependents: bool,
     /// The time between polls under `crew start --watch`.
     #[schemars(range(min = 1))]
     pub poll_interval_milliseconds: u64,
@@ -282,6 +305,7 @@ impl Default for Orchestrator {
         Self {
             maximum_in_progress: 4,
             maximum_awaiting_review: None,
+            stack_dependents: false,
             poll_interval_milliseconds: 120_000,
             session_limit_percentage: 85.0,
             source_timeout_milliseconds: 60_000,

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::confinement::{self, OnRefused};
+use crate::{Board, Chains};
 
 /// The kind and `source.json` of each bundle inside the binary. Only `main` knows them.
 pub type Shipped = &'static [(&'static str, &'static str)];
@@ -270,6 +271,26 @@ impl Context {
             cancellation,
             |invocation, cancellation| runner.run(invocation, &access, cancellation),
         )
+    }
+
+    /// What `workspace.repositories` says of the repo.
+    pub fn repository(&self, repo: &str) -> Option<&crew_config::Repository> {
+        crew_types::spellings(repo).find_map(|name| self.config.workspace.repositories.get(name))
+    }
+
+    pub fn landing(&self, repo: &str) -> crew_config::Landing {
+        self.repository(repo)
+            .map(|it| it.landing)
+            .unwrap_or_default()
+    }
+
+    pub fn chains<'a>(&'a self, workspaces: &'a Workspaces, board: &'a Board) -> Chains<'a> {
+        let (store, runs) = (&self.store, &board.runs);
+        Chains {
+            workspaces,
+            store,
+            runs,
+        }
     }
 
     pub fn branch_for(&self, slug: &Slug) -> String {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crew_control::{Held, Overview, Queued, SourceView};
 use crew_dispatch::{
-    Decisions, Demand, Listing, Memory, Plan, Settled, Situation, Skip, Slots, Subject, Verdict,
-    Verdicts,
+    Decisions, Demand, GivenBranches, Listing, Memory, Plan, Settled, Situation, Skip, Slots,
+    Subject, Verdict, Verdicts,
 };
 use crew_protocol::Task;
 use crew_run::{NewRun, Slug, TaskId, WorkflowMark};
@@ -29,6 +29,7 @@ pub struct DispatchState {
     requests: u64,
     /// The tasks whose launch is under way, with the slug that each has reserved.
     starting: HashMap<TaskId, Slug>,
+    starting_branches: GivenBranches,
     /// Attempts that came to nothing, and are not due again before the next timed poll.
     standing: HashMap<TaskId, Skip>,
     queue: Vec<Queued>,
@@ -277,6 +278,7 @@ impl DispatchState {
             awaited_sources: &Vec::from_iter(awaited.map(|(name, _)| name.clone())),
             runs: &board.runs,
             starting: &self.starting.keys().cloned().collect(),
+            starting_branches: &self.starting_branches,
             standing: &self.standing,
             memory: &self.memory,
             routing: &facts.routing,
@@ -286,6 +288,7 @@ impl DispatchState {
             limits: context.limits(),
             maximum_in_progress: orchestrator.maximum_in_progress,
             maximum_awaiting_review: orchestrator.maximum_awaiting_review,
+            stack_dependents: orchestrator.stack_dependents,
             now: Timestamp::now(),
         })
     }
@@ -373,6 +376,7 @@ impl DispatchState {
     /// Ends the task's reservation, with its verdict if no run came of it. Returns whether that is news.
     pub fn attempted(&mut self, task: &TaskId, skip: Option<&Skip>) -> bool {
         self.starting.remove(task);
+        self.starting_branches.retain(|_, holder| holder != task);
         let Some(skip) = skip else {
             self.verdicts_changed |= self.verdicts.verdicts.remove(task).is_some();
             self.queue.retain(|queued| queued.task_id != *task);
@@ -410,6 +414,14 @@ impl DispatchState {
         let recorded = board.runs.get(&task_id).map(|run| run.slug.clone());
         let slug = recorded.unwrap_or_else(|| Slug::choose(&task_id, holder));
         self.starting.insert(task_id.clone(), slug.clone());
+        for (repo, branch) in plan
+            .repos
+            .iter()
+            .filter_map(|it| Some((it.clone(), task.branch.clone()?)))
+        {
+            self.starting_branches
+                .insert((repo, branch), task_id.clone());
+        }
         for subject in plan.subjects() {
             (self.memory.holds).begin_probe(&subject, &task_id, Timestamp::now());
         }

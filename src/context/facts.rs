@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crew_dispatch::{ProfileFacts, RepoProblem, Routing, Surroundings};
-use crew_run::{RunRecord, Slug, TaskId};
+use crew_dispatch::{ProfileFacts, RepoProblem, Routing, Runs, Surroundings};
+use crew_run::{RunRecord, Slug, Store, TaskId};
 use crew_session::UsageWindow;
-use crew_workspace::{LookupError, Repositories};
+use crew_workspace::{LookupError, Repositories, Workspaces};
 
-use crate::{Board, Context, Sessions, describe_orphan, orphans};
+use crate::{Board, Chains, Context, Sessions, delivered, describe_orphan, orphans};
 
 pub struct Facts {
     pub routing: Routing,
@@ -18,6 +18,8 @@ pub struct Facts {
     resumable: HashSet<TaskId>,
     windows: BTreeMap<String, UsageWindow>,
     repositories: Repositories,
+    workspaces: Workspaces,
+    store: Store,
     /// For tasks that have a record: what keeps each from running again, if anything.
     by_task: HashMap<TaskId, Option<String>>,
     by_slug: HashMap<Slug, String>,
@@ -66,6 +68,7 @@ impl Facts {
         let unconfined = confinement
             .and_then(Result::err)
             .map(|error| error.to_string());
+        let workspaces = context.workspaces();
         Self {
             routing,
             lacks_sandbox: unconfined.is_some(),
@@ -79,7 +82,9 @@ impl Facts {
             .map(|run| run.task_id.clone())
             .collect(),
             windows,
-            repositories: context.workspaces().repositories(),
+            repositories: workspaces.repositories(),
+            workspaces,
+            store: context.store.clone(),
             by_task: board
                 .runs
                 .iter()
@@ -105,6 +110,34 @@ impl Surroundings for Facts {
 
     fn can_resume(&self, task: &TaskId) -> bool {
         self.resumable.contains(task)
+    }
+
+    fn blockers_problem(
+        &self,
+        runs: &Runs,
+        blockers: &[TaskId],
+        repos: &[String],
+    ) -> Option<String> {
+        let (workspaces, store) = (&self.workspaces, &self.store);
+        let joinable = Chains {
+            workspaces,
+            store,
+            runs,
+        }
+        .require_joinable(blockers, repos);
+        joinable.err().map(|error| error.to_string())
+    }
+
+    fn branch_problem(&self, repo: &str, branch: &str) -> Option<String> {
+        // Any other failure is the start's to report, after its fetch.
+        let error = self.workspaces.require_continuable(repo, branch).err();
+        error
+            .filter(|it| it.is_the_tasks())
+            .map(|it| it.to_string())
+    }
+
+    fn is_merged(&self, run: &RunRecord) -> bool {
+        delivered::is_merged(&self.workspaces, run).unwrap_or(false)
     }
 
     fn obstacle(&self, task: &TaskId) -> Option<String> {

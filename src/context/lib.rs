@@ -3,12 +3,15 @@
 
 mod agent_view;
 mod board;
+mod chains;
 pub mod confinement;
 mod context;
+pub mod delivered;
 mod dispatch_state;
 mod expiry;
 mod facts;
 mod holds;
+mod landing_checkout;
 mod lookup;
 mod needs;
 mod publication;
@@ -24,6 +27,7 @@ mod workspace_state;
 
 pub use agent_view::AgentView;
 pub use board::{Board, Saved};
+pub use chains::Chains;
 pub use context::{Context, Shipped};
 pub use dispatch_state::{DispatchState, ListingRequest, StartRequest};
 pub use expiry::{KEPT, is_due_to_expire};
@@ -37,6 +41,9 @@ pub use session_plan::{Prompting, plan_session};
 pub use sessions::{SessionLiveness, Sessions};
 pub use survey::{dry_run, survey};
 pub use throttle::Throttle;
-pub use words::{describe_orphan, describe_refused_start, describe_skips, describe_unreadable};
+pub use words::{
+    describe_missing_blocker, describe_orphan, describe_refused_start, describe_skips,
+    describe_unreadable,
+};
 pub use workflow_tools::workflow_in_repository;
 pub use workspace_state::{observe_run, orphans, uncommitted, workspace_is_gone};

@@ -4,6 +4,7 @@
 use crew_protocol::{Outcome, Reason};
 use crew_run::{ParkingCause, RunRecord, State};
 use crew_session::Activity;
+use crew_types::{RestackStep, Worktree};
 
 use crate::Context;
 
@@ -18,13 +19,15 @@ pub struct Need {
 }
 
 impl Need {
-    /// A run that is parked while it waits for input has been announced as waiting.
+    /// A run that is parked while it waits for input has been announced as waiting, and
+    /// `crew land` has said itself what it kept out.
     pub fn is_news(&self, record: &RunRecord, context: &Context) -> bool {
         let was_announced = record.parked().is_some_and(|parked| {
             let is_left_alone = context.limits().maximum_nudges == 0 && parked.stopped_at.is_some();
             parked.cause == ParkingCause::Dialog || is_left_alone
         });
-        !(self.kind == "parked" && was_announced)
+        let was_shown = (record.landing.setback.as_ref()).is_some_and(|it| !it.is_automatic);
+        !(self.kind == "parked" && was_announced || self.kind == "not-landed" && was_shown)
     }
 }
 
@@ -41,6 +44,44 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
             occasion,
         });
     };
+    for worktree in record
+        .worktrees
+        .iter()
+        .filter(|_| !record.is_live() && !record.is_merged() && !record.task_terminal)
+    {
+        if let Some((occasion, message, hint)) = restack_conflict(worktree, &task) {
+            add("restack-conflict", occasion, message, hint);
+        }
+    }
+    if record.is_delivered() && !record.is_merged() && !record.task_terminal {
+        if let Some(setback) = record
+            .landing
+            .setback
+            .as_ref()
+            .filter(|it| it.is_final() || !it.is_automatic)
+        {
+            let message = format!("not landed: {}", setback.message);
+            add("not-landed", String::new(), message, setback.hint.clone());
+        }
+        let commits = record.completion.iter().flat_map(|it| it.commits.values());
+        let failed = record
+            .verification
+            .iter()
+            .filter(|it| !it.passed() && record.waiver.is_none());
+        for evidence in failed.filter(|it| commits.clone().any(|commit| *commit == it.commit)) {
+            let message = format!(
+                "verification fails in {} since it was restacked",
+                evidence.repo
+            );
+            let hint = format!("crew resume {task} --message 'Run crew done, and fix what fails'");
+            add(
+                "verification-failed",
+                evidence.commit.clone(),
+                message,
+                hint,
+            );
+        }
+    }
     if record.is_decided() {
         return needs;
     }
@@ -111,6 +152,33 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
         add("host-refused", host.clone(), message, hint);
     }
     needs
+}
+
+/// The occasion, the message and the hint.
+fn restack_conflict(worktree: &Worktree, task: &str) -> Option<(String, String, String)> {
+    let (repo, restack) = (&worktree.repo, worktree.restack()?);
+    let blockers = Vec::from_iter(restack.blockers.keys().cloned()).join(", ");
+    let (message, hint) = match &restack.step {
+        RestackStep::Conflicts { files, .. } => (
+            format!(
+                "it conflicts in {repo} with what has become of {blockers}: {}",
+                files.join(", ")
+            ),
+            format!(
+                "crew resume {task} --message 'Run {}, resolve the conflicts, and run crew done'",
+                worktree.rebase_command(&restack.base)
+            ),
+        ),
+        RestackStep::BlockersConflict { files } => (
+            format!(
+                "its blockers {blockers} now conflict in {repo}: {}",
+                files.join(", ")
+            ),
+            "crew land --all --fix".into(),
+        ),
+        _ => return None,
+    };
+    Some((restack.base.clone(), message, hint))
 }
 
 /// The run's refused hosts that the config has not allowed since, and that its CLI does not shrug off.

@@ -1,7 +1,6 @@
 //! `crew doctor --repo`: a task's steps without an agent, in a workspace that is then removed.
 
 use std::path::Path;
-use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use anyhow::{Context as _, bail};
@@ -94,8 +93,8 @@ impl Rehearsal<'_> {
             directory: rehearsals.join(NAME),
             branch: format!("{}/{NAME}", config.git.branch_prefix),
             repos: vec![repo.name],
-            worktrees: Vec::new(),
             journal: journal.clone(),
+            ..Request::default()
         };
         let rehearsed = self.steps(&workspaces.with_cancellation(self.cancellation), &request);
         clear().and(rehearsed)
@@ -132,12 +131,11 @@ impl Rehearsal<'_> {
     }
 
     fn run(&mut self, worktree: &Worktree, command: &str, name: &str) -> anyhow::Result<()> {
-        let (sender, refusals) = mpsc::channel();
-        let on_refused = Arc::new(move |host| drop(sender.send(host)));
+        let (on_refused, refusals) = confinement::collect_refusals();
         let began = Instant::now();
         let commands = [command.to_owned()];
         let results = (self.context).verify(worktree, &commands, on_refused, self.cancellation)?;
-        let refusal = crew_sandbox::explain_refusals(&Vec::from_iter(refusals.try_iter()));
+        let refusal = refusals();
         self.findings
             .extend(results.iter().map(|result| match result.exit_code {
                 0 => Finding::Passed(format!("{name} passed ({})", seconds(began))),

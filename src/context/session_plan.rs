@@ -7,7 +7,7 @@ use crew_control::{Confinement, SESSION_SOCKET_VARIABLE, SessionPlan};
 use crew_run::RunRecord;
 use crew_sandbox::PortBlock;
 use crew_session::{Conversation, EnvironmentRequest, LaunchRequest, PromptTask};
-use crew_workspace::Workspace;
+use crew_workspace::{Workspace, Worktree};
 
 use crate::{Context, confinement};
 
@@ -32,6 +32,7 @@ pub fn plan_session(
     let (conversation, session_id) = match prompting {
         Prompting::Start(message) => {
             let mut prompt = crew_session::prompt(&context.config, &prompt_task(record))?;
+            prompt.extend(workspace.worktrees.iter().filter_map(describe_base));
             prompt.extend(message.map(|message| format!("\n\n{message}")));
             (Conversation::Start { prompt }, None)
         }
@@ -82,6 +83,28 @@ pub fn plan_session(
     Ok((plan, session_id))
 }
 
+/// A paragraph for the prompt, unless the branch is new and begins on the default branch.
+fn describe_base(worktree: &Worktree) -> Option<String> {
+    let Worktree {
+        repo,
+        default_branch,
+        ..
+    } = worktree;
+    if let Some(stack) = &worktree.stack {
+        let blockers = Vec::from_iter(stack.blockers.keys().cloned()).join(", ");
+        return Some(format!(
+            "\n\nIn {repo}, your branch begins on the work of {blockers}, which is not on {default_branch} yet. Build on it, and leave its commits as they are. If it changes, you will be told how to rebase."
+        ));
+    }
+    let branch = worktree
+        .branch
+        .as_ref()
+        .filter(|_| worktree.continues_branch)?;
+    Some(format!(
+        "\n\nIn {repo}, you continue the existing branch {branch}. Read what it has so far, and add commits without rewriting those."
+    ))
+}
+
 pub(crate) fn prompt_task(record: &RunRecord) -> PromptTask<'_> {
     PromptTask {
         id: record.task_id.as_str(),
@@ -95,8 +118,7 @@ fn starting_directory(context: &Context, workspace: &Workspace) -> anyhow::Resul
     let [worktree] = workspace.worktrees.as_slice() else {
         return Ok(workspace.directory.clone());
     };
-    let repositories = &context.config.workspace.repositories;
-    let settings = crew_types::spellings(&worktree.repo).find_map(|name| repositories.get(name));
+    let settings = context.repository(&worktree.repo);
     let Some(inside) = settings.and_then(|it| it.working_directory.as_ref()) else {
         return Ok(workspace.directory.clone());
     };

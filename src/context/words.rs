@@ -52,3 +52,7 @@ pub fn describe_orphan(slug: &Slug, directory: &Path) -> String {
 pub fn describe_unreadable(file: &Unreadable) -> String {
     format!("{file}. crew leaves it and its workspace alone")
 }
+
+pub fn describe_missing_blocker(blocker: &TaskId) -> String {
+    format!("it began without the work of its blocker {blocker}, which was closed but not merged")
+}

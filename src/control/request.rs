@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crew_protocol::Outcome;
-use crew_run::SessionEnd;
+use crew_run::{SessionEnd, TaskId};
 use serde::{Deserialize, Serialize};
 
 /// Raised only for a change that an older session host, which outlives upgrades, cannot follow.
@@ -57,6 +57,17 @@ pub enum Request {
     CleanUpAll {
         force: bool,
     },
+    /// Apart from [`Self::CleanUpAll`], because an older watcher would ignore a new field and take all.
+    CleanUpSome {
+        force: bool,
+        selection: Selection,
+    },
+    /// Without `tasks`, every delivery.
+    Land {
+        tasks: Vec<String>,
+        fix: bool,
+        dry_run: bool,
+    },
     /// `crew resume --all`
     ResumeAll,
     Run {
@@ -73,6 +84,14 @@ pub enum Request {
     MakeWay,
     /// From the tree to a session host: its confinement file has changed.
     RefreshSandbox,
+}
+
+/// Which of the runs that have no working agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Selection {
+    Merged,
+    AllBut(Vec<TaskId>),
 }
 
 /// A request to one run.
@@ -153,6 +172,7 @@ impl Request {
             self,
             Self::Start { .. }
                 | Self::ResumeAll
+                | Self::Land { .. }
                 | Self::Run {
                     action: Action::Resume { .. } | Action::Workflow(_),
                     ..

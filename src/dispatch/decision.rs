@@ -7,6 +7,7 @@ use crew_protocol::Task;
 use crew_run::{Limits, RunRecord, TaskId};
 use jiff::Timestamp;
 
+use crate::chains::{GivenBranches, blocked};
 use crate::room::Room;
 use crate::{Memory, Routing, Settled, Skip, SkipReason, Subject};
 
@@ -39,12 +40,25 @@ pub trait Surroundings {
     fn obstacle(&self, task: &TaskId) -> Option<String>;
     /// Whether a watcher runs that could reopen this task's run.
     fn can_resume(&self, task: &TaskId) -> bool;
+    /// Why the work of these blockers cannot be joined in these repos.
+    fn blockers_problem(
+        &self,
+        runs: &Runs,
+        blockers: &[TaskId],
+        repos: &[String],
+    ) -> Option<String>;
+    /// Why no task may continue this branch.
+    fn branch_problem(&self, repo: &str, branch: &str) -> Option<String>;
+    /// For a delivery whose record does not say so yet.
+    fn is_merged(&self, run: &RunRecord) -> bool;
 }
 
 pub struct Situation<'a> {
     pub runs: &'a Runs,
     /// Told to start, but perhaps not yet saved.
     pub starting: &'a HashSet<TaskId>,
+    /// The branches that those tasks continue.
+    pub starting_branches: &'a GivenBranches,
     /// Attempts that came to nothing and are not due again.
     pub standing: &'a HashMap<TaskId, Skip>,
     /// Those that have neither answered this round nor failed.
@@ -58,6 +72,7 @@ pub struct Situation<'a> {
     pub spent_budget: Option<&'a str>,
     pub maximum_in_progress: usize,
     pub maximum_awaiting_review: Option<usize>,
+    pub stack_dependents: bool,
     pub limits: Limits,
     pub now: Timestamp,
 }
@@ -226,10 +241,8 @@ impl Situation<'_> {
             task.terminal
                 .then(|| Skip::ineligible("terminal: its source has closed it")),
         )?;
-        unless_forced(task.blocked.then(|| match &task.blocked_reason {
-            Some(reason) => Skip::ineligible(format!("blocked: {reason}")),
-            None => Skip::ineligible("blocked"),
-        }))?;
+        let blockers = self.blockers_to_stack_on(task, listing);
+        unless_forced(self.why_blocked(task, &blockers))?;
         let repos = self.repos(task);
         let designation = demand
             .agent
@@ -244,6 +257,21 @@ impl Situation<'_> {
                 repos.len()
             )));
         }
+        // A workflow's roles take their settings from the base, which an agent must not have written.
+        unless_forced((profile.is_workflow && task.blocked).then(|| blocked(task)))?;
+        if !blockers.is_empty()
+            && !profile.is_workflow
+            && let Some(problem) = self
+                .surroundings
+                .blockers_problem(self.runs, &blockers, &repos)
+        {
+            return Err(Skip::ineligible(problem));
+        }
+        if let Some(branch) = &task.branch
+            && let Some(skip) = self.why_not_continue(id, branch, &repos, &room.branches)
+        {
+            return Err(skip);
+        }
         unless_forced(self.memory.restraint(id, listing, self.now))?;
         let obstacle = || self.surroundings.obstacle(id);
         if let Some(obstacle) = self.impediment.map(str::to_owned).or_else(obstacle) {
@@ -256,6 +284,13 @@ impl Situation<'_> {
         let profile = profile.name.clone();
         let plan = Plan { profile, repos };
         unless_forced(room.take_for_start(id, &plan).err())?;
+        for (repo, branch) in plan
+            .repos
+            .iter()
+            .filter_map(|it| Some((it, task.branch.clone()?)))
+        {
+            room.branches.insert((repo.clone(), branch), id.clone());
+        }
         Ok(plan)
     }
 

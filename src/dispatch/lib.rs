@@ -3,6 +3,7 @@
 //! `start`, `--dry-run` and `status` all call [`decide`], so they cannot disagree. Facts about
 //! disks, sessions and usage come in as arguments; nothing here runs a process or reads a clock.
 
+mod chains;
 mod decision;
 mod holds;
 mod memory;
@@ -13,6 +14,7 @@ mod schedule;
 mod slots;
 mod verdict;
 
+pub use chains::GivenBranches;
 pub use decision::{
     Decision, Decisions, Demand, Listing, Plan, RepoProblem, Runs, Situation, Surroundings, decide,
     decide_one,

@@ -3,6 +3,7 @@
 use crew_protocol::Outcome;
 use crew_run::{RunRecord, TaskId};
 
+use crate::chains::GivenBranches;
 use crate::{Plan, Situation, Skip, SkipReason, Slots, Subject};
 
 pub(crate) struct Room<'a> {
@@ -11,25 +12,34 @@ pub(crate) struct Room<'a> {
     /// Why no new task may start, whatever is free.
     closure: Option<Skip>,
     probed: Vec<Subject>,
+    pub branches: GivenBranches,
 }
 
 impl<'a> Room<'a> {
     pub fn new(situation: &'a Situation) -> Self {
         let runs = || situation.runs.values().map(AsRef::as_ref);
-        let awaits_review =
-            |run: &&RunRecord| run.outcome() == Some(Outcome::Delivered) && !run.task_terminal;
-        let limit = situation.maximum_awaiting_review;
-        let review = limit.filter(|limit| runs().filter(awaits_review).count() >= *limit);
+        let delivered = || {
+            runs().filter(|run| {
+                run.outcome() == Some(Outcome::Delivered) && !run.task_terminal && !run.is_merged()
+            })
+        };
+        // Git is asked only when its answer matters.
+        let is_reached = |limit: &usize| {
+            let unmerged = delivered().filter(|run| !situation.surroundings.is_merged(run));
+            delivered().count() >= *limit && unmerged.take(*limit).count() == *limit
+        };
+        let review = situation.maximum_awaiting_review.filter(is_reached);
         let review = review.map(|limit| {
             Skip::ineligible(format!(
                 "deliveries are awaiting review, and maximumAwaitingReview is {limit}; \
-                 close their tasks or `crew cleanup` them"
+                 `crew land` them, close their tasks or `crew cleanup` them"
             ))
         });
         Self {
             slots: Slots::count(runs(), situation.starting, situation.maximum_in_progress),
             closure: situation.spent_budget.map(Skip::ineligible).or(review),
             probed: Vec::new(),
+            branches: situation.starting_branches.clone(),
             situation,
         }
     }

@@ -30,6 +30,18 @@ impl Surroundings for World {
         true
     }
 
+    fn blockers_problem(&self, _: &Runs, _: &[TaskId], _: &[String]) -> Option<String> {
+        None
+    }
+
+    fn branch_problem(&self, _: &str, _: &str) -> Option<String> {
+        None
+    }
+
+    fn is_merged(&self, _: &RunRecord) -> bool {
+        false
+    }
+
     fn obstacle(&self, _: &TaskId) -> Option<String> {
         None
     }
@@ -96,6 +108,8 @@ impl World {
             impediment: None,
             maximum_in_progress: self.slots,
             maximum_awaiting_review: None,
+            stack_dependents: true,
+            starting_branches: &HashMap::new(),
             spent_budget: None,
             limits: Limits {
                 nudge_after: std::time::Duration::from_secs(120),

@@ -5,7 +5,9 @@ use std::time::Duration;
 use crew_protocol::{Artifact, Outcome, Reason, Usage, Verification};
 use crew_types::Worktree;
 
-use crate::{Commits, Nudge, Parked, Removal, SessionEnd, SessionMark, State};
+use crate::{
+    Commits, LandingChange, Nudge, Parked, Removal, RunId, SessionEnd, SessionMark, State, TaskId,
+};
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -85,6 +87,14 @@ pub enum Change {
         id: String,
         error: String,
     },
+    BlockersMissing(Vec<TaskId>),
+    /// The worktree's base or its restack has changed. With its branch's tip, if crew has moved that.
+    StackChanged {
+        worktree: Box<Worktree>,
+        head: Option<String>,
+    },
+    /// With the run whose delivery it is about.
+    Landing(RunId, LandingChange),
     TaskTerminal(bool),
     ReapSkipped {
         why: String,

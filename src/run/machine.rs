@@ -197,6 +197,9 @@ impl RunRecord {
                     self.note("writeback_failed", Some(error), now);
                 }
             }
+            Change::BlockersMissing(blockers) => self.missing_blockers = blockers,
+            Change::StackChanged { worktree, head } => self.change_stack(*worktree, head, now),
+            Change::Landing(run_id, change) => return self.change_landing(run_id, change, now),
             Change::TaskTerminal(terminal) => self.task_terminal = terminal,
             Change::ReapSkipped { why, gives_up } => {
                 if let Phase::Complete {
@@ -375,7 +378,7 @@ impl RunRecord {
         self.tell(Event::Progress { run_id, note });
     }
 
-    fn tell(&mut self, event: Event) {
+    pub(crate) fn tell(&mut self, event: Event) {
         if !self.read_only_source {
             self.pending_writebacks
                 .push(event, self.config_file.clone());

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Driver, Oversight, Phase, RunId, SessionMark, Slug, Stage, State, TaskId, Undelivered,
+    Driver, Landing, Oversight, Phase, RunId, SessionMark, Slug, Stage, State, TaskId, Undelivered,
     WorkflowMark,
 };
 
@@ -48,6 +48,17 @@ pub struct RunRecord {
     pub url: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
+    /// The task named the branch, which is the user's own.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub continues_branch: bool,
+    /// Those that were open when the task started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blockers: Vec<TaskId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub closed_blockers: Vec<TaskId>,
+    /// Closed blockers whose work the workspace began without.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_blockers: Vec<TaskId>,
     /// The config that dispatched it, for commands typed inside its workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_file: Option<PathBuf>,
@@ -83,6 +94,8 @@ pub struct RunRecord {
     pub usage: Option<Usage>,
     #[serde(default, skip_serializing_if = "Oversight::is_empty")]
     pub oversight: Oversight,
+    #[serde(default, skip_serializing_if = "Landing::is_empty")]
+    pub landing: Landing,
     /// The source lists the task as terminal, yet the run is unfinished or was not reaped.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub task_terminal: bool,
@@ -147,7 +160,11 @@ pub struct NewRun {
 impl RunRecord {
     /// The intent to run, saved before the claim. It takes over the workspace of `previous`.
     pub fn intend(new: NewRun, previous: Option<RunRecord>, now: Timestamp) -> Self {
+        let in_source = |id: &String| TaskId::new(new.task_id.source(), id);
+        let (open, closed) = new.task.blockers();
         let mut record = Self {
+            blockers: open.into_iter().map(in_source).collect(),
+            closed_blockers: closed.into_iter().map(in_source).collect(),
             version: VERSION,
             source: new.task_id.source().to_owned(),
             task_id: new.task_id,
@@ -160,7 +177,8 @@ impl RunRecord {
             title: Some(new.task.title),
             description: new.task.description,
             url: new.task.url,
-            branch: Some(new.branch),
+            continues_branch: new.task.branch.is_some(),
+            branch: new.task.branch.or(Some(new.branch)),
             config_file: new.config_file,
             read_only_source: new.read_only_source,
             follow_up: new.follow_up,
@@ -177,12 +195,19 @@ impl RunRecord {
 
     fn inherit(&mut self, mut previous: RunRecord) -> Box<RunRecord> {
         self.workspace_directory = previous.workspace_directory.clone();
-        self.branch = previous.branch.clone().or(self.branch.take());
         self.worktrees = previous.worktrees.clone();
         let designated = std::mem::take(&mut self.repos);
         // A run that was rolled back made no worktree for the repos it names.
         if previous.rolled_back().is_none() || !previous.worktrees.is_empty() {
             self.repos = previous.repos.clone();
+            self.branch = previous.branch.clone().or(self.branch.take());
+            self.continues_branch = previous.continues_branch;
+            self.missing_blockers = previous.missing_blockers.clone();
+            let earlier = previous
+                .blockers
+                .iter()
+                .filter(|it| !self.blockers.contains(it));
+            self.blockers.extend(Vec::from_iter(earlier.cloned()));
         }
         for repo in designated {
             if !self.repos.contains(&repo) {
@@ -194,6 +219,7 @@ impl RunRecord {
             self.driver = previous.driver.clone();
             self.resume_count = previous.resume_count + 1;
         }
+        self.landing = previous.landing.for_next_run();
         self.pending_writebacks = std::mem::take(&mut previous.pending_writebacks);
         self.earlier_runs = previous.earlier_runs.clone();
         self.earlier_runs.push(EarlierRun {

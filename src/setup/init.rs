@@ -98,7 +98,7 @@ pub fn run(
         }
     }
 
-    let settings = match v1_file {
+    let mut settings = match v1_file {
         Some(v1_file)
             if init.interview.confirm(
                 &format!("Convert the v1 config {}?", v1_file.display()),
@@ -109,6 +109,8 @@ pub fn run(
         }
         _ => init.ask_for_settings()?,
     };
+    // It is off when absent only so that an upgrade changes no existing config.
+    settings["orchestrator"]["stackDependents"] = true.into();
     let text = init.render(settings);
     let config = Config::parse(&text, &init.file, environment)?;
 

@@ -6,6 +6,7 @@ mod detach;
 mod doctor;
 mod in_session;
 mod init;
+mod land;
 mod manual;
 mod output;
 mod pause;
@@ -53,6 +54,7 @@ enum Command {
     Pause(pause::PauseArguments),
     Resume(resume::ResumeArguments),
     Shell(task_shell::TaskShellArguments),
+    Land(land::LandArguments),
     Cleanup(cleanup::CleanupArguments),
     /// Add a repo to the task's workspace (in a session)
     #[command(subcommand)]
@@ -129,6 +131,7 @@ fn perform(command: Command, shell: &Shell) -> anyhow::Result<ExitCode> {
         Command::Status(arguments) => status::run(arguments, shell),
         Command::Pause(arguments) => pause::run(arguments, shell),
         Command::Resume(arguments) => resume::run(arguments, shell),
+        Command::Land(arguments) => land::run(arguments, shell),
         Command::Cleanup(arguments) => cleanup::run(arguments, shell),
         Command::Repo(command) => in_session::repo(command, shell),
         Command::Artifact(command) => in_session::artifact(command, shell),

@@ -1,21 +1,17 @@
 //! Which task branches would not merge: with each other, or with their default branch.
 //!
-//! Commits never change, so each answer is cached under the tips that it is about, and git is
-//! asked again only when one has moved. Only branches that touch a common path are tried.
+//! Only branches that touch a common path are tried.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use crew_run::{RunRecord, TaskId};
 use crew_workspace::Worktree;
 
 use crate::Inspector;
+use crate::answers::Cache;
 use crate::inspector::Sighting;
 use crate::report::Conflict;
-
-/// For questions that are not cached. Status must answer promptly even when every tip has moved.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Forecast {
@@ -30,60 +26,22 @@ struct Branch<'a> {
     paths: BTreeSet<String>,
 }
 
-/// Lists of paths, by the commits that they are about.
-type Answers = BTreeMap<String, Vec<String>>;
-
-struct Cache {
-    saved: Answers,
-    used: Answers,
-    deadline: Instant,
-    learned: bool,
-    untried: usize,
-}
-
-impl Cache {
-    fn answer<E: std::fmt::Display>(
-        &mut self,
-        key: String,
-        ask: impl FnOnce() -> Result<Vec<String>, E>,
-    ) -> Vec<String> {
-        if let Some(paths) = self.used.get(&key) {
-            return paths.clone();
-        }
-        let paths = match self.saved.remove(&key) {
-            Some(paths) => paths,
-            None => match (Instant::now() < self.deadline).then(ask) {
-                Some(Ok(paths)) => {
-                    self.learned = true;
-                    paths
-                }
-                untried => {
-                    if let Some(Err(error)) = untried {
-                        tracing::debug!(module = "workspace", event = "forecast_failed", "{error}");
-                    }
-                    self.untried += 1;
-                    return Vec::new();
-                }
-            },
-        };
-        self.used.insert(key, paths.clone());
-        paths
-    }
-}
-
 impl Inspector {
-    /// `repos` holds each record's. With `only`, pairs without that task are not tried.
+    /// `repos` holds each record's, and learns which are merged. With `only`, pairs without that task are not tried.
     pub(crate) fn forecast(
         &self,
         records: &[RunRecord],
-        repos: &[Vec<Sighting>],
+        repos: &mut [Vec<Sighting>],
         only: Option<&TaskId>,
     ) -> Forecast {
+        let mut cache = Cache::load(&self.context);
+        self.find_merges(records, repos, &mut cache);
         let mut clones: BTreeMap<&Path, Vec<Branch>> = BTreeMap::new();
-        for (record, sightings) in records.iter().zip(repos) {
+        for (record, sightings) in records.iter().zip(&*repos) {
             for Sighting { worktree, repo } in sightings {
                 if let (Some(worktree), Some(tip)) = (worktree, &repo.head)
                     && !repo.commits.is_empty()
+                    && repo.merged_as.is_none()
                     && !record.task_terminal
                 {
                     clones
@@ -98,29 +56,11 @@ impl Inspector {
                 }
             }
         }
-        let file = self.context.paths.cache_directory().join("conflicts.json");
-        let mut cache = Cache {
-            saved: (crew_durable::read_json(&file).ok().flatten()).unwrap_or_default(),
-            used: Answers::new(),
-            deadline: Instant::now() + PATIENCE,
-            learned: false,
-            untried: 0,
-        };
         let conflicts = (clones.into_values())
             .flat_map(|branches| self.forecast_clone(branches, only, &mut cache))
             .collect();
-        if cache.learned {
-            // A look at everything also drops the answers about tips that have moved on.
-            if only.is_some() {
-                cache.used.append(&mut cache.saved);
-            }
-            // Without the cache, the next status is only slower.
-            let _ = crew_durable::write_json(&file, &cache.used);
-        }
-        Forecast {
-            conflicts,
-            untried: cache.untried,
-        }
+        let untried = cache.save(only.is_none());
+        Forecast { conflicts, untried }
     }
 
     fn forecast_clone(
@@ -144,11 +84,15 @@ impl Inspector {
         let mut conflicts = Vec::new();
         for (index, branch) in branches.iter().enumerate() {
             let worktree = branch.worktree;
-            let mut merge = |tip: &str, other_task_id, default_branch| {
-                let key = format!("{}+{tip}", branch.tip);
-                let files = cache.answer(key, || {
-                    workspaces.forecast_conflicts(worktree, branch.tip, tip)
-                });
+            let mut merge = |tip: &str, other: Option<&Branch>, default_branch| {
+                let mut files = self.conflicts_of(branch, tip, cache);
+                if let Some(other) =
+                    other.filter(|it| it.worktree.stack.is_some() && !files.is_empty())
+                {
+                    let theirs = self.conflicts_of(other, branch.tip, cache);
+                    files.retain(|file| theirs.contains(file));
+                }
+                let other_task_id = other.map(|it| it.task.clone());
                 if !files.is_empty() {
                     conflicts.push(Conflict {
                         repo: worktree.repo.clone(),
@@ -171,11 +115,19 @@ impl Inspector {
             }
             for other in &branches[index + 1..] {
                 if (is_wanted(branch) || is_wanted(other)) && meet(&branch.paths, &other.paths) {
-                    merge(other.tip, Some(other.task.clone()), None);
+                    merge(other.tip, Some(other), None);
                 }
             }
         }
         conflicts
+    }
+
+    fn conflicts_of(&self, branch: &Branch, other: &str, cache: &mut Cache) -> Vec<String> {
+        let Branch { worktree, tip, .. } = branch;
+        let key = format!("{}..{tip}+{other}", worktree.base_commit);
+        cache.answer(key, || {
+            self.workspaces.forecast_conflicts(worktree, tip, other)
+        })
     }
 }
 

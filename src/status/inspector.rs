@@ -93,12 +93,12 @@ impl Inspector {
     fn local_with(&self, depth: Depth, probes: &Probes) -> Result<Report, Error> {
         let now = Timestamp::now();
         let records = self.context.store.load_all()?;
-        let (sessions, repos) = thread::scope(|scope| {
+        let (sessions, mut repos) = thread::scope(|scope| {
             let sessions = scope.spawn(|| Sessions::probe(&self.context, &records.runs, probes));
             let repos = self.observe(&records.runs, depth);
             (join(sessions), repos)
         });
-        let forecast = self.forecast(&records.runs, &repos, None);
+        let forecast = self.forecast(&records.runs, &mut repos, None);
         let mut runs: Vec<Run> = (records.runs.iter().zip(repos))
             .map(|(record, repos)| self.run(record, &sessions, repos))
             .collect();

@@ -3,11 +3,13 @@
 //! Records on disk are the truth; git and the presenters are asked what they see; only the queue
 //! and the tree's health come from the actors. Nothing is changed, apart from a cache.
 
+mod answers;
 mod diff;
 mod forecast;
 mod inspector;
 mod json;
 mod leftovers;
+mod merges;
 mod overview_page;
 pub mod report;
 mod run_view;

@@ -43,6 +43,7 @@ pub fn overview_page(report: &Report) -> Page {
     if report.runs.is_empty() {
         page.heading("Runs", Some("none".to_owned()));
     }
+    next_steps(&mut page, &report.runs);
     let failures: Vec<&Run> = report.recent_failures.iter().collect();
     runs(&mut page, "Recent failures, archived", &failures, now);
     if !report.conflicts.is_empty() || report.untried_merges.is_some() {
@@ -59,6 +60,35 @@ pub fn overview_page(report: &Report) -> Page {
     usage(&mut page, report);
     health(&mut page, report);
     page
+}
+
+fn next_steps(page: &mut Page, runs: &[Run]) {
+    let can_land = runs
+        .iter()
+        .filter(|run| run.can_land() && run.needs.is_empty());
+    let merged = runs.iter().filter(|run| run.merged);
+    for (count, command, words) in [
+        (
+            can_land.count(),
+            "crew land --all",
+            "lands what was delivered",
+        ),
+        (
+            merged.count(),
+            "crew cleanup --merged",
+            "removes what is merged",
+        ),
+    ] {
+        if count > 0 {
+            page.line(
+                2,
+                [
+                    Tone::Command.of(command),
+                    Tone::Plain.of(format!(" {words}")),
+                ],
+            );
+        }
+    }
 }
 
 /// The warnings, the sources and the actors: all that is not about one task.
@@ -145,7 +175,13 @@ fn runs(page: &mut Page, title: &str, runs: &[&Run], now: Timestamp) {
 pub(crate) fn layers(run: &Run) -> Vec<Vec<Span>> {
     let repos = &run.observed.repos;
     let observed = repos.iter().map(|repo| Tone::Plain.of(words::repo(repo)));
-    let mut rows = labelled("observed", observed);
+    let blockers =
+        (!run.stacked_on.is_empty()).then(|| Tone::Plain.of(run.stacked_on.iter().join(", ")));
+    let mut rows = [
+        labelled("builds on", blockers),
+        labelled("observed", observed),
+    ]
+    .concat();
 
     let artifacts = &run.reported.artifacts;
     let note = (run.reported.message.as_ref()).or(run.reported.progress.as_ref());

@@ -111,6 +111,10 @@ pub struct Run {
     pub read_only_source: bool,
     pub workspace_directory: PathBuf,
     pub branch: Option<String>,
+    /// The blockers whose unmerged work it builds on.
+    pub stacked_on: Vec<TaskId>,
+    /// It was delivered, and all of its commits are on their default branches.
+    pub merged: bool,
     #[serde(skip)]
     pub has_repos: bool,
     pub session: Session,
@@ -192,6 +196,8 @@ pub struct Repo {
     pub commits: Vec<Commit>,
     /// Absent when it could not be told, which never means clean.
     pub dirty_files: Option<Vec<String>>,
+    /// The commit of the default branch that has the delivered work.
+    pub merged_as: Option<String>,
     /// Why the clone's task branch lacks the task's commits, and where they are.
     pub unpublished: Option<String>,
     /// Why something is absent.
@@ -334,6 +340,24 @@ pub struct Actor {
     pub restarts: u32,
     pub last_failure: Option<String>,
     pub last_failed_at: Option<Timestamp>,
+}
+
+impl Run {
+    fn has_commits(&self) -> bool {
+        self.observed
+            .repos
+            .iter()
+            .any(|it| it.merged_as.is_none() && !it.commits.is_empty())
+    }
+
+    /// Whether `crew land` has something to push for it.
+    pub fn can_land(&self) -> bool {
+        self.outcome == Some(Outcome::Delivered) && self.archived.is_none() && self.has_commits()
+    }
+
+    pub fn is_idle_with_unmerged_work(&self) -> bool {
+        matches!(self.state, State::Paused | State::Complete) && self.has_commits()
+    }
 }
 
 impl Flag {

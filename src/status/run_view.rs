@@ -1,8 +1,10 @@
 //! One run's record and what was seen of it, as a [`Run`].
 
-use crew_context::{AgentView, Context, needs, still_refused};
+use crew_context::{AgentView, Context, describe_missing_blocker, needs, still_refused};
 use crew_protocol::{Event, Outcome};
-use crew_run::{Phase, RunRecord, Stage, State};
+use crew_run::{Phase, RunRecord, Stage, State, TaskId};
+use crew_types::RestackStep;
+use itertools::Itertools;
 
 use crate::leftovers::pending_writebacks;
 use crate::report::{
@@ -55,6 +57,8 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, context: &Context) -> Run
         read_only_source: record.read_only_source,
         workspace_directory: record.workspace_directory.clone(),
         branch: record.branch.clone(),
+        stacked_on: stacked_on(record),
+        merged: is_merged(record, &seen.repos),
         has_repos: !record.repos.is_empty(),
         workflow: record.workflow().cloned(),
         needs: needs_of(record, &seen, context),
@@ -74,6 +78,23 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, context: &Context) -> Run
         pending_writebacks: pending.collect(),
         refused_hosts: record.refused_hosts.clone(),
         ..Run::default()
+    }
+}
+
+fn stacked_on(record: &RunRecord) -> Vec<TaskId> {
+    let stacks = record.worktrees.iter().filter_map(|it| it.stack.as_ref());
+    let blockers = stacks
+        .flat_map(|it| it.blockers.keys())
+        .filter(|_| !record.is_merged());
+    blockers.unique().cloned().map(TaskId).collect()
+}
+
+fn is_merged(record: &RunRecord, repos: &[Repo]) -> bool {
+    let is_settled =
+        |it: &Repo| it.merged_as.is_some() || (it.head.is_some() && it.commits.is_empty());
+    match repos {
+        [] => record.is_merged(),
+        _ => repos.iter().any(|it| it.merged_as.is_some()) && repos.iter().all(is_settled),
     }
 }
 
@@ -114,6 +135,8 @@ fn needs_of(record: &RunRecord, seen: &Seen, context: &Context) -> Vec<Flag> {
         flags.push(flag.hint(format!("crew resume {task}")));
     }
     let recorded = needs(record, seen.agent.activity, context).into_iter();
+    // The record may not know yet that the work was merged.
+    let recorded = recorded.filter(|_| !is_merged(record, &seen.repos));
     flags.extend(recorded.map(|need| Flag::new(need.kind, need.message).hint(need.hint)));
     let moved = moved_repos(record, &seen.repos);
     if !moved.is_empty() && record.outcome() == Some(Outcome::Delivered) && !record.task_terminal {
@@ -187,6 +210,36 @@ fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, context: &Conte
         let message = "the task is terminal at its source, yet this run is unfinished";
         flags.push(Flag::new("task-terminal", message).hint(&cleanup));
     }
+    if !is_merged(record, repos) {
+        let missing = record.missing_blockers.iter().map(describe_missing_blocker);
+        flags.extend(missing.map(|message| Flag::new("blocker-missing", message)));
+        flags.extend(record.worktrees.iter().filter_map(|worktree| {
+            let next = match worktree.restack()?.step {
+                RestackStep::AgentTold => "its agent has been told",
+                RestackStep::Waiting | RestackStep::Moving { .. } => {
+                    "crew restacks it once nothing else is going on there"
+                }
+                RestackStep::Conflicts { .. } | RestackStep::BlockersConflict { .. } => {
+                    return None;
+                }
+            };
+            Some(Flag::new(
+                "behind-blocker",
+                format!("{} is behind its blockers; {next}", worktree.repo),
+            ))
+        }));
+        let setback = record
+            .landing
+            .setback
+            .iter()
+            .filter(|it| it.is_automatic && !it.is_final());
+        flags.extend(setback.map(|it| {
+            Flag::new(
+                "landing-delayed",
+                format!("crew will try again to land it: {}", it.message),
+            )
+        }));
+    }
     let unpublished = repos.iter().filter_map(|repo| repo.unpublished.as_ref());
     flags.extend(unpublished.map(|why| Flag::new("unpublished", why)));
     if session.state == SessionState::Live && session.sandboxed == Some(false) {
@@ -255,6 +308,7 @@ pub(crate) fn history(record: &RunRecord, repos: &[Repo]) -> Vec<Moment> {
         layer: match event.event.as_str() {
             "progress" | "artifact_reported" => Layer::Reported,
             "verification_passed" | "verification_failed" => Layer::Verified,
+            "merged" => Layer::Observed,
             _ => Layer::Crew,
         },
         event: event.event.clone(),
@@ -267,7 +321,11 @@ pub(crate) fn history(record: &RunRecord, repos: &[Repo]) -> Vec<Moment> {
     let launched = history.iter().take_while(|it| launch.contains(&&*it.event));
     let launched = launched.last().map(|moment| moment.ts).unwrap_or_default();
     history.sort_by_key(|moment| match moment.layer {
-        Layer::Observed if moment.ts.as_second() == launched.as_second() => launched,
+        Layer::Observed
+            if moment.event == "commit" && moment.ts.as_second() == launched.as_second() =>
+        {
+            launched
+        }
         _ => moment.ts,
     });
     history

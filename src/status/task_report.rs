@@ -8,6 +8,7 @@ use crew_session::Probes;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::answers::Cache;
 use crate::report::{self, Flag, Run, TaskReport};
 use crate::{Depth, Error, Inspector, TreeView, run_view};
 
@@ -39,8 +40,8 @@ impl Inspector {
             return self.unrecorded(name, &records, &self.tree(refresh));
         };
         let mut report = self.recorded(record);
-        let repos = self.observe(&records.runs, Depth::Commits);
-        let forecast = self.forecast(&records.runs, &repos, Some(&record.task_id));
+        let mut repos = self.observe(&records.runs, Depth::Commits);
+        let forecast = self.forecast(&records.runs, &mut repos, Some(&record.task_id));
         report.conflicts = forecast.conflicts;
         if record.is_complete() {
             let tree = if refresh {
@@ -61,9 +62,11 @@ impl Inspector {
     /// The run alone, without its conflicts or its place in the queue.
     pub fn recorded(&self, record: &RunRecord) -> TaskReport {
         let records = slice::from_ref(record);
-        let repos = self
-            .observe(records, Depth::Files(crew_workspace::Search::Thorough))
-            .remove(0);
+        let mut repos = self.observe(records, Depth::Files(crew_workspace::Search::Thorough));
+        let mut cache = Cache::load(&self.context);
+        self.find_merges(records, &mut repos, &mut cache);
+        cache.save(false);
+        let repos = repos.remove(0);
         let sessions = Sessions::probe(&self.context, records, &Probes::default());
         let mut run = detailed(self.run(record, &sessions, repos), record);
         run.cleanup = run_view::cleanup(&run);

@@ -60,6 +60,7 @@ pub fn headline(report: &Report) -> Vec<Span> {
 
 pub fn state(run: &Run) -> Span {
     match (run.state, run.outcome) {
+        _ if run.merged => Tone::Good.of("merged"),
         (State::Complete, Some(outcome @ Outcome::Delivered)) => Tone::Good.of(outcome),
         (State::Complete, Some(outcome @ Outcome::Failed)) => Tone::Bad.of(outcome),
         (State::Complete, Some(outcome)) => Tone::Plain.of(outcome),
@@ -81,10 +82,13 @@ pub fn verdict(queued: &Queued) -> Span {
 }
 
 pub(crate) fn repo(repo: &Repo) -> String {
-    let commits = repo.commits_ahead.map(|ahead| match ahead {
-        0 => "no commits".to_owned(),
-        _ => count(ahead, "commit"),
-    });
+    let commits = repo
+        .commits_ahead
+        .map(|ahead| match (&repo.merged_as, ahead) {
+            (Some(commit), _) => format!("merged as {}", short(commit)),
+            (None, 0) => "no commits".to_owned(),
+            (None, _) => count(ahead, "commit"),
+        });
     let dirty = repo.dirty_files.as_ref().map(|files| match files.len() {
         0 => "clean".to_owned(),
         dirty => format!("dirty ({})", count(dirty, "uncommitted file")),

@@ -5,6 +5,7 @@ mod credential;
 mod git_store;
 mod presenter_address;
 mod provider_error;
+mod stack;
 mod worktree;
 
 pub use activity::{Activity, Stop};
@@ -12,4 +13,5 @@ pub use credential::names_credential;
 pub use git_store::GitStore;
 pub use presenter_address::PresenterAddress;
 pub use provider_error::{LONGEST_USAGE_LIMIT, ProviderError, ProviderErrorKind};
+pub use stack::{BlockerCommits, Restack, RestackStep, Stack};
 pub use worktree::{Worktree, spellings};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::GitStore;
+use crate::{GitStore, Restack, Stack};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,8 +23,13 @@ pub struct Worktree {
     /// The task branch; `None` for a detached worktree.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
-    /// Where the task's work leaves the default branch.
+    /// The branch is the user's own, which crew never deletes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continues_branch: bool,
+    /// Where the task's work leaves the default branch, or its blockers' work.
     pub base_commit: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
     pub default_branch: String,
     /// The reference that follows the default branch, such as `refs/remotes/origin/main`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,6 +45,20 @@ pub fn spellings(repo: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Worktree {
+    /// The commit whose settings count. In a stack, an agent has written the base commit.
+    pub fn trusted_commit(&self) -> &str {
+        self.stack.as_ref().map_or(&self.base_commit, |it| &it.root)
+    }
+
+    pub fn restack(&self) -> Option<&Restack> {
+        self.stack.as_ref()?.restack.as_ref()
+    }
+
+    /// The command with which an agent moves its own commits from the base commit to `base`.
+    pub fn rebase_command(&self, base: &str) -> String {
+        format!("git rebase --onto {base:.12} {:.12}", self.base_commit)
+    }
+
     pub fn relative_path(&self) -> &Path {
         (self.path.strip_prefix(&self.workspace_directory)).unwrap_or(Path::new(&self.repo))
     }

@@ -40,6 +40,16 @@ pub enum Error {
         "{repo} has no {wanted} to start from. Commit to it, or name another branch in workspace.repositories.{repo}.defaultBranch"
     )]
     NoDefaultBranch { repo: String, wanted: String },
+    #[error("the task cannot continue {branch}: {why}. Correct the task's branch, or take it out")]
+    CannotContinue { branch: String, why: String },
+    #[error(
+        "its blockers {} conflict in {repo}: {}. Land one of them, and have the other's agent resolve that with `crew land <task> --fix`", blockers.join(" and "), files.join(", ")
+    )]
+    BlockersConflict {
+        repo: String,
+        blockers: Vec<String>,
+        files: Vec<String>,
+    },
     #[error(
         "{} is in the way: crew did not make it. Move it elsewhere and try again", path.display()
     )]
@@ -86,6 +96,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the fault lies with what the task asks for, so that its repos are not to blame.
+    pub fn is_the_tasks(&self) -> bool {
+        matches!(
+            self,
+            Self::CannotContinue { .. } | Self::BlockersConflict { .. }
+        )
+    }
+
     /// The repo at fault, where that is known.
     pub fn repo(&self) -> Option<&String> {
         match self {

@@ -15,6 +15,7 @@
 //! | create | [`Workspaces::provision`], [`Workspaces::add_repo`], [`Workspaces::provision_detached`]; then [`keep`] or [`Workspaces::roll_back`] |
 //! | look | [`Workspaces::observe`], [`Workspaces::dirty_files`], [`Workspaces::changes_of_each`], [`Workspaces::diff`], [`Workspaces::forecast_conflicts`], [`Workspaces::repository_settings`] |
 //! | keep a store and its clone in step | [`Workspaces::publish`], [`Workspaces::import`], [`Workspaces::catch_up`], [`Workspaces::ready_to_confine`], [`Workspaces::locate`] |
+//! | stack and land | [`Workspaces::join`], [`Workspaces::combine`], [`Workspaces::target`], [`Workspaces::push`], [`Workspaces::find_merge`] |
 //! | remove | [`Workspaces::archive_and_remove`], [`Workspaces::restore`], [`Workspaces::expire`], [`unfinished_removal`] |
 //! | recover | [`Workspaces::rebuild`], [`Workspaces::rebuild_orphan`], [`workspace_directories`] |
 //!
@@ -25,6 +26,7 @@ mod error;
 mod files;
 mod git;
 mod inspect;
+mod landing;
 mod marker;
 mod port;
 mod provision;
@@ -44,6 +46,10 @@ pub use git::require_all_read;
 pub use inspect::changes::{Changes, Search};
 pub use inspect::presence::{is_in_place, is_present, require_clone, require_store, was_deleted};
 pub use inspect::recovery::{latest_write, was_written_since, workspace_directories};
+pub use landing::combining::{Method, Recipe};
+pub use landing::merging::{Merged, Work};
+pub use landing::pushing::{Push, Target};
+pub use landing::stacking::Foundation;
 pub use marker::{MARKER_PATH, Marker};
 pub use port::{Access, CommandRunner, Hook, HookEnd, Purpose, Trust, Unconfined};
 pub use provision::hook::hook_line;

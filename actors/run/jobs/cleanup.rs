@@ -1,5 +1,6 @@
 //! Whether a workspace may go: `cleanup` and the reap.
 
+use crew_context::delivered;
 use crew_durable::fault_point;
 use crew_run::{Change, Phase, RemovalCause, Store, TaskId};
 use crew_session::Activity;
@@ -47,6 +48,24 @@ pub(super) async fn clean_up_if_idle(job: &Job, force: bool) -> Fallible<Notices
     match in_use {
         Some(why) => Ok(vec![Notice::KeptInUse(task, why)]),
         None => clean_up_run(job, record, force).await,
+    }
+}
+
+/// Commits that came after the delivery are not merged, even if the delivery is.
+pub(super) async fn clean_up_if_merged(job: &Job, force: bool) -> Fallible<Notices> {
+    let Some(record) = job.saved().await?.record.filter(|it| it.is_delivered()) else {
+        return Ok(Vec::new());
+    };
+    let is_merged = job.on_disk(move |job| {
+        let workspaces = job.workspaces();
+        Fallible::Ok(
+            delivered::is_merged(&workspaces, &record)?
+                && delivered::staleness(&workspaces, &record)?.is_none(),
+        )
+    });
+    match is_merged.await? {
+        true => clean_up_if_idle(job, force).await,
+        false => Ok(Vec::new()),
     }
 }
 

@@ -10,7 +10,9 @@ use crew_run::{Change, NewRun, RunRecord};
 use crew_workspace::FetchCache;
 use jiff::Timestamp;
 
-use super::provision::{apply_and_roll_back, catch_up, journal, provision, roll_back};
+use super::provision::{
+    apply_and_roll_back, catch_up, journal, note_missing_blockers, provision, roll_back,
+};
 use super::recovery::undo_start;
 use super::session::{self, Opened};
 use crate::dispatcher::message::{self as dispatcher, Health};
@@ -174,6 +176,8 @@ async fn set_up(
         let mut reused = provisioned.workspace.worktrees.clone();
         reused.retain(|worktree| provisioned.reused.contains(&worktree.repo));
         (provisioned.warnings).extend(catch_up(job, &record, reused).await?);
+        let worktrees = provisioned.workspace.worktrees.clone();
+        (provisioned.warnings).extend(note_missing_blockers(job, &record, worktrees).await);
         Ok::<_, crew_workspace::Error>(provisioned)
     };
     let provisioned = match provisioning.await {
@@ -247,7 +251,9 @@ async fn fail(job: &Job, record: &RunRecord, reason: Reason, cause: Failure) -> 
     if reason == Reason::Launch {
         let failed = Health::failed(record, record.task_id.0.clone(), Some(&message));
         job.tell_of_profile(record, failed).await;
-    } else if let Failure::Workspace(error) = &cause {
+    } else if let Failure::Workspace(error) = &cause
+        && !error.is_the_tasks()
+    {
         let repos = error.repo().map_or(&record.repos[..], std::slice::from_ref);
         let failed = Health::failed(record, record.run_id.0.clone(), Some(&message));
         job.tell_dispatcher(subjects(repos.iter()), failed).await;

@@ -11,6 +11,7 @@ mod launch;
 mod provision;
 mod recovery;
 mod report;
+mod restack;
 mod resume;
 mod session;
 mod verification;
@@ -67,6 +68,7 @@ pub(super) async fn carry_out(
             }
         },
         JobRequest::CleanUpIfIdle(force) => cleanup::clean_up_if_idle(job, force).await,
+        JobRequest::CleanUpIfMerged(force) => cleanup::clean_up_if_merged(job, force).await,
         JobRequest::Reconcile | JobRequest::Recover => recovery::reconcile(job).await,
         JobRequest::Reap => cleanup::reap(job).await,
         JobRequest::FlagTerminal(terminal) => cleanup::flag_terminal(job, terminal).await,
@@ -77,6 +79,8 @@ pub(super) async fn carry_out(
         JobRequest::CountWork(time) => job.apply(Change::Worked(time)).await.and(Ok(Vec::new())),
         JobRequest::ResumeLost => intervention::resume_lost(job).await,
         JobRequest::ResumeIfLost => intervention::resume_if_lost(job).await,
+        JobRequest::Save(change) => job.apply(*change).await.and(Ok(Vec::new())),
+        JobRequest::Restack(repo) => restack::restack(job, repo).await,
         JobRequest::Verify(checks) => verification::verify(job, checks).await,
         JobRequest::RunRoles | JobRequest::RunRolesIfIdle => workflow::run_roles(job).await,
         JobRequest::RolesEnded(run_id, advanced, stop) => {

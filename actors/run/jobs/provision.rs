@@ -49,12 +49,57 @@ pub(super) async fn catch_up(
     Ok(warnings)
 }
 
+/// Notes the closed blockers whose work these new worktrees lack. Returns warnings, which it has logged.
+pub(super) async fn note_missing_blockers(
+    job: &Job,
+    record: &Record,
+    worktrees: Vec<Worktree>,
+) -> Vec<String> {
+    let closed = record.closed_blockers.clone();
+    if closed.is_empty() {
+        return Vec::new();
+    }
+    let missing = job.on_disk(move |job| {
+        let (workspaces, board) = (job.workspaces(), job.peers.published.board());
+        job.context
+            .chains(&workspaces, &board)
+            .missing(&closed, &worktrees)
+    });
+    let warnings = match missing.await {
+        Ok(missing) => {
+            let warnings =
+                Vec::from_iter(missing.iter().map(crew_context::describe_missing_blocker));
+            let _ = job.apply(Change::BlockersMissing(missing)).await;
+            warnings
+        }
+        Err(error) => vec![format!(
+            "crew cannot tell whether it has its closed blockers' work: {error}"
+        )],
+    };
+    for warning in &warnings {
+        log_run!(warn workspace::blocker_missing, record, "{warning}");
+    }
+    warnings
+}
+
 pub(super) async fn request(
     job: &Job,
     record: &Record,
     journal: PathBuf,
 ) -> Result<Request, Error> {
+    let run = record.clone();
+    let foundations = job.on_disk(move |job| {
+        let stacks = job.context.config.orchestrator.stack_dependents
+            && !run.continues_branch
+            && run.workflow().is_none();
+        let blockers = if stacks { &run.blockers[..] } else { &[] };
+        let (workspaces, board) = (job.workspaces(), job.peers.published.board());
+        (job.context.chains(&workspaces, &board))
+            .foundations(blockers, !run.closed_blockers.is_empty())
+    });
     Ok(Request {
+        continues_branch: record.continues_branch,
+        foundations: foundations.await?,
         task_id: record.task_id.0.clone(),
         directory: record.workspace_directory.clone(),
         branch: record

@@ -21,7 +21,13 @@ pub(super) async fn report(job: &Job, report: Report) -> Fallible<Notices> {
             title,
             repo,
         } => {
-            let branch = job.context.branch_for(&job.slug);
+            let branch = job
+                .peers
+                .published
+                .board()
+                .run(&job.slug)
+                .and_then(|it| it.branch.clone());
+            let branch = branch.unwrap_or_else(|| job.context.branch_for(&job.slug));
             let guessed = crew_run::guess_artifact_kind(&locator, Some(&branch));
             let kind = kind.unwrap_or(guessed.into());
             let said = format!("{kind} {locator}");

@@ -222,3 +222,10 @@ fn with_task_caches(policy: Policy, host: &Host, paths: &Paths, slug: &str) -> P
 fn task_caches(paths: &Paths, slug: &str) -> PathBuf {
     paths.sandbox_directory(slug).join("cache")
 }
+
+/// For a command that belongs to no run. The second says afterwards what to do about its refused hosts.
+pub(crate) fn collect_refusals() -> (OnRefused, impl Fn() -> Option<String>) {
+    let (sender, refusals) = std::sync::mpsc::channel();
+    let explain = move || crew_sandbox::explain_refusals(&Vec::from_iter(refusals.try_iter()));
+    (Arc::new(move |host| drop(sender.send(host))), explain)
+}

@@ -205,8 +205,8 @@ impl Fixture {
             directory: root.join("workspace"),
             branch: "crew/todo-1".into(),
             repos: vec!["a repository".into()],
-            worktrees: vec![],
             journal: root.join("journal"),
+            ..Default::default()
         };
         let worktree = self
             .tools

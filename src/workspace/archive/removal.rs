@@ -209,8 +209,12 @@ impl Workspaces {
         }
         if worktree.store().is_some() {
             self.discard_store(worktree)?;
+        } else if worktree.stack.is_some() && worktree.common_directory.is_dir() {
+            self.release_next_base(worktree)?;
         }
-        if let (Contents::InGit, Some(tip)) = (&saved.contents, &saved.branch_tip) {
+        if let (Contents::InGit, Some(tip)) = (&saved.contents, &saved.branch_tip)
+            && !worktree.continues_branch
+        {
             saved.is_branch_deleted = self.delete_branch(worktree, tip)?;
             fault_point("archive_branch_deleted");
         }

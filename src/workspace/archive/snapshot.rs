@@ -132,7 +132,8 @@ impl Workspaces {
         prefix: &str,
     ) -> Result<(), Error> {
         let worktree = &saved.worktree;
-        let is_work = |tip: &&String| **tip != worktree.base_commit;
+        // Nothing else holds the join of a worktree's blockers.
+        let is_work = |tip: &&String| **tip != worktree.base_commit || worktree.stack.is_some();
         let branch = saved.branch_tip.iter().filter(is_work);
         let head = (saved.head.iter().filter(is_work))
             .filter(|head| saved.branch_tip.as_ref() != Some(head));
@@ -150,7 +151,8 @@ impl Workspaces {
                 tips.push((aside.name(), id));
             }
         }
-        let doomed = (worktree.branch.as_deref()).filter(|_| saved.contents == Contents::InGit);
+        let is_doomed = saved.contents == Contents::InGit && !worktree.continues_branch;
+        let doomed = worktree.branch.as_deref().filter(|_| is_doomed);
         let commits = Vec::from_iter(tips.iter().map(|(_, tip)| tip.as_str()));
         let unique_commits = self.count_unique(worktree, &commits, doomed)?;
         tips.extend(stashes.iter().map(|stash| (stash.name(), &stash.id)));

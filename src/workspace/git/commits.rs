@@ -80,6 +80,9 @@ fn commits_in_process(
     walk.set_sorting(Sort::TOPOLOGICAL | Sort::TIME).ok()?;
     walk.push(Oid::from_str(head).ok()?).ok()?;
     walk.hide(Oid::from_str(&worktree.base_commit).ok()?).ok()?;
+    if let Some(restack) = worktree.restack() {
+        walk.hide(Oid::from_str(&restack.base).ok()?).ok()?;
+    }
     if let Some(reference) = &worktree.default_reference {
         found(walk.hide_ref(reference)).ok()?;
     }
@@ -168,6 +171,7 @@ impl Workspaces {
         let log = (self.git(&worktree.clone))
             .arguments(["log", "-z", "--date-order", "--ignore-missing"])
             .arguments(["--format=%H %ct %s", head, "--not", &worktree.base_commit])
+            .arguments(worktree.restack().map(|it| &it.base))
             .arguments(&worktree.default_reference)
             .argument("--");
         let log = self.host(&format!("list the commits in {}", worktree.repo), log)?;
@@ -321,28 +325,5 @@ impl Workspaces {
             Ok((path, git::text(&contents)))
         };
         paths.into_iter().take(MOST).map(read).collect()
-    }
-
-    /// The files that would conflict if two commits of the worktree's clone were merged; empty when
-    /// they merge cleanly. No worktree and no reference is touched. Needs git 2.38.
-    pub fn forecast_conflicts(
-        &self,
-        repo: &Worktree,
-        ours: &str,
-        theirs: &str,
-    ) -> Result<Vec<String>, Error> {
-        let action = format!("try a merge in {}", repo.repo);
-        // Run from the clone, so that only the user's own attributes can choose a merge driver.
-        let merge = (self.git(&repo.clone))
-            .arguments(["merge-tree", "--write-tree", "--name-only", "--no-messages"])
-            .arguments(["-z", "--allow-unrelated-histories", "--", ours, theirs]);
-        let output = self.attempt(&action, merge)?;
-        if output.status.code() != Some(1) || output.stdout.is_empty() {
-            return git::succeeded(&action, output).map(|_| Vec::new());
-        }
-        Ok(git::entries(&output.stdout)
-            .skip(1)
-            .map(git::text)
-            .collect())
     }
 }

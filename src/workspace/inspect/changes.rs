@@ -244,34 +244,21 @@ impl Workspaces {
             .map(|(side, letter)| format!("--{side}-prefix={letter}/{}/", worktree.repo));
         // A change that the clone refuses can still be looked at.
         let head = self.head(worktree).ok().and_then(|(_, head)| head);
+        let work = self.work(
+            worktree,
+            head.as_ref().unwrap_or(&worktree.base_commit),
+            None,
+        )?;
         let script = (self.script_in(worktree, DIFF))
-            .argument(self.fork_point(worktree, head.as_ref().unwrap_or(&worktree.base_commit))?)
+            .argument(work.base)
             .argument(worktree.repository_directory().join("objects"))
             .arguments(prefixes);
         self.confined("read the changes", Purpose::Inspect, worktree, script)
     }
 
-    /// The paths that the commit `head` has changed since it left the default branch. A renamed
-    /// file counts under both names. No worktree is entered.
+    /// The paths of the task's own change up to the commit `head`. No worktree is entered.
     pub fn changed_paths(&self, worktree: &Worktree, head: &str) -> Result<Vec<String>, Error> {
-        let list = (self.git(&worktree.clone))
-            .arguments(["diff-tree", "-r", "-z", "--name-only", "--no-renames"])
-            .arguments([&self.fork_point(worktree, head)?, head, "--"]);
-        let listed = self.host(&format!("list the changes in {}", worktree.repo), list)?;
-        Ok(git::entries(&listed).map(git::text).collect())
-    }
-
-    /// After a rebase or a merge, what came from the default branch is not the task's change.
-    fn fork_point(&self, worktree: &Worktree, head: &str) -> Result<String, Error> {
-        let base = &worktree.base_commit;
-        let mut fork = None;
-        if let Some(reference) = &worktree.default_reference
-            && let Some(default) = self.resolve(worktree, reference)?
-            && default != *base
-            && let Some(head) = self.parse_revision(worktree, head)?
-        {
-            fork = self.merge_base(worktree, &head, &[base, &default])?;
-        }
-        Ok(fork.unwrap_or_else(|| base.clone()))
+        let paths = self.paths_of(worktree, &self.work(worktree, head, None)?)?;
+        Ok(paths.iter().map(|path| git::text(path)).collect())
     }
 }

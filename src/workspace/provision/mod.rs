@@ -1,5 +1,6 @@
 //! Creating a workspace, or completing one that exists.
 
+mod existing_branch;
 pub(crate) mod hook;
 pub(crate) mod layouts;
 pub(crate) mod origin;
@@ -8,6 +9,7 @@ pub(crate) mod repositories;
 mod repository_config;
 pub(crate) mod rollback;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,7 +23,10 @@ use crate::inspect::presence;
 use crate::provision::origin::{Freshness, Origin};
 use crate::provision::rollback::{Attempt, Creation};
 use crate::store::reading;
-use crate::{Error, FetchCache, Marker, Repository, Trust, Workspace, Workspaces, Worktree, files};
+use crate::{
+    Error, FetchCache, Foundation, Marker, Repository, Trust, Workspace, Workspaces, Worktree,
+    files,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -29,6 +34,10 @@ pub struct Request {
     /// `<worktreeDirectory>/<slug>`, or the recorded path of a workspace that exists.
     pub directory: PathBuf,
     pub branch: String,
+    /// The branch is the user's own, and must exist in at least one of the repos.
+    pub continues_branch: bool,
+    /// By repo, for those whose new worktrees begin on the work of blockers.
+    pub foundations: BTreeMap<String, Foundation>,
     /// As the task names them.
     pub repos: Vec<String>,
     /// What the record says the workspace has so far. These stay part of it.
@@ -106,7 +115,11 @@ impl Workspaces {
                 wanted.push(repository);
             }
         }
-        let plans = wanted.iter().map(|each| self.plan(request, each, fetches));
+        let mut warnings = Vec::new();
+        if request.continues_branch {
+            self.take_up_branches(request, &wanted, fetches, &mut warnings)?;
+        }
+        let plans = (wanted.iter()).map(|each| self.plan(request, each, fetches, &mut warnings));
         let mut plans = plans.collect::<Result<Vec<_>, _>>()?;
 
         let is_new = begin(&request.journal, &request.directory, &plans)?;
@@ -127,7 +140,6 @@ impl Workspaces {
             let begun = self.runner.begin_workspace(&request.directory);
             begun.map_err(cannot("empty the caches of", &request.directory))?;
         }
-        let mut warnings = Vec::new();
         let variables = hook_variables(&request.task_id, &request.directory);
         for plan in &mut plans {
             plan.trust = plan.trust.min(most_trust);
@@ -178,7 +190,7 @@ impl Workspaces {
         journal: &Path,
     ) -> Result<Provisioned, Error> {
         let repository = self.repositories().of_clone(clone);
-        let (mut origin, _) = self.survey(&repository)?;
+        let mut origin = self.survey(&repository)?;
         let base_commit = self.parse_revision(&origin.template, revision)?;
         let mut worktree = Worktree {
             workspace_directory: path.into(),
@@ -222,6 +234,7 @@ impl Workspaces {
         request: &Request,
         repo: &Repository,
         fetches: &FetchCache,
+        warnings: &mut Vec<String>,
     ) -> Result<Plan, Error> {
         let origin = fetches.origin(self, repo)?;
         let recorded = request.worktrees.iter().find(|each| each.repo == repo.name);
@@ -237,7 +250,18 @@ impl Workspaces {
             });
         }
         let mut worktree = origin.worktree(&request.directory, &request.branch);
+        worktree.continues_branch = request.continues_branch;
         let has_branch = self.settle_base(&mut worktree)?;
+        match (recorded, request.foundations.get(&repo.name)) {
+            (Some(recorded), _) if recorded.stack.is_some() => {
+                worktree.base_commit.clone_from(&recorded.base_commit);
+                worktree.stack.clone_from(&recorded.stack);
+            }
+            (_, Some(foundation)) if !has_branch => {
+                warnings.extend(self.stack_on(&mut worktree, foundation)?)
+            }
+            _ => {}
+        }
         // For a new task there is nothing to find, and looking costs a read for every worktree of
         // the clone.
         let has_trace =
@@ -251,6 +275,7 @@ impl Workspaces {
             false => Step::AddWithBranch,
         });
         let trust = match step {
+            _ if worktree.stack.is_some() => Trust::None,
             Step::AddWithBranch => Trust::DefaultBranch,
             Step::AddOnBranch => match self.branch_tip(&worktree)? {
                 Some(tip) if tip == origin.template.base_commit => Trust::DefaultBranch,
@@ -289,7 +314,13 @@ impl Workspaces {
             Step::Reattach => registration::reattach(worktree)?,
             Step::AddOnBranch => self.register(worktree, Start::Branch(name), seed, false)?,
             Step::AddWithBranch => {
-                self.register(worktree, Start::NewBranch { name, commit }, seed, true)?;
+                let is_trusted = worktree.stack.is_none();
+                self.register(
+                    worktree,
+                    Start::NewBranch { name, commit },
+                    seed,
+                    is_trusted,
+                )?;
             }
             Step::AddDetached(author) => {
                 self.register(

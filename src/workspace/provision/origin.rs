@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::store::creation::Seed;
 use crate::{Error, Repository, Workspaces, Worktree, git};
 
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+pub(super) const FETCH_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const USUAL_DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
 
 /// What one round has fetched. However many threads provision with clones of it, each repo is fetched once.
@@ -41,7 +41,10 @@ impl FetchCache {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Freshness {
+    /// Fetched if the remote can be reached, with a seed for stores.
     Fetched,
+    /// Fetched, or else an error.
+    Certain,
     Local,
 }
 
@@ -52,6 +55,7 @@ pub(crate) struct Origin {
     pub seed: Option<Seed>,
     /// Relative when the hook is itself part of the worktree.
     pub post_checkout_hook: PathBuf,
+    pub has_remote: bool,
     pub warning: Option<String>,
 }
 
@@ -77,8 +81,8 @@ impl Workspaces {
         }
     }
 
-    /// What can be said of a clone without choosing a branch, and whether it has crew's remote.
-    pub(crate) fn survey(&self, repository: &Repository) -> Result<(Origin, bool), Error> {
+    /// What can be said of a clone without choosing a branch.
+    pub(crate) fn survey(&self, repository: &Repository) -> Result<Origin, Error> {
         let Repository { name, clone } = repository;
         let action = format!("read the clone at {}", clone.display());
         let query = self.configured_git(clone).arguments([
@@ -108,7 +112,7 @@ impl Workspaces {
         remote_urls.sort();
         remote_urls.dedup();
 
-        let origin = Origin {
+        Ok(Origin {
             template: Worktree {
                 repo: name.clone(),
                 clone: clone.clone(),
@@ -121,9 +125,9 @@ impl Workspaces {
                 true => clone.join(hook),
                 false => hook,
             },
+            has_remote,
             warning: None,
-        };
-        Ok((origin, has_remote))
+        })
     }
 
     pub(crate) fn origin(
@@ -131,7 +135,8 @@ impl Workspaces {
         repository: &Repository,
         freshness: Freshness,
     ) -> Result<Origin, Error> {
-        let (mut origin, has_remote) = self.survey(repository)?;
+        let mut origin = self.survey(repository)?;
+        let has_remote = origin.has_remote;
         let (repo, remote) = (&repository.name, &self.settings.remote);
         let configured = self.settings.for_repository(repo).default_branch;
         let is_configured = configured.is_some();
@@ -153,8 +158,11 @@ impl Workspaces {
                 Err(error) if self.cancellation.is_cancelled() => return Err(error),
                 Err(error) => problem = Some(error.to_string()),
             }
+        } else if has_remote && freshness == Freshness::Certain {
+            branch =
+                Some(self.fetch_default(&origin.template, branch.as_deref(), is_configured)?);
         }
-        let is_fresh = problem.is_none() && freshness == Freshness::Fetched;
+        let is_fresh = problem.is_none() && freshness != Freshness::Local;
 
         let candidates = match &branch {
             Some(branch) => vec![branch.clone()],

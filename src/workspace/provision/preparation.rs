@@ -117,7 +117,7 @@ impl Workspaces {
                 return Err(cannot("read", &checkout.join(INCLUDE_FILE))(cause));
             }
             Err(_) if !files::may_exist(&worktree.path.join(INCLUDE_FILE)) => None,
-            Err(_) => self.read_file(worktree, &worktree.base_commit, INCLUDE_FILE)?,
+            Err(_) => self.read_file(worktree, worktree.trusted_commit(), INCLUDE_FILE)?,
         };
         Ok(contents.map(|contents| git::text(&contents).replace('\u{feff}', "")))
     }

@@ -28,14 +28,14 @@ struct Hooks {
 }
 
 impl Workspaces {
-    /// The settings in force for a worktree: its repo's `.groundcrew/config.json` as of the base
-    /// commit, so that an agent's edits do not count, then the per-repo settings, then the
+    /// The settings in force for a worktree: its repo's `.groundcrew/config.json` as of the
+    /// trusted commit, so that an agent's edits do not count, then the per-repo settings, then the
     /// workspace-wide ones.
     pub fn repository_settings(&self, worktree: &Worktree) -> Result<RepositorySettings, Error> {
         let configured = self.settings.for_repository(&worktree.repo);
         let own = parse(
             worktree,
-            self.read_file(worktree, &worktree.base_commit, FILE)?,
+            self.read_file(worktree, worktree.trusted_commit(), FILE)?,
         )?;
         Ok(RepositorySettings {
             prepare_worktree: own.hooks.prepare_worktree.or(configured.prepare_worktree),
@@ -46,7 +46,7 @@ impl Workspaces {
 
     /// Sentences about what the user has written in that file, and is not in effect.
     pub fn unused_repository_settings(&self, worktree: &Worktree) -> Result<Vec<String>, Error> {
-        let committed = self.read_file(worktree, &worktree.base_commit, FILE)?;
+        let committed = self.read_file(worktree, worktree.trusted_commit(), FILE)?;
         let checkout = self.checkout_of_clone(worktree)?;
         let edited = checkout.and_then(|it| std::fs::read(it.join(FILE)).ok());
         let mut sentences = Vec::new();

@@ -142,15 +142,30 @@ impl Workspaces {
         let (Some(branch), Some(tip)) = (&worktree.branch, &published.persons_tip) else {
             return Ok(());
         };
-        let action = format!("start from your commits on {branch}");
+        self.take_commit(
+            worktree,
+            tip,
+            &format!("start from your commits on {branch}"),
+        )
+    }
+
+    /// Moves the task branch, in the worktree and in the clone, to a commit that the clone has.
+    pub(crate) fn take_commit(
+        &self,
+        worktree: &Worktree,
+        tip: &str,
+        action: &str,
+    ) -> Result<(), Error> {
+        let branch = worktree.branch.as_deref().unwrap_or_default();
         if let Some(operation) = git_data::unfinished_operation(worktree) {
             let cause = format!("the agent has left {operation} in {}", worktree.repo);
+            let action = action.to_owned();
             return Err(Error::Git { action, cause });
         }
         let script = self
             .script_in(worktree, TAKE_BRANCH)
             .arguments([branch, tip]);
-        self.confined(&action, Purpose::Checkout, worktree, script)?;
+        self.confined(action, Purpose::Checkout, worktree, script)?;
         self.publish(worktree).map(drop)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
@@ -13,6 +13,12 @@ use crate::{Error, Workspaces, Worktree};
 use crew_durable::Directory;
 
 impl Workspaces {
+    pub(crate) fn large_file_storage(&self, repo: &Worktree) -> Result<PathBuf, Error> {
+        let query = (self.git(&repo.clone)).arguments(["config", "--get", "lfs.storage"]);
+        let storage = self.ask("find where large files are kept", query)?;
+        Ok((repo.common_directory).join(storage.unwrap_or("lfs".into())))
+    }
+
     /// Copies the Git LFS objects below `root` that the clone lacks.
     pub(super) fn import_large_files(&self, repo: &Worktree, root: &Path) -> Result<(), Error> {
         let objects = WalkDir::new(root.join("lfs/objects")).follow_root_links(false);
@@ -20,9 +26,7 @@ impl Workspaces {
         if objects.peek().is_none() {
             return Ok(());
         }
-        let query = (self.git(&repo.clone)).arguments(["config", "--get", "lfs.storage"]);
-        let storage = self.ask("find where large files are kept", query)?;
-        let storage = (repo.common_directory).join(storage.unwrap_or("lfs".into()));
+        let storage = self.large_file_storage(repo)?;
         for object in objects.filter(|entry| entry.file_type().is_file()) {
             let name = object.file_name().to_string_lossy();
             if reading::is_id(&name) {

@@ -56,6 +56,8 @@ pub(crate) enum Held {
     Unpublished,
     /// The store's HEAD, when it was last away from the task branch.
     Head,
+    /// The base to which a stacked worktree is to move. A worktree without a store has this too.
+    NextBase,
 }
 
 impl Held {
@@ -66,6 +68,7 @@ impl Held {
             Self::Published => "published",
             Self::Unpublished => "unpublished",
             Self::Head => "head",
+            Self::NextBase => "next-base",
         };
         format!("{}/{name}", reference_prefix(worktree))
     }

@@ -16,7 +16,7 @@ use crate::store::{self, Held};
 use crate::{Error, Workspaces, Worktree, files};
 
 /// A later commit waits for such a fetch.
-pub(super) const BRIEF_FETCH: Duration = Duration::from_secs(20);
+pub(crate) const BRIEF_FETCH: Duration = Duration::from_secs(20);
 
 /// A store's tips, all of which are in the clone.
 #[derive(Default)]
@@ -244,7 +244,11 @@ impl Workspaces {
     }
 
     /// Where a person has the branch checked out, or is rebasing it.
-    fn checked_out_at(&self, repo: &Worktree, reference: &str) -> Result<Option<PathBuf>, Error> {
+    pub(crate) fn checked_out_at(
+        &self,
+        repo: &Worktree,
+        reference: &str,
+    ) -> Result<Option<PathBuf>, Error> {
         let query = (self.git(&repo.clone)).arguments([
             "for-each-ref",
             "--format=%(worktreepath)",

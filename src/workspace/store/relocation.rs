@@ -45,7 +45,7 @@ impl Workspaces {
             .into_iter()
             .flat_map(|name| repositories.candidates(name));
         candidates.into_iter().find_map(|repository| {
-            let (origin, _) = self.survey(&repository).ok()?;
+            let origin = self.survey(&repository).ok()?;
             let moved = Worktree {
                 clone: repository.clone,
                 common_directory: origin.template.common_directory,

@@ -123,8 +123,8 @@ impl Fixture {
             directory: self.root.join("worktrees").join(slug),
             branch: format!("crew/{slug}"),
             repos: repos.iter().map(|repo| (*repo).into()).collect(),
-            worktrees: Vec::new(),
             journal: self.root.join("journals").join(slug),
+            ..Request::default()
         }
     }
 

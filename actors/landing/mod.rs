@@ -1,0 +1,11 @@
+//! The merge queue: one actor for each repo.
+
+mod actor;
+mod admission;
+pub(crate) mod message;
+mod request;
+mod steps;
+mod upkeep;
+
+pub(crate) use actor::LandingActor;
+pub(crate) use steps::Peers;

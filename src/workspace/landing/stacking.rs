@@ -1,0 +1,127 @@
+//! The base of a dependent's worktree, and moving its branch to a new one.
+
+use crew_types::{BlockerCommits, Stack};
+
+use super::merging::Merged;
+use crate::archive::git_data;
+use crate::git::registration;
+use crate::store::Held;
+use crate::{Error, Workspaces, Worktree, git};
+
+/// What a new worktree is to begin on, instead of the default branch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Foundation {
+    pub blockers: BlockerCommits,
+    /// Other blockers have been merged, so it needs the default branch too.
+    pub needs_default_branch: bool,
+}
+
+impl Workspaces {
+    /// A commit that has all of `commits`: one of them, or else their merge, which is always the same.
+    pub fn join<'a>(
+        &self,
+        repo: &Worktree,
+        commits: impl IntoIterator<Item = &'a String>,
+    ) -> Result<Merged, Error> {
+        let action = format!("join commits in {}", repo.repo);
+        let git = self.git(&repo.clone);
+        let reduce = git
+            .clone()
+            .arguments(["merge-base", "--independent"])
+            .arguments(commits);
+        let independent = git::text(&self.host(&action, reduce)?);
+        let mut commits = Vec::from_iter(independent.lines());
+        commits.sort_unstable();
+        let mut joined = commits.pop().unwrap_or_default().to_owned();
+        for commit in commits {
+            let tree = match self.merge(repo, &joined, commit)? {
+                Ok(tree) => tree,
+                conflict => return Ok(conflict),
+            };
+            // Git's walks go wrong if a commit is older than its parents.
+            let newest =
+                git.clone()
+                    .arguments(["log", "-1", "--format=@%ct +0000", &joined, commit, "--"]);
+            let date = git::text(&self.host(&action, newest)?);
+            joined = self.commit_as_crew(repo, &tree, &[&joined, commit], &date)?;
+        }
+        Ok(Ok(joined))
+    }
+
+    /// A conflict is an error here.
+    pub fn join_blockers(
+        &self,
+        repo: &Worktree,
+        blockers: &BlockerCommits,
+    ) -> Result<String, Error> {
+        let conflict = |files| Error::BlockersConflict {
+            repo: repo.repo.clone(),
+            blockers: blockers.keys().cloned().collect(),
+            files,
+        };
+        self.join(repo, blockers.values())?.map_err(conflict)
+    }
+
+    /// Moves the base of a worktree that is yet to be made from the default branch's tip to its
+    /// blockers. Returns a warning.
+    pub(crate) fn stack_on(
+        &self,
+        worktree: &mut Worktree,
+        foundation: &Foundation,
+    ) -> Result<Option<String>, Error> {
+        let (repo, blockers) = (worktree.repo.clone(), foundation.blockers.clone());
+        let mut base = self.join_blockers(worktree, &blockers)?;
+        let (root, mut includes_root, mut warning) = (worktree.base_commit.clone(), false, None);
+        if foundation.needs_default_branch {
+            match self.join(worktree, blockers.values().chain([&root]))? {
+                Ok(joined) => (base, includes_root) = (joined, true),
+                Err(files) => {
+                    let (branch, files) = (&worktree.default_branch, files.join(", "));
+                    warning = Some(format!(
+                        "{repo} may lack the work of blockers that are merged, because its other blockers conflict with {branch}: {files}"
+                    ));
+                }
+            }
+        }
+        worktree.base_commit = base;
+        worktree.stack = Some(Stack {
+            blockers,
+            root,
+            includes_root,
+            restack: None,
+        });
+        Ok(warning)
+    }
+
+    /// Keeps the clone from pruning a base that the worktree's branch does not have yet.
+    pub fn hold_next_base(&self, worktree: &Worktree, base: &str) -> Result<(), Error> {
+        let reference = Held::NextBase.reference(worktree);
+        self.update_references(worktree, &[format!("update {reference} {base}")])
+    }
+
+    pub fn release_next_base(&self, worktree: &Worktree) -> Result<(), Error> {
+        self.delete_references(worktree, &Held::NextBase.reference(worktree))
+    }
+
+    /// Whether the clone's task branch has commits that `head` lacks, as after a person's review.
+    pub fn has_other_commits(&self, worktree: &Worktree, head: &str) -> Result<bool, Error> {
+        let (Some(tip), Some(_)) = (self.branch_tip(worktree)?, worktree.store()) else {
+            return Ok(false);
+        };
+        // A branch that is only behind the task, because it is checked out, has nothing of a person's.
+        let agreed = self.resolve(worktree, &Held::Published.reference(worktree))?;
+        Ok(tip != head && Some(tip) != agreed)
+    }
+
+    /// Moves the task branch and its files to `head`, with any uncommitted changes. No agent may be at work.
+    pub fn move_task_branch(&self, worktree: &Worktree, head: &str) -> Result<(), Error> {
+        self.take_commit(worktree, head, "restack the task branch")
+    }
+
+    /// Whether the worktree has the task branch checked out at `head`, and is in no rebase or merge.
+    pub fn can_restack(&self, worktree: &Worktree, head: &str) -> Result<bool, Error> {
+        Ok(registration::is_usable(worktree)
+            && git_data::unfinished_operation(worktree).is_none()
+            && self.head(worktree)? == (worktree.branch.clone(), Some(head.to_owned())))
+    }
+}
