@@ -30,7 +30,6 @@ impl Actor for LandingActor {
     async fn handle(&mut self, message: Message) {
         match message {
             Message::Land(order, reply) => {
-                crew_durable::fault_point("actor.landing");
                 let (peers, stop) = (self.peers.clone(), self.myself.life.cancellation.clone());
                 self.myself
                     .spawn(async move { reply.send(request::land(&peers, order, stop).await) });

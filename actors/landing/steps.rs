@@ -249,5 +249,6 @@ impl Repositories for Steps<'_> {
                 "it has landed in {repo}, which crew could not save and will find out again: {}", failure.text()
             );
         }
+        fault_point("landing.recorded");
     }
 }

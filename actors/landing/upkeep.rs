@@ -92,7 +92,7 @@ fn find_merge(
     {
         tracing::debug!(
             module = "workspace",
-            event = "merge_unknown",
+            event = "poll_fetch_failed",
             repo,
             "{error}"
         );

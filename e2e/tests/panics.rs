@@ -140,3 +140,21 @@ fn a_temporary_host_stays_to_repair_a_run_whose_actor_panicked() {
     let released = scenario.source().wait_for_event("T-1", "completed");
     assert_eq!(released["reason"], "interrupted");
 }
+
+#[test]
+fn a_landing_panics_and_can_be_asked_for_again() {
+    let scenario = Scenario::new();
+    let web = scenario.repo("web");
+    let trap = scenario.trap("panic:landing.pushed");
+    let run = scenario.start_task("T-1", &["web"]);
+    run.agent().commit("web", "a.txt", "The work");
+    run.agent().crew(["done"]).success();
+    let _watcher = scenario.watch();
+
+    trap.arm();
+    scenario.crew(["land", "T-1"]).exits(1).says("landing:web");
+
+    scenario.crew(["land", "T-1"]).success().says("already");
+    assert_eq!(web.git(["log", "--format=%s", "main"]), "The work\nBegin");
+    assert_status_shows_the_failure(&scenario);
+}

@@ -23,7 +23,7 @@ with_and_without_sandbox!(
 );
 
 /// Makes a scenario, with the sandbox on or off.
-type New = fn() -> Scenario;
+pub(crate) type New = fn() -> Scenario;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Phase {
@@ -189,14 +189,14 @@ impl<'a> Life<'a> {
 }
 
 /// Wraps the part of a story that is swept.
-type Window<'a> = &'a dyn Fn(&mut dyn FnMut());
+pub(crate) type Window<'a> = &'a dyn Fn(&mut dyn FnMut());
 
 /// A session's host publishes commits in its own time, so a window may or may not see these points.
 fn is_publication(point: &str) -> bool {
     point.starts_with("publication_")
 }
 
-fn sweep(new: New, story: impl Fn(&Scenario, Window) + RefUnwindSafe) {
+pub(crate) fn sweep(new: New, story: impl Fn(&Scenario, Window) + RefUnwindSafe) {
     // Those in actors' handlers are for panics, and mark no durable step.
     let is_swept = |point: &str| !point.starts_with("actor.") && !is_publication(point);
     sweep_points(new, is_swept, story);

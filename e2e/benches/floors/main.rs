@@ -3,6 +3,7 @@
 //! `cargo bench -p crew-e2e --bench floors -- [--small] [ROW…]`
 
 mod everyday;
+mod landing;
 mod large_clone;
 #[cfg(target_os = "linux")]
 mod night;
@@ -35,6 +36,7 @@ const ROWS: &[Row] = &[
     ("status", everyday::status),
     ("artifact", everyday::artifact),
     ("handover", everyday::handover),
+    ("landing", landing::batch),
     ("memory", everyday::memory),
     #[cfg(target_os = "linux")]
     ("sandbox-launch", sandbox::launch),

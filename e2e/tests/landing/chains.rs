@@ -2,18 +2,18 @@
 
 use super::*;
 
-fn stacking(scenario: &Scenario) -> Repo<'_> {
+pub(super) fn stacking(scenario: &Scenario) -> Repo<'_> {
     scenario.configure(json!({"orchestrator": {"stackDependents": true}}));
     scenario.repo("web")
 }
 
-fn offer_dependent(scenario: &Scenario, id: &str, blockers: &[&str]) {
+pub(super) fn offer_dependent(scenario: &Scenario, id: &str, blockers: &[&str]) {
     let blocked = json!({"blocked": true, "blockedBy": blockers});
     scenario.source().add(task_with(id, &["web"], blocked));
 }
 
 #[track_caller]
-fn start_dependent<'a>(scenario: &'a Scenario, id: &str, blockers: &[&str]) -> Run<'a> {
+pub(super) fn start_dependent<'a>(scenario: &'a Scenario, id: &str, blockers: &[&str]) -> Run<'a> {
     offer_dependent(scenario, id, blockers);
     scenario
         .crew(["start"])

@@ -4,6 +4,7 @@ mod automatic;
 mod branches;
 mod chains;
 mod checkout;
+mod crashes;
 mod merged;
 mod queue;
 mod refusals;
