@@ -41,3 +41,4 @@ pub use presenters::presenter::{
 pub use presenters::probes::{Probes, detect};
 pub use transcripts::ledger::Ledger;
 pub use transcripts::{Entry, Speech, read_transcript};
+pub use variables::is_among;

@@ -15,7 +15,7 @@ pub(crate) fn path(environment: &Environment, name: &str) -> Option<PathBuf> {
 }
 
 /// Whether `name` is among `patterns`, each a name with an optional `*` at one end.
-pub(crate) fn matches<S: AsRef<str>>(patterns: &[S], name: &OsStr) -> bool {
+pub fn is_among<S: AsRef<str>>(patterns: &[S], name: &OsStr) -> bool {
     let name = name.to_string_lossy();
     patterns.iter().map(AsRef::as_ref).any(|pattern| {
         match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {

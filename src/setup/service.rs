@@ -153,18 +153,10 @@ impl<'a> Service<'a> {
 
 /// The names of what this shell gives to agents or sources, and the service does not.
 pub fn variables_left_out(environment: &Environment, wanted: &[String]) -> Vec<String> {
-    let is_wanted = |name: &str| {
-        let matches = |it: &String| {
-            it.strip_suffix('*')
-                .map_or(it == name, |prefix| name.starts_with(prefix))
-        };
-        wanted.iter().any(matches)
-    };
-    let names = environment.keys().filter_map(|name| name.to_str());
-    names
-        .filter(|name| is_wanted(name))
-        .map(str::to_owned)
-        .collect()
+    let names = environment
+        .keys()
+        .filter(|name| crew_session::is_among(wanted, name));
+    names.map(|name| name.display().to_string()).collect()
 }
 
 fn domain() -> String {
@@ -245,6 +237,17 @@ fn launchd_agent(program: &str, variables: &Variables) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pattern_may_have_its_star_at_either_end() {
+        let names = ["A_TOKEN", "AWS_REGION", "OTHER"];
+        let environment = Environment::from(names.map(|name| (name.into(), "set".into())));
+        let wanted = ["*_TOKEN", "AWS_*"].map(String::from);
+        assert_eq!(
+            variables_left_out(&environment, &wanted),
+            ["AWS_REGION", "A_TOKEN"]
+        );
+    }
 
     #[test]
     fn paths_stay_text_in_both_formats() {

@@ -7,7 +7,7 @@ use crew_config::Config;
 use crew_process::Environment;
 
 use crate::agents::profile::Profile;
-use crate::variables::matches;
+use crate::variables::is_among;
 
 const CREDENTIALS: &[&str] = &[
     "AWS_*",
@@ -55,7 +55,7 @@ pub fn session_environment(request: &EnvironmentRequest) -> Environment {
     } = *request;
     let mut environment = request.environment.clone();
     environment.retain(|name, _| {
-        !matches(ENCLOSING_AGENT, name)
+        !is_among(ENCLOSING_AGENT, name)
             && !is_withheld(
                 name,
                 config,
@@ -108,8 +108,8 @@ pub fn withheld_variables(
 
 /// Whether a variable's name looks like that of a credential, or the config keeps it for the hook.
 pub fn is_credential(name: &OsStr, config: &Config) -> bool {
-    matches(CREDENTIALS, &name.to_ascii_uppercase())
-        || matches(&config.sandbox.hook_environment, name)
+    is_among(CREDENTIALS, &name.to_ascii_uppercase())
+        || is_among(&config.sandbox.hook_environment, name)
 }
 
 fn is_withheld(
@@ -122,6 +122,6 @@ fn is_withheld(
     let is_secret = source_secrets.iter().any(|secret| name == secret.as_str())
         || (sandboxed && is_credential(name, config));
     is_secret
-        && !matches(&profile.provider_variables, name)
-        && !matches(&config.sandbox.passed_variables(), name)
+        && !is_among(&profile.provider_variables, name)
+        && !is_among(&config.sandbox.passed_variables(), name)
 }

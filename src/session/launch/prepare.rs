@@ -14,7 +14,7 @@ use crate::agents::profile::Profile;
 use crate::launch::command_line::{self, fill, shell_arguments, with_prompt};
 use crate::launch::conversation::{Conversation, Turn};
 use crate::launch::login::{Login, LoginSharing};
-use crate::variables::matches;
+use crate::variables::is_among;
 
 const TERMINAL: &[&str] = &["COLORTERM", "COLUMNS", "LINES", "TERM", "TERM_PROGRAM*"];
 const MULTIPLEXER: &[&str] = &[
@@ -275,9 +275,9 @@ impl Launch {
     /// this with the environment that the presenter gave it.
     pub fn adopt_terminal(&mut self, pane: &Environment) {
         self.environment
-            .retain(|name, _| !matches(TERMINAL, name) && !matches(MULTIPLEXER, name));
+            .retain(|name, _| !is_among(TERMINAL, name) && !is_among(MULTIPLEXER, name));
         let adopted = |name: &OsStr| {
-            matches(TERMINAL, name) || (!self.sandboxed && matches(MULTIPLEXER, name))
+            is_among(TERMINAL, name) || (!self.sandboxed && is_among(MULTIPLEXER, name))
         };
         let variables = pane.clone().into_iter().filter(|(name, _)| adopted(name));
         self.environment.extend(variables);

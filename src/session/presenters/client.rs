@@ -12,7 +12,7 @@ use nix::libc;
 
 use crate::presenters::presenter::PresenterError;
 use crate::terminal_text::screen;
-use crate::variables::matches;
+use crate::variables::is_among;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -69,7 +69,7 @@ impl Client {
         };
         let mut environment = caller.clone();
         environment
-            .retain(|name, _| matches(PASSED, name) || matches(passed, name) || name == variable);
+            .retain(|name, _| is_among(PASSED, name) || is_among(passed, name) || name == variable);
         Self {
             presenter,
             environment,
