@@ -222,7 +222,7 @@ pub struct Budget {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Git {
-    /// The remote to fetch from.
+    /// The remote to fetch from, and to land on.
     pub remote: String,
     /// The branch that task branches start from. Default: each repository's own.
     pub default_branch: Option<String>,

@@ -29,7 +29,7 @@ pub struct Worktree {
     /// Where the task's work leaves the default branch, or its blockers' work.
     pub base_commit: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stack: Option<Stack>,
+    pub stack: Option<Box<Stack>>,
     pub default_branch: String,
     /// The reference that follows the default branch, such as `refs/remotes/origin/main`.
     #[serde(default, skip_serializing_if = "Option::is_none")]

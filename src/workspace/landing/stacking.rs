@@ -84,12 +84,12 @@ impl Workspaces {
             }
         }
         worktree.base_commit = base;
-        worktree.stack = Some(Stack {
+        worktree.stack = Some(Box::new(Stack {
             blockers,
             root,
             includes_root,
             restack: None,
-        });
+        }));
         Ok(warning)
     }
 
