@@ -108,6 +108,11 @@ pub(crate) fn listing(data: &Value) -> Result<Listing, Failure> {
 
 /// Gives the warning. Entries that disagree must neither start an agent nor have a workspace reaped.
 fn reconcile_duplicate(first: &mut Task, repeat: &Task) -> String {
+    if (first.blocked, &first.blocked_by) != (repeat.blocked, &repeat.blocked_by)
+        || first.terminal != repeat.terminal
+    {
+        first.blocked_by.clear();
+    }
     if (first.blocked, first.terminal) == (repeat.blocked, repeat.terminal) {
         return format!(
             "duplicate id {}: only the first task with it counts",
@@ -128,8 +133,19 @@ pub(crate) fn task(entry: &Value) -> Result<Task, String> {
         return Err("a task must be an object".to_owned());
     }
     let task: Task = serde_path_to_error::deserialize(entry).map_err(|error| error.to_string())?;
-    if task.id.trim().is_empty() || task.id.contains(char::is_control) {
+    let is_malformed = |id: &String| id.trim().is_empty() || id.contains(char::is_control);
+    if is_malformed(&task.id) {
         return Err("`id` must not be empty or hold control characters".to_owned());
+    }
+    for (field, ids) in [
+        ("blockedBy", &task.blocked_by),
+        ("closedBlockers", &task.closed_blockers),
+    ] {
+        if ids.iter().any(is_malformed) {
+            return Err(format!(
+                "an id in `{field}` must not be empty or hold control characters"
+            ));
+        }
     }
     Ok(task)
 }

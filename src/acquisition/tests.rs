@@ -262,3 +262,31 @@ fn an_override_whose_link_is_broken_does_not_bring_back_the_shipped_bundle() {
     std::os::unix::fs::symlink("moved", root.join("todo-txt")).unwrap();
     assert!(home.catalog().find("todo-txt").is_err());
 }
+
+#[test]
+fn a_task_with_a_malformed_blocker_or_branch_is_skipped() {
+    for (field, value) in [
+        ("blockedBy", json!("1")),
+        ("blockedBy", json!(["1", " "])),
+        ("closedBlockers", json!(["1\n"])),
+        ("branch", json!(7)),
+    ] {
+        let tasks = json!([{"id": "2", "title": "a", field: value}]);
+        let listing = crate::reply::listing(&json!({"tasks": tasks})).unwrap();
+        assert_eq!(listing.tasks, [], "{field}: {value}");
+        assert!(listing.warnings[0].contains(field), "{listing:?}");
+    }
+}
+
+#[test]
+fn a_repeated_task_names_its_blockers_only_if_every_entry_does() {
+    let blocked = json!({"id": "2", "title": "a", "blocked": true, "blockedBy": ["1"]});
+    for (repeat, expected) in [
+        (blocked.clone(), &["1"][..]),
+        (json!({"id": "2", "title": "a", "blocked": true}), &[]),
+        (json!({"id": "2", "title": "a", "blockedBy": ["1"]}), &[]),
+    ] {
+        let listing = crate::reply::listing(&json!({"tasks": [blocked, repeat]})).unwrap();
+        assert_eq!(listing.tasks[0].blocked_by, expected, "{repeat}");
+    }
+}
