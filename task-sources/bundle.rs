@@ -35,23 +35,57 @@ impl Error {
         }
     }
 
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self {
+            is_permanent: true,
+            ..Self::new(message)
+        }
+    }
+
     pub fn retry_after(mut self, milliseconds: u64) -> Self {
         self.retry_after_milliseconds = Some(milliseconds);
         self
     }
 }
 
-/// The task, blocked if there is a reason and it is not finished anyway.
-pub fn blocked_by(mut task: Task, reason: Option<String>) -> Task {
-    task.blocked_reason = reason.filter(|_| !task.terminal);
-    task.blocked = task.blocked_reason.is_some();
-    task
+/// Why a task cannot start.
+pub enum Wait {
+    /// Nothing but these open tasks holds it, so crew may start it once they are delivered.
+    Blockers {
+        ids: Vec<String>,
+        reason: String,
+    },
+    Other(String),
+    /// Only the person can put it right, so it is also a warning.
+    Mistake(String),
+}
+
+/// A task as its source offers it.
+pub struct Offer {
+    pub task: Task,
+    /// What `list` should warn of.
+    pub mistake: Option<String>,
+}
+
+impl Offer {
+    /// The task, blocked if it waits and is not finished anyway.
+    pub fn new(mut task: Task, wait: Option<Wait>) -> Self {
+        let (reason, ids, mistake) = match wait.filter(|_| !task.terminal) {
+            None => (None, Vec::new(), None),
+            Some(Wait::Blockers { ids, reason }) => (Some(reason), ids, None),
+            Some(Wait::Other(reason)) => (Some(reason), Vec::new(), None),
+            Some(Wait::Mistake(reason)) => (Some(reason.clone()), Vec::new(), Some(reason)),
+        };
+        (task.blocked, task.blocked_reason, task.blocked_by) = (reason.is_some(), reason, ids);
+        Self { task, mistake }
+    }
 }
 
 pub trait Bundle: Sized {
     fn from_environment() -> Result<Self>;
     fn list(&self, lingering: &[String]) -> Result<Listing>;
-    fn get(&self, id: &str) -> Result<Task>;
+    /// `None` only if the task is known to be gone.
+    fn get(&self, id: &str) -> Result<Option<Task>>;
     /// One result for each update, in order.
     fn update(&self, updates: &[UpdateRequest]) -> Result<Vec<UpdateResult>>;
 }

@@ -59,7 +59,9 @@ pub struct SubIssues {
 
 #[derive(Deserialize)]
 pub struct Dependencies {
-    pub total_blocked_by: u64,
+    /// How many of the blockers are open.
+    pub blocked_by: Option<usize>,
+    pub total_blocked_by: usize,
 }
 
 #[derive(Deserialize)]
@@ -111,6 +113,18 @@ impl Api {
         self.0.parse(reply.body).map(Some)
     }
 
+    /// The name that a repository has now, as its issues give it. `None` if it shows no issue.
+    pub fn current_name(&self, repository: &str) -> Result<Option<String>> {
+        let url = self.issues(repository, &[], &[("state", "all"), ("per_page", "1")]);
+        let reply = self.send("GET", &url, None)?;
+        if is_absent(&reply) {
+            return Ok(None);
+        }
+        let reply = self.require(reply, &format!("list the issues of {repository}"))?;
+        let issues: Vec<Issue> = self.0.parse(reply.body)?;
+        Ok(issues.first().map(Issue::repository))
+    }
+
     pub fn all<T: DeserializeOwned>(&self, mut first: Url, action: &str) -> Result<Vec<T>> {
         first.query_pairs_mut().append_pair("per_page", "100");
         every_page(|next| {
@@ -127,6 +141,11 @@ impl Api {
 
     pub fn post(&self, url: &Url, body: &Value, action: &str) -> Result<()> {
         self.require(self.send("POST", url, Some(body))?, action)
+            .map(drop)
+    }
+
+    pub fn patch(&self, url: &Url, body: &Value, action: &str) -> Result<()> {
+        self.require(self.send("PATCH", url, Some(body))?, action)
             .map(drop)
     }
 

@@ -12,7 +12,7 @@ use url::Url;
 use crate::bundle::{Error, Result, setting};
 use crate::priority;
 use crate::tracker::note::Note;
-use crate::tracker::{self, Comment, Stage, Ticket, Tracker, is_among, repositories};
+use crate::tracker::{self, Blockers, Comment, Stage, Ticket, Tracker, is_among, repositories};
 use api::{Api, Issue, IssueComment, State, User};
 
 pub struct GitHub {
@@ -22,6 +22,8 @@ pub struct GitHub {
     in_progress: String,
     in_review: String,
     login: OnceCell<String>,
+    /// What GitHub now calls each of `repositories`.
+    current_names: OnceCell<Vec<Option<String>>>,
 }
 
 impl GitHub {
@@ -31,6 +33,39 @@ impl GitHub {
         }
         let login = self.api.login()?;
         Ok(self.login.get_or_init(|| login))
+    }
+
+    fn configured(&self, repository: &str) -> Option<&str> {
+        let mut names = self.repositories.iter().map(String::as_str);
+        names.find(|name| name.eq_ignore_ascii_case(repository))
+    }
+
+    /// The id that a listing gives the issue. Its repository may be configured under a former name.
+    fn listed_id(&self, issue: &Issue) -> Result<String> {
+        let repository = issue.repository();
+        let configured = match self.configured(&repository) {
+            Some(name) => Some(name),
+            None => (self.repositories.iter().zip(self.current_names()?))
+                .find(|(_, current)| current.as_ref() == Some(&repository))
+                .map(|(name, _)| name.as_str()),
+        };
+        Ok(format!(
+            "{}#{}",
+            configured.unwrap_or(&repository),
+            issue.number
+        ))
+    }
+
+    fn current_names(&self) -> Result<&[Option<String>]> {
+        if let Some(names) = self.current_names.get() {
+            return Ok(names);
+        }
+        let names = self
+            .repositories
+            .iter()
+            .map(|name| self.api.current_name(name));
+        let names = names.collect::<Result<_>>()?;
+        Ok(self.current_names.get_or_init(|| names))
     }
 
     fn profile<'a>(&self, issue: &'a Issue) -> Option<&'a str> {
@@ -106,6 +141,7 @@ impl Tracker for GitHub {
             in_progress: setting("GITHUB_LABEL_IN_PROGRESS", "a label's name")?,
             in_review: setting("GITHUB_LABEL_IN_REVIEW", "a label's name")?,
             login: OnceCell::new(),
+            current_names: OnceCell::new(),
         })
     }
 
@@ -137,11 +173,8 @@ impl Tracker for GitHub {
             return Ok(None);
         };
         // Spelled as in a listing, or one issue would have two ids.
-        let configured = self
-            .repositories
-            .iter()
-            .find(|name| name.eq_ignore_ascii_case(repository));
-        let repository = configured.map_or(repository, String::as_str);
+        let configured = self.configured(repository);
+        let repository = configured.unwrap_or(repository);
         let issue = self.api.issue(repository, number, configured.is_some())?;
         let issue = issue.filter(|issue| issue.pull_request.is_none());
         Ok(issue.map(|issue| {
@@ -152,20 +185,20 @@ impl Tracker for GitHub {
         }))
     }
 
-    fn open_blockers(&self, ticket: &Ticket<Issue>) -> Result<Vec<String>> {
+    fn blockers(&self, ticket: &Ticket<Issue>) -> Result<Blockers> {
         // Servers that predate dependencies send no summary.
         let summary = ticket.details.issue_dependencies_summary.as_ref();
-        if summary.is_none_or(|summary| summary.total_blocked_by == 0) {
-            return Ok(Vec::new());
-        }
+        let Some(summary) = summary.filter(|summary| summary.total_blocked_by > 0) else {
+            return Ok(Blockers::default());
+        };
         let url = self.under(&ticket.details, &["dependencies", "blocked_by"]);
-        let blockers: Vec<Issue> = self.api.all(url, "list an issue's blockers")?;
-        let open = blockers
-            .iter()
-            .filter(|blocker| blocker.state == State::Open);
-        Ok(open
-            .map(|blocker| format!("{}#{}", blocker.repository(), blocker.number))
-            .collect())
+        let shown: Vec<Issue> = self.api.all(url, "list an issue's blockers")?;
+        let mut blockers: Blockers = (shown.iter())
+            .map(|blocker| Ok((self.listed_id(blocker)?, blocker.state == State::Closed)))
+            .collect::<Result<_>>()?;
+        blockers.has_hidden = shown.len() < summary.total_blocked_by
+            && (summary.blocked_by).is_none_or(|open| open > blockers.open.len());
+        Ok(blockers)
     }
 
     fn comments(&self, ticket: &Ticket<Issue>) -> Result<Vec<Comment>> {
@@ -206,6 +239,13 @@ impl Tracker for GitHub {
     /// Adds before it removes, so that the issue never looks ready in between.
     fn follow(&self, ticket: &Ticket<Issue>, to: Stage) -> Result<()> {
         let issue = &ticket.details;
+        // The label stays, so that an issue which a person reopens does not run again by itself.
+        if to == Stage::Closed {
+            let body = json!({"state": "closed", "state_reason": "completed"});
+            return self
+                .api
+                .patch(&self.under(issue, &[]), &body, "close an issue");
+        }
         let labels = [
             (Stage::InProgress, &self.in_progress),
             (Stage::InReview, &self.in_review),

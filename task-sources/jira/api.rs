@@ -88,6 +88,8 @@ pub struct LinkedFields {
 #[derive(Deserialize)]
 pub struct Transition {
     pub id: String,
+    #[serde(default)]
+    pub name: String,
     pub to: Status,
 }
 

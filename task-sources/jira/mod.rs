@@ -8,16 +8,13 @@ use crew_protocol::Task;
 use regex_lite::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 
-use crate::bundle::{Error, Result, setting, variable};
+use crate::bundle::{Error, Result, pattern, setting, variable};
 use crate::priority;
 use crate::tracker::note::Note;
 use crate::tracker::{
-    self, Comment, Stage, StateNames, Ticket, Tracker, after_prefix, repositories,
+    self, Blockers, Comment, Stage, StateNames, Ticket, Tracker, after_prefix, repositories,
 };
-use api::{Api, Issue, Link, Status};
-
-const NEVER_CLOSES: &str =
-    "crew never closes an issue; name the status for delivered ones in JIRA_STATE_IN_REVIEW";
+use api::{Api, Issue, Link, Status, Transition};
 
 pub struct Jira {
     api: Api,
@@ -45,6 +42,16 @@ impl Jira {
             "indeterminate" => Stage::InProgress,
             _ => Stage::Backlog,
         }
+    }
+
+    /// Jira files cancellations under Done too, in any language, so only a listed status is taken.
+    /// A workflow may also reach one status, such as Closed, both by finishing and by cancelling.
+    fn means_done(&self, transition: &Transition) -> bool {
+        let cancels = pattern(
+            r"(?i)\b(cancel|reject|declin|abandon|discard|withdraw|duplicate|invalid|obsolete|won.?t\b|can.?t\b|cannot\b|not\b)",
+        );
+        tracker::is_among(&transition.to.name, &self.states.done)
+            && !cancels.is_match(&transition.name)
     }
 
     fn read(&self, Issue { key, fields }: Issue) -> Ticket<Vec<Link>> {
@@ -97,10 +104,11 @@ impl Tracker for Jira {
     type Route = String;
     const NAME: &'static str = "Jira";
     const REQUEUE: &'static str = "move it back to To Do";
-    const RETIRED: &'static [(&'static str, &'static str)] = &[
-        ("JIRA_STATE_DONE", NEVER_CLOSES),
-        ("JIRA_DONE_TRANSITION_ID", NEVER_CLOSES),
-    ];
+    const DONE_CURE: &'static str = "name the status for landed issues in JIRA_STATE_DONE, and check this account's permission to move issues";
+    const RETIRED: &'static [(&'static str, &'static str)] = &[(
+        "JIRA_DONE_TRANSITION_ID",
+        "name the status for delivered issues in JIRA_STATE_IN_REVIEW, and for landed ones in JIRA_STATE_DONE",
+    )];
 
     fn connect() -> Result<Self> {
         Ok(Self {
@@ -129,15 +137,17 @@ impl Tracker for Jira {
         Ok(issue.map(|issue| self.read(issue)))
     }
 
-    fn open_blockers(&self, ticket: &Ticket<Vec<Link>>) -> Result<Vec<String>> {
+    fn blockers(&self, ticket: &Ticket<Vec<Link>>) -> Result<Blockers> {
         // An administrator can rename either.
         let blocking = ticket.details.iter().filter(|Link { r#type, .. }| {
             r#type.name.eq_ignore_ascii_case("blocks")
                 || r#type.inward.to_lowercase().contains("blocked by")
         });
         let blockers = blocking.filter_map(|link| link.inward_issue.as_ref());
-        let open = blockers.filter(|blocker| self.stage(&blocker.fields.status) != Stage::Closed);
-        Ok(open.map(|blocker| blocker.key.clone()).collect())
+        let is_closed = |status| self.stage(status) == Stage::Closed;
+        Ok(blockers
+            .map(|blocker| (blocker.key.clone(), is_closed(&blocker.fields.status)))
+            .collect())
     }
 
     fn comments(&self, ticket: &Ticket<Vec<Link>>) -> Result<Vec<Comment>> {
@@ -175,6 +185,9 @@ impl Tracker for Jira {
     fn route(&self, ticket: &Ticket<Vec<Link>>, to: Stage) -> Result<Option<String>> {
         let mut transitions = self.api.transitions(&ticket.task.id)?;
         transitions.retain(|transition| self.stage(&transition.to) == to);
+        if to == Stage::Closed {
+            transitions.retain(|transition| self.means_done(transition));
+        }
         let preferred = self.states.preferred(to, &transitions, |it| &it.to.name);
         Ok(preferred.map(|transition| transition.id.clone()))
     }

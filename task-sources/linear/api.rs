@@ -16,7 +16,7 @@ macro_rules! with_issue_fields {
     ($operation:literal) => {
         concat!(
             $operation,
-            " fragment fields on Issue { id identifier title description url priority archivedAt state { name type }
+            " fragment fields on Issue { id identifier title description url priority archivedAt trashed state { name type }
               children(first: 1) { nodes { id } }
               labels(first: 10) { pageInfo { hasNextPage endCursor } nodes { name } }
               inverseRelations(first: 5) { pageInfo { hasNextPage endCursor }
@@ -75,6 +75,7 @@ pub struct Issue {
     pub url: String,
     pub priority: f64,
     pub archived_at: Option<Timestamp>,
+    pub trashed: Option<bool>,
     pub state: State,
     pub children: Children,
     pub labels: Page<Named>,

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::bundle::{Result, setting};
 use crate::priority;
 use crate::tracker::note::Note;
-use crate::tracker::{self, Comment, Stage, StateNames, Ticket, Tracker, repositories};
+use crate::tracker::{self, Blockers, Comment, Stage, StateNames, Ticket, Tracker, repositories};
 use api::{Api, Issue, Page, Relation, State, TeamState};
 
 pub struct Linear {
@@ -89,7 +89,7 @@ impl Tracker for Linear {
         ),
         (
             "LINEAR_COMPLETED_STATE_ID",
-            "crew never closes an issue; name the state for delivered ones in LINEAR_STATUS_IN_REVIEW",
+            "name the state for delivered issues in LINEAR_STATUS_IN_REVIEW, and for landed ones in LINEAR_STATUS_DONE",
         ),
     ];
 
@@ -116,10 +116,14 @@ impl Tracker for Linear {
             return Ok(None);
         }
         let issue = self.api.issue(&id.to_uppercase())?;
+        // Linear still answers for a deleted issue. A closed one is kept so that it is reaped.
+        let issue = issue.filter(|issue| {
+            issue.trashed != Some(true) || self.stage(&issue.state) == Stage::Closed
+        });
         issue.map(|issue| self.read(issue)).transpose()
     }
 
-    fn open_blockers(&self, ticket: &Ticket<Details>) -> Result<Vec<String>> {
+    fn blockers(&self, ticket: &Ticket<Details>) -> Result<Blockers> {
         let Details { uuid, relations } = &ticket.details;
         let relations = if relations.page_info.has_next_page {
             &self.api.all(
@@ -130,11 +134,14 @@ impl Tracker for Linear {
         } else {
             &relations.nodes
         };
-        let blockers = relations.iter().filter(|relation| {
-            relation.r#type == "blocks" && self.stage(&relation.issue.state) != Stage::Closed
-        });
-        Ok(blockers
-            .map(|relation| relation.issue.identifier.clone())
+        let blocking = relations.iter().filter(|it| it.r#type == "blocks");
+        Ok(blocking
+            .map(|Relation { issue, .. }| {
+                (
+                    issue.identifier.clone(),
+                    self.stage(&issue.state) == Stage::Closed,
+                )
+            })
             .collect())
     }
 
@@ -161,7 +168,10 @@ impl Tracker for Linear {
         let variables = json!({"id": ticket.details.uuid});
         let mut states: Vec<TeamState> =
             self.api.all(api::STATES, variables, "/issue/team/states")?;
-        states.retain(|candidate| self.stage(&candidate.state) == to);
+        states.retain(|TeamState { state, .. }| match to {
+            Stage::Closed => state.r#type == "completed",
+            _ => self.stage(state) == to,
+        });
         states.sort_by(|a, b| a.position.total_cmp(&b.position));
         let preferred = self.states.preferred(to, &states, |it| &it.state.name);
         Ok(preferred.map(|state| state.id.clone()))

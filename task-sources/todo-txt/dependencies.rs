@@ -3,11 +3,32 @@
 use std::collections::HashSet;
 use std::ptr;
 
+use itertools::Itertools;
+
 use super::list::{Entry, List};
 use super::{STARTED, status};
+use crate::bundle::Wait;
+
+pub struct Dependencies {
+    /// The ids of the finished lines that its `dep:` names.
+    pub closed: Vec<String>,
+    pub wait: Option<Wait>,
+}
+
+impl Dependencies {
+    pub fn of(entry: &Entry, list: &List, archive: &List) -> Self {
+        let named =
+            (entry.line.items("dep")).filter_map(|id| list.find(id).or_else(|| archive.find(id)));
+        let closed = named.filter(|other| other.line.is_done());
+        Self {
+            closed: closed.map(|other| other.id.clone()).unique().collect(),
+            wait: wait(entry, list, archive).unwrap_or_else(|mistake| Some(Wait::Mistake(mistake))),
+        }
+    }
+}
 
 /// Why the line must wait, if it must. An error is a mistake in the line.
-pub fn wait(entry: &Entry, list: &List, archive: &List) -> Result<Option<String>, String> {
+fn wait(entry: &Entry, list: &List, archive: &List) -> Result<Option<Wait>, String> {
     let mut open = Vec::new();
     for id in entry.line.items("dep") {
         match list.find(id).or_else(|| archive.find(id)) {
@@ -40,7 +61,20 @@ pub fn wait(entry: &Entry, list: &List, archive: &List) -> Result<Option<String>
         [number] => awaited.push(format!("its subtask on line {number}")),
         _ => awaited.push(format!("its subtasks on lines {}", numbers.join(", "))),
     }
-    Ok((!awaited.is_empty()).then(|| format!("it waits for an x on {}", awaited.join(" and "))))
+    if awaited.is_empty() {
+        return Ok(None);
+    }
+    let reason = format!("it waits for an x on {}", awaited.join(" and "));
+    // An id that two lines share, or that only the archive has, is no task that crew can deliver.
+    let listed_id = |id: &&str| Some(list.open(id).exactly_one().ok()?.id.clone());
+    let ids: Option<Vec<_>> = open.iter().map(listed_id).collect();
+    Ok(Some(match ids.filter(|_| subtasks.is_empty()) {
+        Some(ids) => Wait::Blockers {
+            ids: ids.into_iter().unique().collect(),
+            reason,
+        },
+        None => Wait::Other(reason),
+    }))
 }
 
 /// The line through which this one waits for itself, if it does.

@@ -89,7 +89,7 @@ impl TodoFile {
     }
 
     /// Fails until the file has been gone for a while, counted from the first such failure.
-    fn confirm_absence(&self, what: &str) -> Result<()> {
+    pub fn confirm_absence(&self, what: &str) -> Result<()> {
         match fs::metadata(self.absence_file()).and_then(|marker| marker.modified()) {
             Ok(since) if since.elapsed().is_ok_and(|time| time > ABSENCE_WAIT) => return Ok(()),
             Ok(_) => {}
@@ -161,7 +161,8 @@ impl TodoFile {
         Ok(found)
     }
 
-    fn keep(&self, name: &str, contents: &[u8]) -> Result<()> {
+    /// Replaces a file in the scratch directory, durably.
+    pub fn keep(&self, name: &str, contents: &[u8]) -> Result<()> {
         let temporary = self.scratch.join("copy.tmp");
         let mut options = OpenOptions::new();
         options.write(true).create(true).truncate(true).mode(0o600);

@@ -12,7 +12,9 @@ pub const PREVIOUS_STATUS: &str = "crew-was";
 
 /// Tags that come and go while a task stays the same task.
 const STATE_TAGS: &[&str] = &["id", "status", "blocked", "pri", RUN, PREVIOUS_STATUS];
-const SETTING_TAGS: &[&str] = &["repo", "repos", "agent", "dep", "t", "rec", "prompt"];
+const SETTING_TAGS: &[&str] = &[
+    "repo", "repos", "agent", "dep", "t", "rec", "prompt", "branch",
+];
 /// The tags by which Simpletask and topydo tell one line from another.
 pub const CLIENT_IDS: &[&str] = &["uuid", "ical"];
 /// sleek writes this in place of a line break inside a task.
@@ -111,6 +113,20 @@ impl Line {
                 .0
                 .insert_str(self.0.trim_end().len(), &format!(" {tag}")),
         }
+    }
+
+    /// Puts `x` and the date in front. As in todo.txt clients, the priority moves to `pri:`.
+    pub fn mark_done(&mut self, today: Date) {
+        let mut text = self.0.trim_start_matches(is_separator);
+        let priority = self.words().next().filter(|word| rank(word).is_some());
+        if let Some(priority) = priority {
+            text = text[priority.len()..].trim_start_matches(is_separator);
+        }
+        let mut done = Self(format!("x {today} {text}"));
+        if let Some(priority) = priority {
+            done.set("pri", priority.trim_matches(['(', ')']));
+        }
+        *self = done;
     }
 
     pub fn remove(&mut self, key: &str) {

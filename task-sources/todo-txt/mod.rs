@@ -2,46 +2,44 @@
 
 mod dependencies;
 mod file;
+mod last_runs;
 mod line;
 mod list;
 mod schedule;
 mod slip;
+mod writeback;
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use crew_protocol::{Event, Listing, Outcome, Task, UpdateRequest, UpdateResult};
+use crew_protocol::{Event, Listing, Task, UpdateRequest, UpdateResult};
 use itertools::Itertools;
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 
-use crate::bundle::{Bundle, Error, Result, blocked_by, rejected, scratch, setting};
+use crate::bundle::{Bundle, Error, Offer, Result, Wait, scratch, setting};
 use crate::priority;
+use dependencies::Dependencies;
 use file::TodoFile;
-use line::{CLIENT_IDS, Line, PREVIOUS_STATUS, RUN};
+use line::Line;
 use list::{Entry, List};
 use schedule::Recurrence;
 
 const READY: &str = "todo";
 const IN_PROGRESS: &str = "in-progress";
 const IN_REVIEW: &str = "in-review";
+const DONE: &str = "done";
 /// The statuses of a line that has left the queue.
-const STARTED: &[&str] = &[IN_PROGRESS, IN_REVIEW, "failed", "stopped", "done"];
+const STARTED: &[&str] = &[IN_PROGRESS, IN_REVIEW, "failed", "stopped", DONE];
 /// Most todo.txt clients move finished lines to this file.
 const ARCHIVE: &str = "done.txt";
+const UNREADABLE_CURE: &str = "remove its control characters, or save the file as UTF-8";
 
 pub struct TodoTxt {
     file: TodoFile,
     /// Finding the time zone takes as long as the rest of a call, and few lines need it.
     now: LazyCell<DateTime>,
-}
-
-/// Why a line cannot start.
-enum Hold {
-    Waiting(String),
-    /// Only the person can put it right, so it is also a warning.
-    Mistake(String),
 }
 
 impl Bundle for TodoTxt {
@@ -59,10 +57,7 @@ impl Bundle for TodoTxt {
         let mut listing = Listing::default();
         let bytes = self.file.read()?;
         let archived = self.read_archive().unwrap_or_else(|cause| {
-            listing.warnings.push(format!(
-                "cannot read {}: {cause}. No line in it counts as done until you make it a readable file",
-                self.beside(ARCHIVE).display()
-            ));
+            listing.warnings.push(self.unreadable_archive(&cause));
             Vec::new()
         });
         let (list, archive) = (List::parse(&bytes), List::parse(&archived));
@@ -71,10 +66,7 @@ impl Bundle for TodoTxt {
             listing.warnings.push(format!("{path}:{number}: {problem}"));
         };
         for &number in &list.unreadable {
-            warn(
-                number,
-                "this line was skipped; remove its control characters, or save the file as UTF-8",
-            );
+            warn(number, &format!("this line was skipped; {UNREADABLE_CURE}"));
         }
         for entry in &list.entries {
             let first = list.find(&entry.id);
@@ -89,8 +81,8 @@ impl Bundle for TodoTxt {
             } else if entry.line.hiding_tag().is_some() {
                 // Clients keep such lines only to remember a project or a context.
             } else if !STARTED.contains(&status(&entry.line).as_str()) {
-                let (offer, mistake) = self.offer(entry, &list, &archive);
-                listing.tasks.push(offer);
+                let Offer { task, mistake } = self.offer(entry, &list, &archive);
+                listing.tasks.push(task);
                 mistake.inspect(|mistake| warn(entry.number, mistake));
             } else if let Some(duplicate) = duplicate(entry, &list) {
                 warn(entry.number, &duplicate);
@@ -102,11 +94,31 @@ impl Bundle for TodoTxt {
         Ok(listing)
     }
 
-    fn get(&self, id: &str) -> Result<Task> {
-        let (bytes, archived) = (self.file.read()?, self.archived());
+    fn get(&self, id: &str) -> Result<Option<Task>> {
+        let (bytes, archived) = (self.file.read()?, self.read_archive());
         let list = List::parse(&bytes);
-        let entry = list.find(id).ok_or_else(|| Error::new(self.absent(id)))?;
-        Ok(self.offer(entry, &list, &List::parse(&archived)).0)
+        let archive = List::parse(archived.as_deref().unwrap_or_default());
+        if let Some(entry) = list.find(id) {
+            return Ok(Some(self.offer(entry, &list, &archive).task));
+        }
+        // A line that cannot be read, or a file that is being saved, may still hold the task.
+        let unsure = |doubt: String| Error::new(format!("{}, but {doubt}", self.absent(id)));
+        if let Some(entry) = archive.find(id).filter(|entry| entry.line.is_done()) {
+            Ok(Some(task(entry)))
+        } else if let Some(number) = list.unreadable.first() {
+            Err(unsure(format!(
+                "line {number} cannot be read; {UNREADABLE_CURE}"
+            )))
+        } else if let Err(cause) = &archived {
+            Err(unsure(format!("crew {}", self.unreadable_archive(cause))))
+        } else if bytes.is_empty() {
+            let confirmed = self.file.confirm_absence("is empty or missing");
+            confirmed
+                .map(|()| None)
+                .map_err(|error| unsure(error.to_string()))
+        } else {
+            Ok(None)
+        }
     }
 
     /// The file takes one writer at a time anyway, and most of a write is waiting for the disk.
@@ -115,60 +127,11 @@ impl Bundle for TodoTxt {
         if updates.iter().all(is_progress) {
             return Ok(vec![UpdateResult::Ok; updates.len()]);
         }
-        self.file.edit(|bytes| {
-            let mut changed: Option<Vec<u8>> = None;
-            let mut results = Vec::new();
-            for UpdateRequest { id, event } in updates {
-                let (result, new) = self.apply(changed.as_deref().unwrap_or(bytes), id, event);
-                results.push(result);
-                changed = new.or(changed);
-            }
-            (results, changed)
-        })
+        self.write_back(updates)
     }
 }
 
 impl TodoTxt {
-    /// The answer to an event, and the file's new contents if it changes them.
-    fn apply(&self, bytes: &[u8], id: &str, event: &Event) -> (UpdateResult, Option<Vec<u8>>) {
-        let list = List::parse(bytes);
-        // topydo removes an `id:` that no subtask refers to, and may then give it to another line.
-        let without_id = (list.entries.iter())
-            .filter(|entry| !entry.line.is_done() && entry.line.tag("id").is_none());
-        let owned = (list.open(id).chain(without_id))
-            .find(|entry| owner(&entry.line) == Some(event.run_id()));
-        let entry = owned.or_else(|| list.find(id));
-        match (event, entry) {
-            (Event::Claimed { .. }, _) if owned.is_some() => (UpdateResult::Ok, None),
-            (Event::Claimed { run_id, follow_up }, Some(entry)) => {
-                match claim(entry, &list, run_id, *follow_up) {
-                    Ok(line) => (UpdateResult::Ok, Some(list.replace(entry, &[line]))),
-                    Err(reason) => (rejected(reason), None),
-                }
-            }
-            (Event::Claimed { follow_up, .. }, None) if !follow_up => {
-                (rejected(self.absent(id)), None)
-            }
-            (
-                Event::Completed {
-                    outcome, reason, ..
-                },
-                Some(entry),
-            ) => {
-                let lines = match reason {
-                    Some(_) => owned.map(|entry| vec![release(&entry.line)]),
-                    // An editor's stale buffer can wipe out a claim. The outcome still belongs
-                    // on the line, or the task would run again.
-                    None => (owned.is_some() || is_unclaimed(&entry.line))
-                        .then(|| self.complete(entry, &list, *outcome)),
-                };
-                let changed = lines.map(|lines| list.replace(entry, &lines));
-                (UpdateResult::Ok, changed)
-            }
-            _ => (UpdateResult::Ok, None),
-        }
-    }
-
     fn beside(&self, name: impl AsRef<Path>) -> PathBuf {
         self.file.path.with_file_name("").join(name)
     }
@@ -180,6 +143,13 @@ impl TodoTxt {
         }
     }
 
+    fn unreadable_archive(&self, cause: &io::Error) -> String {
+        format!(
+            "cannot read {}: {cause}. No line in it counts as done until you make it a readable file",
+            self.beside(ARCHIVE).display()
+        )
+    }
+
     /// Without the archive fewer lines count as done, which starts nothing, and `list` warns of it.
     fn archived(&self) -> Vec<u8> {
         self.read_archive().unwrap_or_default()
@@ -189,54 +159,57 @@ impl TodoTxt {
         format!("no line of {} has the id {id}", self.file.path.display())
     }
 
-    /// The entry as a task, and its mistake if it has one.
-    fn offer(&self, entry: &Entry, list: &List, archive: &List) -> (Task, Option<String>) {
+    fn offer(&self, entry: &Entry, list: &List, archive: &List) -> Offer {
         let mut task = task(entry);
-        let checked = self
-            .prompt(entry)
-            .map_err(Hold::Mistake)
-            .and_then(|prompt| {
-                task.description = prompt;
-                self.check(entry, list, archive)
-            });
-        match checked {
-            Ok(()) => (task, None),
-            Err(Hold::Waiting(reason)) => (blocked_by(task, Some(reason)), None),
-            Err(Hold::Mistake(reason)) => (blocked_by(task, Some(reason.clone())), Some(reason)),
-        }
+        let dependencies = Dependencies::of(entry, list, archive);
+        task.closed_blockers = dependencies.closed;
+        let wait = self.prompt(entry).and_then(|prompt| {
+            task.description = prompt;
+            self.wait(entry, list, archive, dependencies.wait)
+        });
+        Offer::new(
+            task,
+            wait.unwrap_or_else(|mistake| Some(Wait::Mistake(mistake))),
+        )
     }
 
-    fn check(&self, entry: &Entry, list: &List, archive: &List) -> std::result::Result<(), Hold> {
+    /// Why the line cannot start, given what other lines make it wait for. An error is a mistake.
+    fn wait(
+        &self,
+        entry: &Entry,
+        list: &List,
+        archive: &List,
+        awaited: Option<Wait>,
+    ) -> std::result::Result<Option<Wait>, String> {
         let line = &entry.line;
         if let Some(tag) = line.hiding_tag() {
-            return Err(Hold::Waiting(format!("its line is hidden by {tag}")));
+            return Ok(Some(Wait::Other(format!("its line is hidden by {tag}"))));
         }
         let is_id = |id: &str| list.find(id).or_else(|| archive.find(id)).is_some();
         if let Some(mistake) = duplicate(entry, list).or_else(|| slip::find(line, &is_id)) {
-            return Err(Hold::Mistake(mistake));
+            return Err(mistake);
         }
         if line.title().is_empty() && self.prompt_name(entry).is_none() {
-            return Err(Hold::Mistake(
-                "this line has no text; say what to do".into(),
-            ));
+            return Err("this line has no text; say what to do".into());
         }
-        Recurrence::of(line).map_err(Hold::Mistake)?;
-        let threshold = schedule::time(line, "t").map_err(Hold::Mistake)?;
-        let wait = dependencies::wait(entry, list, archive).map_err(Hold::Mistake)?;
+        Recurrence::of(line)?;
+        let threshold = schedule::time(line, "t")?.filter(|threshold| *threshold > *self.now);
+        let until = threshold.map(|time| format!("until {}", time.strftime("%Y-%m-%d %H:%M")));
         let status = status(line);
         let is_set = |value: &&str| !["false", "0", "no"].contains(&value.to_lowercase().as_str());
-        let reason = if let Some(value) = line.values("blocked").find(is_set) {
-            format!("its line says blocked:{value}")
-        } else if status != READY && !STARTED.contains(&status.as_str()) {
-            format!("its line says status:{status}, not status:{READY}")
-        } else if let Some(wait) = wait {
-            wait
-        } else if let Some(threshold) = threshold.filter(|threshold| *threshold > *self.now) {
-            format!("it waits until {}", threshold.strftime("%Y-%m-%d %H:%M"))
-        } else {
-            return Ok(());
+        let reason = match (awaited, line.values("blocked").find(is_set), until) {
+            (Some(Wait::Mistake(mistake)), ..) => return Err(mistake),
+            (_, Some(value), _) => format!("its line says blocked:{value}"),
+            _ if status != READY && !STARTED.contains(&status.as_str()) => {
+                format!("its line says status:{status}, not status:{READY}")
+            }
+            (awaited, _, None) => return Ok(awaited),
+            (None, _, Some(until)) => format!("it waits {until}"),
+            (Some(Wait::Blockers { reason, .. } | Wait::Other(reason)), _, Some(until)) => {
+                format!("{reason}, and {until}")
+            }
         };
-        Err(Hold::Waiting(reason))
+        Ok(Some(Wait::Other(reason)))
     }
 
     fn prompt_name(&self, entry: &Entry) -> Option<String> {
@@ -275,36 +248,6 @@ impl TodoTxt {
         })?;
         Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
     }
-
-    /// The finished line, and below it the next occurrence of a delivered recurring one.
-    fn complete(&self, entry: &Entry, list: &List, outcome: Outcome) -> Vec<Line> {
-        let mut line = entry.line.clone();
-        line.remove(RUN);
-        line.remove(PREVIOUS_STATUS);
-        line.set("id", &entry.id);
-        if outcome != Outcome::Delivered {
-            line.set("status", &outcome.to_string());
-            return vec![line];
-        }
-        line.set("status", IN_REVIEW);
-        let mut next = line.clone();
-        let recurrence = Recurrence::of(&line).ok().flatten();
-        let Some(threshold) = recurrence.and_then(|rule| rule.advance(&mut next, *self.now)) else {
-            return vec![line];
-        };
-        let archived = self.archived();
-        let archive = List::parse(&archived);
-        let is_taken = |id: &str| list.find(id).or(archive.find(id)).is_some();
-        next.set("id", &schedule::next_id(&entry.id, threshold, is_taken));
-        next.remove("status");
-        CLIENT_IDS.iter().for_each(|tag| next.remove(tag));
-        if let Some(name) = self.prompt_name(entry) {
-            next.set("prompt", &name);
-        }
-        // The rule moves on, so neither a follow-up nor a todo.txt client repeats this line again.
-        line.remove("rec");
-        vec![line, next]
-    }
 }
 
 fn task(entry: &Entry) -> Task {
@@ -320,6 +263,11 @@ fn task(entry: &Entry) -> Task {
         },
         priority: line.rank().map(priority::from_rank),
         agent: line.tag("agent").map(str::to_owned),
+        branch: line
+            .values("branch")
+            .all_equal_value()
+            .ok()
+            .map(str::to_owned),
         repos: repos.unique().map_into().collect(),
         terminal: line.is_done(),
         ..Task::default()
@@ -328,17 +276,6 @@ fn task(entry: &Entry) -> Task {
 
 fn status(line: &Line) -> String {
     line.tag("status").unwrap_or(READY).to_lowercase()
-}
-
-/// The run whose claim stands. A person who changes the status has taken the line back.
-fn owner(line: &Line) -> Option<&str> {
-    line.tag(RUN).filter(|_| status(line) == IN_PROGRESS)
-}
-
-fn is_unclaimed(line: &Line) -> bool {
-    !line.is_done()
-        && line.tag(RUN).is_none()
-        && [READY, IN_PROGRESS].contains(&status(line).as_str())
 }
 
 fn duplicate(entry: &Entry, list: &List) -> Option<String> {
@@ -350,48 +287,4 @@ fn duplicate(entry: &Entry, list: &List) -> Option<String> {
             twins().map(|twin| twin.number).join(" and ")
         )
     })
-}
-
-fn claim(
-    entry: &Entry,
-    list: &List,
-    run_id: &str,
-    follow_up: bool,
-) -> std::result::Result<Line, String> {
-    let mut line = entry.line.clone();
-    let status = status(&line);
-    if line.is_done() {
-        return Err(format!(
-            "line {} is marked done; remove its x to work on it again",
-            entry.number
-        ));
-    }
-    if let Some(duplicate) = duplicate(entry, list) {
-        return Err(duplicate);
-    }
-    if status == IN_PROGRESS || (status != READY && !follow_up) {
-        return Err(format!(
-            "line {} already says status:{status}; change that to status:{READY} to run it again",
-            entry.number
-        ));
-    }
-    if line.tag("id").is_none() {
-        line.set("id", &entry.id);
-    }
-    line.set(RUN, run_id);
-    line.remove(PREVIOUS_STATUS);
-    if status != READY {
-        line.set(PREVIOUS_STATUS, &status);
-    }
-    line.set("status", IN_PROGRESS);
-    Ok(line)
-}
-
-/// The line as it was before a claim that no agent worked on, but with its id.
-fn release(claimed: &Line) -> Line {
-    let mut line = claimed.clone();
-    line.set("status", claimed.tag(PREVIOUS_STATUS).unwrap_or(READY));
-    line.remove(RUN);
-    line.remove(PREVIOUS_STATUS);
-    line
 }

@@ -10,13 +10,15 @@ use super::line::{Line, is_date, is_value, rank};
 use super::schedule::is_interval;
 
 /// The tags that few words resemble, so that a name one letter away is a slip whatever its value.
-const DISTINCT_TAGS: &[&str] = &["repo", "repos", "agent", "status", "blocked", "prompt"];
+const DISTINCT_TAGS: &[&str] = &[
+    "repo", "repos", "agent", "status", "blocked", "prompt", "branch",
+];
 /// The tags that many words resemble.
 const SHORT_TAGS: &[&str] = &["dep", "rec", "t", "h", "id", "p"];
 /// Words and other programs' tags that happen to be one letter from a tag.
 const ORDINARY_NAMES: &[&str] = &[
-    "clocked", "deep", "def", "dev", "locked", "redo", "ref", "repl", "repr", "repro", "req",
-    "res", "rev", "sec", "states", "stats", "statue",
+    "blanch", "brunch", "ranch", "clocked", "deep", "def", "dev", "locked", "redo", "ref", "repl",
+    "repr", "repro", "req", "res", "rev", "sec", "states", "stats", "statue",
 ];
 /// Names that mean a tag whatever their value, written without `-` and `_`.
 const SYNONYMS: &[(&str, &[&str])] = &[
@@ -47,7 +49,7 @@ const LOOSE_SYNONYMS: &[(&str, &[&str])] = &[
     ("h", &["hidden"]),
 ];
 /// Only the first value of these is read.
-const SINGLE_TAGS: &[&str] = &["id", "agent", "status", "t", "rec", "prompt"];
+const SINGLE_TAGS: &[&str] = &["id", "agent", "status", "t", "rec", "prompt", "branch"];
 
 /// What is wrong with the line and how to mend it. `is_id` says whether some line has that id.
 pub fn find(line: &Line, is_id: &dyn Fn(&str) -> bool) -> Option<String> {
@@ -87,7 +89,7 @@ fn cut_list(word: &str) -> Option<String> {
 
 fn detached_value(word: &str, next: &str, is_id: &dyn Fn(&str) -> bool) -> Option<String> {
     let tag = word.strip_suffix(':')?.to_lowercase();
-    (["dep", "t", "rec"].contains(&tag.as_str()) && fits(&tag, next, is_id))
+    (["dep", "t", "rec", "branch"].contains(&tag.as_str()) && fits(&tag, next, is_id))
         .then(|| format!("`{word} {next}` is not a tag; write {tag}:{next} with no space"))
 }
 
@@ -120,7 +122,7 @@ fn near_miss(word: &str, is_id: &dyn Fn(&str) -> bool) -> Option<String> {
         Some(_) if is_written_as_tag => return None,
         // Prose is full of `status=200` and `(p:1)`, so only these few are taken for tags.
         Some(&tag @ ("repo" | "repos")) => tag,
-        Some(&tag @ ("dep" | "t" | "rec")) if fits(tag, value, is_id) => tag,
+        Some(&tag @ ("dep" | "t" | "rec" | "branch")) if fits(tag, value, is_id) => tag,
         None if is_written_as_tag => likely_tag(&name, value, is_id)?,
         _ => return None,
     };
@@ -154,6 +156,7 @@ fn fits(tag: &str, value: &str, is_id: &dyn Fn(&str) -> bool) -> bool {
         "dep" | "p" => value.split(',').any(is_id),
         "rec" => value.len() > 1 && is_interval(value),
         "t" => value.contains('-') && value.parse::<DateTime>().is_ok(),
+        "branch" => value.contains('/') && !value.contains(':'),
         "h" => value == "1",
         // An amount or a host name is more likely to be text than a repo.
         "repo" => value.starts_with(char::is_alphabetic) && !value.contains('.'),
@@ -164,9 +167,12 @@ fn fits(tag: &str, value: &str, is_id: &dyn Fn(&str) -> bool) -> bool {
 fn contradiction(line: &Line) -> Option<String> {
     SINGLE_TAGS.iter().find_map(|tag| {
         let first = line.tag(tag)?;
-        let other = line
-            .values(tag)
-            .find(|value| !value.eq_ignore_ascii_case(first))?;
+        // Git tells branches apart by letter case.
+        let differs = |value: &&str| match *tag {
+            "branch" => *value != first,
+            _ => !value.eq_ignore_ascii_case(first),
+        };
+        let other = line.values(tag).find(differs)?;
         Some(format!(
             "it says both {tag}:{first} and {tag}:{other}; keep one"
         ))

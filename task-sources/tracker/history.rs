@@ -12,6 +12,7 @@ use regex_lite::Regex;
 use super::{Comment, Stage};
 
 pub const COMPLETED: &str = "completed";
+pub const LANDED: &str = "landed";
 
 const ORIGINS: [(Stage, &str); 3] = [
     (Stage::Ready, "ready"),

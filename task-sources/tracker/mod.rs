@@ -1,9 +1,12 @@
 //! What Linear, Jira and GitHub share. A tracker's folder translates its API into [`Tracker`];
 //! which tickets are offered, who wins a claim and what a comment says are decided once, here.
 
+mod branch;
+mod description;
 mod history;
 pub mod http;
 pub mod note;
+mod offer;
 mod refusal;
 pub mod repositories;
 mod writeback;
@@ -15,8 +18,9 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::bundle::{Bundle, Error, Result, blocked_by, variable};
+use crate::bundle::{Bundle, Error, Offer, Result, variable};
 use note::Note;
+use offer::{mark_circles, offer};
 use refusal::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +39,29 @@ pub struct Ticket<Details> {
     pub state: String,
     pub is_parent: bool,
     pub details: Details,
+}
+
+/// The tickets that block one ticket, by the ids under which they would be listed.
+#[derive(Default)]
+pub struct Blockers {
+    pub open: Vec<String>,
+    pub closed: Vec<String>,
+    /// The tracker counts an open blocker that it does not show.
+    pub has_hidden: bool,
+}
+
+/// Collects each blocker's id and whether it is closed.
+impl FromIterator<(String, bool)> for Blockers {
+    fn from_iter<I: IntoIterator<Item = (String, bool)>>(all: I) -> Self {
+        let mut blockers = Self::default();
+        for (id, is_closed) in all.into_iter().unique() {
+            match is_closed {
+                true => blockers.closed.push(id),
+                false => blockers.open.push(id),
+            }
+        }
+        blockers
+    }
 }
 
 /// Linear sends comments in this very shape, and the other trackers' are converted to it.
@@ -60,6 +87,8 @@ pub trait Tracker: Sized {
     const NAME: &'static str;
     /// Completes "To run it again, …".
     const REQUEUE: &'static str;
+    /// What to do if a landed ticket has no route to [`Stage::Closed`].
+    const DONE_CURE: &'static str = "check its workflow";
     /// Variables of earlier versions that have no effect, each with what to do instead.
     const RETIRED: &'static [(&'static str, &'static str)] = &[];
 
@@ -68,12 +97,13 @@ pub trait Tracker: Sized {
     /// request for each workspace that crew still holds.
     fn open_tickets(&self) -> Result<Vec<Ticket<Self::Details>>>;
     fn ticket(&self, id: &str) -> Result<Option<Ticket<Self::Details>>>;
-    fn open_blockers(&self, ticket: &Ticket<Self::Details>) -> Result<Vec<String>>;
+    fn blockers(&self, ticket: &Ticket<Self::Details>) -> Result<Blockers>;
     /// In the tracker's order, which every crew sees alike.
     fn comments(&self, ticket: &Ticket<Self::Details>) -> Result<Vec<Comment>>;
     fn add_comment(&self, ticket: &Ticket<Self::Details>, note: &Note) -> Result<()>;
     fn delete_comment(&self, ticket: &Ticket<Self::Details>, id: &str) -> Result<()>;
-    /// `None` if the ticket's workflow has no such stage, or no way to it.
+    /// `None` if the ticket's workflow has no such stage, or no way to it. A route to
+    /// [`Stage::Closed`] means done, never cancelled.
     fn route(&self, ticket: &Ticket<Self::Details>, to: Stage) -> Result<Option<Self::Route>>;
     fn follow(&self, ticket: &Ticket<Self::Details>, route: Self::Route) -> Result<()>;
 }
@@ -94,20 +124,19 @@ impl<T: Tracker> Bundle for T {
             ));
         }
         listing.warnings.extend(Refusal::warnings());
-        let mut seen = HashSet::new();
-        for ticket in self.open_tickets()? {
-            // A ticket edited between two pages can appear on both.
-            let is_new = seen.insert(ticket.task.id.clone());
-            if is_new && matches!(ticket.stage, Stage::Ready | Stage::Closed) {
-                listing.tasks.push(offer(self, ticket)?);
-            }
+        let tickets = self.open_tickets()?;
+        let seen: HashSet<_> = tickets.iter().map(|it| it.task.id.clone()).collect();
+        for Offer { task, mistake } in mark_circles(queue(self, tickets)?) {
+            let warning = mistake.map(|mistake| format!("{}: {mistake}", task.id));
+            listing.warnings.extend(warning);
+            listing.tasks.push(task);
         }
         for id in lingering.iter().filter(|id| !seen.contains(*id)) {
             match self.ticket(id) {
                 Ok(Some(mut ticket)) if ticket.stage == Stage::Closed => {
                     // A moved ticket has a new key, but crew holds it under the old one.
                     ticket.task.id.clone_from(id);
-                    listing.tasks.push(offer(self, ticket)?);
+                    listing.tasks.push(offer(self, ticket)?.task);
                 }
                 Ok(_) => {}
                 // One old ticket that is now out of reach must not stop the whole queue.
@@ -120,9 +149,18 @@ impl<T: Tracker> Bundle for T {
         Ok(listing)
     }
 
-    fn get(&self, id: &str) -> Result<Task> {
-        let ticket = self.ticket(id)?;
-        offer(self, ticket.ok_or_else(|| Error::new(absent::<T>(id)))?)
+    fn get(&self, id: &str) -> Result<Option<Task>> {
+        let Some(ticket) = self.ticket(id)? else {
+            return Ok(None);
+        };
+        let is_ready = ticket.stage == Stage::Ready;
+        let mut offers = vec![offer(self, ticket)?];
+        // Only the rest of the queue can show that its blockers lead back to it.
+        if is_ready && !offers[0].task.blocked_by.is_empty() {
+            offers.extend(queue(self, self.open_tickets()?)?);
+            offers = mark_circles(offers);
+        }
+        Ok(offers.into_iter().next().map(|offer| offer.task))
     }
 
     fn update(&self, updates: &[UpdateRequest]) -> Result<Vec<UpdateResult>> {
@@ -131,17 +169,12 @@ impl<T: Tracker> Bundle for T {
     }
 }
 
-fn offer<T: Tracker>(tracker: &T, mut ticket: Ticket<T::Details>) -> Result<Task> {
-    ticket.task.terminal = ticket.stage == Stage::Closed;
-    let reason = if ticket.task.terminal {
-        None
-    } else if ticket.is_parent {
-        Some("it is a parent, so only its children run".to_owned())
-    } else {
-        let blockers = tracker.open_blockers(&ticket)?;
-        (!blockers.is_empty()).then(|| format!("it is blocked by {}", blockers.join(", ")))
-    };
-    Ok(blocked_by(ticket.task, reason))
+fn queue<T: Tracker>(tracker: &T, tickets: Vec<Ticket<T::Details>>) -> Result<Vec<Offer>> {
+    // A ticket edited between two pages can appear on both.
+    (tickets.into_iter().unique_by(|it| it.task.id.clone()))
+        .filter(|ticket| matches!(ticket.stage, Stage::Ready | Stage::Closed))
+        .map(|ticket| offer(tracker, ticket))
+        .collect()
 }
 
 fn absent<T: Tracker>(id: &str) -> String {
@@ -153,10 +186,11 @@ pub struct StateNames {
     ready: Vec<String>,
     pub in_progress: Vec<String>,
     pub in_review: Vec<String>,
+    pub done: Vec<String>,
 }
 
 impl StateNames {
-    /// Reads the comma-separated names in the three variables that start with `prefix`.
+    /// Reads the comma-separated names in the four variables that start with `prefix`.
     pub fn from_variables(prefix: &str) -> Self {
         let names = |stage| {
             let list = variable(&format!("{prefix}_{stage}")).unwrap_or_default();
@@ -167,6 +201,7 @@ impl StateNames {
             ready: names("TODO"),
             in_progress: names("IN_PROGRESS"),
             in_review: names("IN_REVIEW"),
+            done: names("DONE"),
         }
     }
 
@@ -180,6 +215,7 @@ impl StateNames {
         let names = match stage {
             Stage::InProgress => &self.in_progress,
             Stage::InReview => &self.in_review,
+            Stage::Closed => &self.done,
             _ => &self.ready,
         };
         let named = |name| candidates.iter().find(|it| is_among(name_of(it), name));

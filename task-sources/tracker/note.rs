@@ -1,6 +1,6 @@
 //! What crew's comments say, apart from any tracker's markup, so that an agent's words stay text.
 
-use crew_protocol::{Artifact, Event, Outcome, Reason, Verification};
+use crew_protocol::{Artifact, Event, LandedCommit, Outcome, Reason, Verification};
 use itertools::Itertools;
 
 /// Trackers refuse long comments (Jira at 32,767 characters), and a refused one is lost.
@@ -77,6 +77,13 @@ impl Note {
             note = note.say(&format!("To run it again, {requeue}."));
         }
         note
+    }
+
+    pub fn landing(commits: &[LandedCommit]) -> Self {
+        let commits = commits.iter().map(landed_commit).collect();
+        Self::default()
+            .say("crew landed this.")
+            .list("Commits:", commits)
     }
 
     pub fn marked(mut self, mark: String) -> Self {
@@ -183,6 +190,17 @@ fn artifact(artifact: &Artifact) -> Vec<Span> {
         } else {
             Span::Code(locator)
         },
+    ]
+}
+
+fn landed_commit(landed: &LandedCommit) -> Vec<Span> {
+    vec![
+        Span::Text(format!(
+            "{}: {:.12} on ",
+            one_line(&landed.repo),
+            one_line(&landed.commit)
+        )),
+        Span::Code(one_line(&landed.branch)),
     ]
 }
 

@@ -22,7 +22,7 @@ const WARNING_TIME: SignedDuration = SignedDuration::from_hours(24);
 pub enum Refused {
     /// The move to in progress.
     Start,
-    /// The comment that ends this run.
+    /// The comment that ends this run, or that says it has landed.
     Completion(String),
 }
 

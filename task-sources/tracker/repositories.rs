@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
-use crate::bundle::pattern;
 use itertools::Itertools;
 use regex_lite::Regex;
+
+use super::description::{fields, undressed};
+use crate::bundle::pattern;
 
 /// The repos named on `Repo:`, `Repos:`, `Repository:` and `Repositories:` lines.
 pub fn designated(description: &str) -> Vec<String> {
@@ -19,58 +21,19 @@ pub fn agent(description: &str) -> Option<String> {
 }
 
 fn values(description: &str, keys: &[&str]) -> Vec<String> {
-    static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"^(?:[-+*#]+\s+|\d+[.)]\s+)?[*_`]*([A-Za-z]+)[*_`]*\s*:(?:[*_`]+\s)?(.*)$")
-    });
-    static LINK: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[([^\]]*)\]\([^)]*\)"));
-    static ASIDE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\([^)]*\)|<!--.*?-->"));
+    static ASIDE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\([^)]*\)"));
     let mut values = Vec::new();
-    let (mut fence, mut is_comment) = (None, false);
-    for line in description.lines().map(str::trim) {
-        // Pasted logs and configuration files have `repository:` lines of their own.
-        if let Some(opening) = fence {
-            fence = fence.filter(|_| !(line.starts_with(opening) && fence_of(line) == Some(line)));
-            continue;
-        }
-        // So do the instructions that an issue template hides.
-        if is_comment || line.starts_with("<!--") {
-            is_comment = !line.contains("-->");
-            continue;
-        }
-        fence = fence_of(line);
-        let line = line.replace('\\', "").replace('\u{a0}', " ");
-        if let Some((_, [key, list])) = FIELD.captures(&line).map(|found| found.extract())
-            && keys.contains(&key.to_lowercase().as_str())
-        {
-            let list = LINK.replace_all(list, "$1");
-            let list = ASIDE.replace_all(&list, " ");
-            let words = list.split([',', ';', ' ', '\t']);
-            let words = words.filter(|word| !["and", "&"].contains(word));
-            values.extend(words.filter_map(name));
-        }
+    for list in fields(description, keys) {
+        let list = ASIDE.replace_all(&list, " ");
+        let words = list.split([',', ';', ' ', '\t']);
+        let words = words.filter(|word| !["and", "&"].contains(word));
+        values.extend(words.filter_map(name));
     }
     values
 }
 
-/// The backticks or tildes with which this line would open a code block.
-fn fence_of(line: &str) -> Option<&str> {
-    let mark = line.chars().next().filter(|mark| "`~".contains(*mark))?;
-    let (fence, rest) = line.split_at(line.len() - line.trim_start_matches(mark).len());
-    // Carets make it a compiler's or a traceback's underline.
-    (fence.len() >= 3 && !rest.contains(['`', '^'])).then_some(fence)
-}
-
 fn name(word: &str) -> Option<String> {
-    const DRESSING: [char; 6] = ['*', '`', '<', '>', '"', '\''];
-    let mut name = (word.trim_start_matches(DRESSING))
-        .trim_end_matches(|character| DRESSING.contains(&character) || character == '.');
-    // Underscores are emphasis only in pairs: `_site` is a name.
-    while let Some(inner) = name
-        .strip_prefix('_')
-        .and_then(|rest| rest.strip_suffix('_'))
-    {
-        name = inner;
-    }
+    let name = undressed(word);
     let path = match name.split_once("://") {
         Some((_, address)) => address.split_once('/').map(|(_, path)| path),
         None => name

@@ -10,7 +10,7 @@ use crew_protocol::{Event, Outcome, UpdateResult};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::history::{COMPLETED, Claim, History, claim_kind, mark};
+use super::history::{COMPLETED, Claim, History, LANDED, claim_kind, mark};
 use super::note::Note;
 use super::refusal::{Refusal, Refused};
 use super::{Stage, Ticket, Tracker, absent};
@@ -65,6 +65,7 @@ pub fn apply<T: Tracker>(tracker: &T, id: &str, event: &Event) -> Result<UpdateR
             let note = Note::completion(event, T::REQUEUE);
             writeback.complete(*outcome, reason.is_some(), note)?;
         }
+        Event::Landed { commits, .. } => writeback.land(Note::landing(commits))?,
     }
     Ok(UpdateResult::Ok)
 }
@@ -221,6 +222,60 @@ impl<T: Tracker> Writeback<'_, T> {
         Ok(())
     }
 
+    /// The comment records that the landing is dealt with, so a ticket reopened after it stays open.
+    fn land(&self, mut note: Note) -> Result<()> {
+        if self.history.has(self.run_id, LANDED) {
+            return Ok(());
+        }
+        let Ticket {
+            task, stage, state, ..
+        } = &self.ticket;
+        let is_latest = (self.history.winner()).is_none_or(|claim| claim.run_id == self.run_id);
+        let mut unclosed = None;
+        match stage {
+            Stage::Closed => {}
+            // A delivered ticket is still in progress if its workflow has no review.
+            Stage::InProgress | Stage::InReview if is_latest => {
+                unclosed = why_refused(self.close())?
+            }
+            _ => {
+                note = note.say("This stays open, because it was put back or claimed again since.")
+            }
+        }
+        if let Some(why) = &unclosed {
+            eprintln!("{} stays {state}: {why}", task.id);
+            note = note.say(&format!("This stays {state} until you close it. {why}"));
+        }
+        match (why_refused(self.say_once(LANDED, note))?, unclosed) {
+            (Some(_), Some(why)) => {
+                let warning = format!(
+                    "{} has landed, but stays {state} until you close it: {why}",
+                    task.id
+                );
+                Refusal::keep(
+                    &task.id,
+                    Refused::Completion(self.run_id.to_owned()),
+                    &warning,
+                );
+            }
+            (Some(why), None) => eprintln!("{} does not show its landed commits: {why}", task.id),
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    fn close(&self) -> Result<()> {
+        match self.tracker.route(&self.ticket, Stage::Closed)? {
+            Some(route) => self.tracker.follow(&self.ticket, route),
+            None => Err(Error::permanent(format!(
+                "{} offers no way from {} to a state that means done; {}",
+                T::NAME,
+                self.ticket.state,
+                T::DONE_CURE
+            ))),
+        }
+    }
+
     fn holding(&self) -> Option<&Claim> {
         self.history
             .holder()
@@ -234,9 +289,7 @@ impl<T: Tracker> Writeback<'_, T> {
         match self.tracker.route(ticket, stage)? {
             Some(route) => self.tracker.follow(ticket, route),
             None if ticket.stage == Stage::Ready => {
-                let mut refusal = Error::new(no_way_to_start::<T>(&ticket.state));
-                refusal.is_permanent = true;
-                Err(refusal)
+                Err(Error::permanent(no_way_to_start::<T>(&ticket.state)))
             }
             None => {
                 let (id, state) = (&ticket.task.id, &ticket.state);

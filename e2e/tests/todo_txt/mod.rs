@@ -1,6 +1,9 @@
 //! The todo-txt source.
 
+mod blockers;
+mod branches;
 mod clients;
+mod landing;
 mod reading;
 mod saving;
 mod through_crew;

@@ -147,7 +147,7 @@ fn a_line_that_a_client_archived_still_counts_as_done() {
         path.with_file_name("done.txt"),
         "x 2030-01-01 First id:first\nx Older id:older\n",
     );
-    let expected = json!([{"id": "next", "title": "Next"}, {"id": "first", "title": "First", "terminal": true}]);
+    let expected = json!([{"id": "next", "title": "Next", "closedBlockers": ["first"]}, {"id": "first", "title": "First", "terminal": true}]);
     assert_eq!(
         bundle.data("list", json!({"lingering": ["first", "deleted"]}))["tasks"],
         expected

@@ -73,6 +73,39 @@ impl<'a> Bundle<'a> {
             .clone()
     }
 
+    #[track_caller]
+    pub fn get(&self, id: &str) -> Value {
+        self.data("get", json!({"id": id}))["task"].clone()
+    }
+
+    /// A listed task, after checking that `get` says the same of it.
+    #[track_caller]
+    pub fn listed(&self, id: &str) -> Value {
+        let task = self.tasks().into_iter().find(|task| task["id"] == id);
+        let task = task.unwrap_or_else(|| panic!("{id} is not listed"));
+        assert_eq!(self.get(id), task);
+        task
+    }
+
+    /// Whether both `get` and `list` call a task that crew holds terminal.
+    #[track_caller]
+    pub fn is_terminal(&self, id: &str) -> bool {
+        let listing = self.data("list", json!({"lingering": [id]}));
+        let mut tasks = listing["tasks"].as_array().unwrap().iter();
+        let is_terminal = tasks.any(|task| task["id"] == id && task["terminal"] == true);
+        let task = self.get(id);
+        assert_eq!(task["id"], id);
+        assert_eq!(task["terminal"] == true, is_terminal, "{task} {listing}");
+        is_terminal
+    }
+
+    /// Claims the task and delivers it.
+    #[track_caller]
+    pub fn delivers(&self, id: &str, run: &str) {
+        self.accepts(id, claimed(run));
+        self.accepts(id, completed(run, "delivered"));
+    }
+
     /// The ids of the tasks that may start.
     #[track_caller]
     pub fn ready(&self) -> Vec<String> {
@@ -138,4 +171,11 @@ pub fn completed(run: &str, outcome: &str) -> Value {
 
 pub fn interrupted(run: &str) -> Value {
     json!({"type": "completed", "runId": run, "outcome": "stopped", "artifacts": [], "reason": "interrupted"})
+}
+
+pub fn landed(run: &str) -> Value {
+    json!({"type": "landed", "runId": run, "commits": [
+        {"repo": "web", "branch": "main", "commit": "0123456789abcdef0123456789abcdef01234567"},
+        {"repo": "api", "branch": "trunk", "commit": "fedcba9876543210fedcba9876543210fedcba98"},
+    ]})
 }

@@ -18,7 +18,12 @@ pub fn respond(backlog: &mut Backlog, request: &Request) -> Response {
     if request.header("Authorization") != format!("Bearer {TOKEN}") {
         return error(401, "Bad credentials");
     }
-    match (request.method.as_str(), &request.path()[..]) {
+    // GitHub reads a repository's name in any letter case.
+    let path = request.path().into_iter();
+    let path: Vec<_> = path
+        .map(|part| if part == "Web" { "web" } else { part })
+        .collect();
+    match (request.method.as_str(), &path[..]) {
         ("GET", ["api", "v3", "user"]) => Response::new(200, json!({"login": "me"})),
         (_, ["api", "v3", "repos", "acme", "old-name", ..]) => error(301, "Moved Permanently")
             .header("Location", request.url.as_str().replace("old-name", "web")),
@@ -27,9 +32,12 @@ pub fn respond(backlog: &mut Backlog, request: &Request) -> Response {
                 .parameter("assignee")
                 .is_some_and(|login| login == "me");
             let open = backlog.issues.iter().filter(|issue| {
-                issue.state != DONE && !issue.is_deleted && !(only_mine && issue.is_somebody_elses)
+                !(issue.is_closed() || issue.is_deleted || (only_mine && issue.is_somebody_elses))
             });
-            page(request, open.map(describe).collect())
+            page(
+                request,
+                open.map(|issue| describe(backlog, issue)).collect(),
+            )
         }
         (
             "DELETE",
@@ -76,14 +84,16 @@ fn under_issue(backlog: &mut Backlog, issue: Issue, request: &Request, path: &[&
             .1
     };
     match (request.method.as_str(), path) {
-        ("GET", []) => return Response::new(200, describe(&issue)),
+        ("GET", []) => return Response::new(200, describe(backlog, &issue)),
         ("GET", ["dependencies", "blocked_by"]) => {
             return page(
                 request,
                 issue
                     .blockers
                     .iter()
-                    .map(|number| describe(&backlog.issues[number - 1]))
+                    .map(|number| &backlog.issues[number - 1])
+                    .filter(|blocker| !blocker.is_out_of_sight)
+                    .map(|blocker| describe(backlog, blocker))
                     .collect(),
             );
         }
@@ -99,7 +109,12 @@ fn under_issue(backlog: &mut Backlog, issue: Issue, request: &Request, path: &[&
             return page(request, issue.comments.iter().map(describe).collect());
         }
         ("POST", ["comments"]) if issue.refuses_comments => return error(403, COMMENT_REFUSAL),
-        (_, ["labels", ..]) if issue.refuses_moves => return error(403, MOVE_REFUSAL),
+        (_, ["labels", ..] | []) if issue.refuses_moves => return error(403, MOVE_REFUSAL),
+        ("PATCH", [])
+            if request.body == json!({"state": "closed", "state_reason": "completed"}) =>
+        {
+            backlog.issue(issue.number).state = DONE
+        }
         ("POST", ["comments"]) => backlog.comment(issue.number, request.body["body"].clone()),
         ("POST", ["labels"]) => {
             backlog.issue(issue.number).state = stage(request.body["labels"][0].as_str().unwrap())
@@ -136,7 +151,8 @@ fn page(request: &Request, all: Vec<Value>) -> Response {
     }
 }
 
-fn describe(issue: &Issue) -> Value {
+fn describe(backlog: &Backlog, issue: &Issue) -> Value {
+    let is_open = |number: &&usize| !backlog.issues[**number - 1].is_closed();
     let stage = STAGE_LABELS
         .iter()
         .filter(|(_, state)| *state == issue.state);
@@ -147,13 +163,16 @@ fn describe(issue: &Issue) -> Value {
         "number": issue.number,
         "title": issue.title(),
         "body": issue.description,
-        "state": if issue.state == DONE { "closed" } else { "open" },
+        "state": if issue.is_closed() { "closed" } else { "open" },
         "html_url": format!("https://github.example/acme/web/issues/{}", issue.number),
         "repository_url": "https://github.example/api/v3/repos/acme/web",
         "labels": Value::from_iter(labels.map(|name| json!({"name": name}))),
         "assignees": [{"login": "me"}, {"login": "colleague"}],
         "sub_issues_summary": {"total": usize::from(issue.is_parent)},
-        "issue_dependencies_summary": {"total_blocked_by": issue.blockers.len()},
+        "issue_dependencies_summary": {
+            "blocked_by": issue.blockers.iter().filter(is_open).count(),
+            "total_blocked_by": issue.blockers.len(),
+        },
     });
     if issue.is_pull_request {
         described["pull_request"] = json!({});
@@ -219,7 +238,7 @@ fn the_token_is_not_sent_to_a_next_page_elsewhere() {
 #[test]
 fn an_unknown_state_is_not_taken_for_closed() {
     let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::GitHub, 1));
-    let mut issue = describe(tracker.backlog().issue(1));
+    let mut issue = describe(&Backlog::default(), tracker.backlog().issue(1));
     issue["state"] = json!("archived");
     tracker.fail(2, Response::new(200, json!([issue])));
     tracker.bundle(&scenario).list_fails(&["archived"]);
@@ -236,4 +255,35 @@ fn an_outcome_waits_while_the_token_cannot_see_a_configured_repository() {
     bundle
         .with("GITHUB_REPOSITORIES", "acme/web")
         .accepts(id, event);
+}
+
+#[test]
+fn a_blocker_has_the_id_under_which_it_is_listed() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::GitHub, 2));
+    tracker.backlog().issue(2).blockers = vec![1];
+    for name in ["acme/Web", "acme/old-name"] {
+        let bundle = tracker.bundle(&scenario).with("GITHUB_REPOSITORIES", name);
+        let blocked = bundle.listed(&format!("{name}#2"));
+        assert_eq!(blocked["blockedBy"], json!(bundle.ready()));
+    }
+}
+
+#[test]
+fn an_open_blocker_that_the_token_cannot_see_blocks_and_none_is_named() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::GitHub, 4));
+    tracker.backlog().issue(2).is_out_of_sight = true;
+    tracker.backlog().issue(3).blockers = vec![1, 2];
+    tracker.backlog().issue(4).blockers = vec![2];
+    let bundle = tracker.bundle(&scenario);
+    for number in [3, 4] {
+        let task = bundle.listed(&tracker.id(number));
+        assert_says(&task["blockedReason"], "cannot see");
+        assert_eq!(task["blockedBy"], Value::Null);
+    }
+    tracker.backlog().issue(2).state = DONE;
+    assert_eq!(bundle.ready(), [tracker.id(1), tracker.id(4)]);
+    assert_eq!(
+        bundle.listed(&tracker.id(3))["blockedBy"],
+        json!([tracker.id(1)])
+    );
 }

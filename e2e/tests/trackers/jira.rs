@@ -82,7 +82,7 @@ fn search(backlog: &Backlog, query: &Value, is_cloud: bool) -> Response {
     let found = backlog.issues.iter().filter(|issue| {
         !issue.is_deleted
             && issue.labels.iter().any(|name| name == label)
-            && !(hides_done && issue.state == DONE)
+            && !(hides_done && issue.is_closed())
     });
     let total = found.clone().count();
     let start = match query["nextPageToken"].as_str() {
@@ -178,7 +178,7 @@ fn under_issue(
 fn status(name: &str) -> Value {
     let category = match name {
         TODO => "new",
-        DONE => "done",
+        DONE | CANCELLED | LIVE => "done",
         _ => "indeterminate",
     };
     json!({"name": name, "statusCategory": {"key": category}})
@@ -276,4 +276,23 @@ fn the_status_patterns_and_the_default_agent_are_honoured() {
     assert_eq!(tracker.state(2), IN_REVIEW);
     (bundle.with("JIRA_TODO_PATTERN", "("))
         .list_fails(&["JIRA_TODO_PATTERN", "regular expression"]);
+}
+
+#[test]
+fn a_landing_takes_neither_an_unknown_status_nor_a_cancelling_transition() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::JiraCloud, 2));
+    tracker.backlog().extra_states.push(LIVE);
+    let bundle = tracker.bundle(&scenario);
+    bundle.delivers("ENG-1", "r_1");
+    let transition = json!({"id": "to Done", "name": "Won’t Do", "to": status(DONE)});
+    // The transitions are read after the issue and its comments.
+    tracker.fail(3, Response::new(200, json!({"transitions": [transition]})));
+    bundle.accepts("ENG-1", super::bundle::landed("r_1"));
+    tracker.backlog().missing_states.push(DONE);
+    bundle.delivers("ENG-2", "r_2");
+    bundle.accepts("ENG-2", super::bundle::landed("r_2"));
+    for number in [1, 2] {
+        assert_eq!(tracker.state(number), IN_REVIEW);
+        assert!(tracker.comments(number)[2].contains("JIRA_STATE_DONE"));
+    }
 }

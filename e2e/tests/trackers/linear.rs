@@ -192,7 +192,9 @@ fn state(name: &str) -> Value {
         TODO => ("unstarted", 1),
         IN_PROGRESS => ("started", 2),
         IN_REVIEW => ("started", 3),
-        _ => ("completed", 4),
+        CANCELLED => ("canceled", 4),
+        LIVE => ("completed", 5),
+        _ => ("completed", 6),
     };
     json!({"id": name, "name": name, "type": kind, "position": f64::from(position)})
 }
@@ -216,6 +218,7 @@ fn describe(backlog: &Backlog, issue: &Issue) -> Value {
         "url": format!("https://linear.example/issue/ENG-{number}"),
         "priority": issue.rank.map_or(0.0, |rank| rank as f64 + 1.0),
         "archivedAt": issue.is_archived.then_some("2020-01-01T00:00:00.000Z"),
+        "trashed": issue.is_trashed.then_some(true),
         "state": state(issue.state),
         "children": vec![json!({"id": "child"}); issue.is_parent.into()],
         "labels": Value::from_iter(issue.labels.iter().map(|name| json!({"name": name}))),
@@ -258,5 +261,27 @@ fn an_archived_issue_is_neither_claimed_nor_moved() {
     assert_eq!(
         (tracker.state(1), tracker.comments(1).len()),
         (IN_PROGRESS, 2)
+    );
+}
+
+#[test]
+fn an_issue_in_the_trash_is_gone() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::Linear, 1));
+    let bundle = tracker.bundle(&scenario);
+    bundle.delivers("ENG-1", "r_1");
+    tracker.backlog().issue(1).is_archived = true;
+    tracker.backlog().issue(1).is_trashed = true;
+    assert_eq!(bundle.get("ENG-1"), Value::Null);
+}
+
+#[test]
+fn an_issue_in_the_backlog_waits_for_more_than_its_blockers() {
+    let (scenario, tracker) = (Scenario::new(), Tracker::start(Kind::Linear, 2));
+    tracker.backlog().issue(2).state = BACKLOG;
+    tracker.backlog().issue(2).blockers = vec![1];
+    let task = tracker.bundle(&scenario).get("ENG-2");
+    assert_eq!(
+        (&task["blocked"], &task["blockedBy"]),
+        (&json!(true), &Value::Null)
     );
 }

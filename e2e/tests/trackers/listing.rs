@@ -80,10 +80,7 @@ fn a_ticket_becomes_a_task_on_the_shared_priority_scale(kind: Kind) {
     });
     assert_eq!(tasks[0], expected);
     for id in [tracker.id(6), "../../myself".into()] {
-        assert_says(
-            &bundle.call("get", json!({"id": id}))["error"]["message"],
-            "has no issue",
-        );
+        assert_eq!(bundle.data("get", json!({"id": id})), json!({"task": null}));
     }
 }
 
@@ -109,7 +106,6 @@ fn only_the_closed_tickets_that_crew_holds_are_read(kind: Kind) {
 fn a_variable_that_has_no_effect_says_what_to_use() {
     let scenario = Scenario::new();
     for (kind, name, instead) in [
-        (Kind::JiraCloud, "JIRA_STATE_DONE", "JIRA_STATE_IN_REVIEW"),
         (
             Kind::JiraCloud,
             "JIRA_DONE_TRANSITION_ID",

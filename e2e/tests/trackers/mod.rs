@@ -18,12 +18,15 @@ macro_rules! for_every_tracker {
     };
 }
 
+mod blockers;
+mod branches;
 pub mod bundle;
 mod claims;
 mod example;
 mod failures;
 mod github;
 mod jira;
+mod landing;
 mod linear;
 mod listing;
 mod refusals;

@@ -16,6 +16,9 @@ pub const TODO: &str = "Todo";
 pub const IN_PROGRESS: &str = "In Progress";
 pub const IN_REVIEW: &str = "In Review";
 pub const DONE: &str = "Done";
+pub const CANCELLED: &str = "Cancelled";
+/// A second state that means done, in the workflows that have it.
+pub const LIVE: &str = "Live";
 pub const MOVE_REFUSAL: &str = "Fix version is required";
 pub const COMMENT_REFUSAL: &str = "The issue is locked";
 
@@ -51,6 +54,10 @@ pub struct Issue {
     pub is_pull_request: bool,
     pub is_deleted: bool,
     pub is_archived: bool,
+    /// Linear still answers for a deleted issue while it is in the trash.
+    pub is_trashed: bool,
+    /// GitHub counts it among another issue's blockers, but does not list it.
+    pub is_out_of_sight: bool,
     /// As when a transition demands a field, or the account may not edit the issue.
     pub refuses_moves: bool,
     /// As when it is locked.
@@ -60,6 +67,10 @@ pub struct Issue {
 impl Issue {
     pub fn title(&self) -> String {
         format!("Task {}", self.number)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        [DONE, CANCELLED, LIVE].contains(&self.state)
     }
 }
 
@@ -77,6 +88,8 @@ pub struct Backlog {
     pub before_comment: Option<Change>,
     /// States that the workflow lacks.
     pub missing_states: Vec<&'static str>,
+    /// Further states, which the workflow offers first.
+    pub extra_states: Vec<&'static str>,
     pub last_comment_id: usize,
 }
 
@@ -93,7 +106,8 @@ impl Backlog {
     }
 
     pub fn states(&self) -> impl Iterator<Item = &'static str> {
-        let states = [DONE, IN_REVIEW, IN_PROGRESS, TODO].into_iter();
+        let usual = [CANCELLED, DONE, IN_REVIEW, IN_PROGRESS, TODO];
+        let states = self.extra_states.iter().copied().chain(usual);
         states.filter(|state| !self.missing_states.contains(state))
     }
 
