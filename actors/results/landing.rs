@@ -271,10 +271,7 @@ pub(crate) fn describe_fix(obstacle: &Obstacle, part: &Part, target: &Worktree) 
         base_commit: tip,
         ..
     } = target;
-    let command = match part.worktree.continues_branch {
-        true => format!("git merge {tip:.12}"),
-        false => format!("git rebase --onto {tip:.12} {:.12}", part.work.base),
-    };
+    let command = part.update_command(tip);
     let update = format!("In {repo}, run `{command}` to get the new {branch}");
     let end = "Then check your work, commit it, and run `crew done`.";
     match obstacle {

@@ -113,6 +113,15 @@ impl Part {
         Ok(Self { worktree, work })
     }
 
+    /// The command with which an agent brings this work up to `tip`, of the default branch. Only
+    /// the task's own commits are rebased, and a branch of the user's is never rewritten.
+    pub fn update_command(&self, tip: &str) -> String {
+        match self.worktree.continues_branch {
+            true => format!("git merge {tip:.12}"),
+            false => format!("git rebase --onto {tip:.12} {:.12}", self.work.base),
+        }
+    }
+
     /// The commit of the default branch that has it, by the record or as last fetched.
     pub fn merge(
         &self,

@@ -10,7 +10,7 @@ use crew_context::Context;
 /// For questions that are not cached. Status must answer promptly even when every tip has moved.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Lists of paths or commits, by their question.
+/// Lists of paths, commits or commands, by their question.
 type Answers = BTreeMap<String, Vec<String>>;
 
 pub(crate) struct Cache {

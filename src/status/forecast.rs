@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use crew_context::delivered::Part;
 use crew_run::{RunRecord, TaskId};
 use crew_workspace::Worktree;
 
@@ -20,6 +21,7 @@ pub(crate) struct Forecast {
 }
 
 struct Branch<'a> {
+    record: &'a RunRecord,
     task: &'a TaskId,
     worktree: &'a Worktree,
     tip: &'a str,
@@ -48,6 +50,7 @@ impl Inspector {
                         .entry(&worktree.common_directory)
                         .or_default()
                         .push(Branch {
+                            record,
                             task: &record.task_id,
                             worktree,
                             tip,
@@ -94,12 +97,17 @@ impl Inspector {
                 }
                 let other_task_id = other.map(|it| it.task.clone());
                 if !files.is_empty() {
+                    let update_command = match other {
+                        None => self.update_command(branch, tip, cache),
+                        Some(_) => None,
+                    };
                     conflicts.push(Conflict {
                         repo: worktree.repo.clone(),
                         task_id: branch.task.clone(),
                         other_task_id,
                         branch: default_branch,
                         files,
+                        update_command,
                     });
                 }
             };
@@ -120,6 +128,26 @@ impl Inspector {
             }
         }
         conflicts
+    }
+
+    fn update_command(&self, branch: &Branch, onto: &str, cache: &mut Cache) -> Option<String> {
+        let Branch {
+            record,
+            worktree,
+            tip,
+            ..
+        } = *branch;
+        // The answer differs between tasks at one commit, and changes when a restack begins.
+        let restack = worktree.restack().map_or("", |it| &it.base);
+        let key = format!(
+            "update {} {}..{tip} onto {onto} {restack}",
+            record.run_id.0, worktree.base_commit
+        );
+        let ask = || {
+            let part = Part::of(&self.workspaces, record, worktree.clone(), tip);
+            part.map(|part| vec![part.update_command(onto)])
+        };
+        cache.answer(key, ask).pop()
     }
 
     fn conflicts_of(&self, branch: &Branch, other: &str, cache: &mut Cache) -> Vec<String> {

@@ -330,6 +330,9 @@ pub struct Conflict {
     pub other_task_id: Option<TaskId>,
     pub branch: Option<String>,
     pub files: Vec<String>,
+    /// The git command that brings the task's work up to `branch`, once git has said where that work begins.
+    #[serde(skip)]
+    pub update_command: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
