@@ -14,6 +14,7 @@ use crew_run::{RunRecord, State, TaskId};
 use crew_session::Presenter;
 use crew_status::{Depth, Inspector, Page, Report, TaskReport, Tone, TreeView, diff_page};
 
+use crate::landings;
 use crate::model::Tab;
 
 const RUNS_PERIOD: Duration = Duration::from_secs(2);
@@ -39,6 +40,7 @@ pub(crate) enum Update {
     Tree(Box<TreeView>),
     Detail(Subject, Detail),
     Answered(Answer),
+    LandingEnded(TaskId, Answer),
 }
 
 /// Replaced whenever the config is read again.
@@ -115,7 +117,7 @@ impl Feed {
 
     pub(crate) fn next(&self) -> Option<Update> {
         let update = self.updates.try_recv().ok()?;
-        if matches!(update, Update::Answered(_)) {
+        if matches!(update, Update::Answered(_) | Update::LandingEnded(..)) {
             let _ = self.subjects.send(self.subject.clone());
         }
         Some(update)
@@ -134,9 +136,14 @@ impl Feed {
 
     pub(crate) fn send(&self, request: Request) {
         self.spawn(move |worker| {
+            let landing = landings::task_of(&request);
             let answer = worker.current.get().client().ask(request);
+            let answer = answer.unwrap_or_else(Answer::failure);
             worker.nudges.look(false);
-            worker.tell(Update::Answered(answer.unwrap_or_else(Answer::failure)))
+            worker.tell(match landing {
+                Some(task) => Update::LandingEnded(task, answer),
+                None => Update::Answered(answer),
+            })
         });
     }
 

@@ -8,8 +8,9 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::model::{Body, Model, Prompt, Purpose, Tab};
 use crate::rows::Row;
+use crate::{landings, offers};
 
-pub(crate) const HELP: [(&str, &str); 18] = [
+pub(crate) const HELP: [(&str, &str); 20] = [
     (
         "↑ ↓  j k",
         "select a task; g and G go to the first and the last",
@@ -36,8 +37,19 @@ pub(crate) const HELP: [(&str, &str); 18] = [
         "C",
         "clean up even with uncommitted changes, which are archived too",
     ),
-    ("s", "start a queued task"),
-    ("S", "start it whatever its verdict, after asking"),
+    (
+        "M  F",
+        "land, after asking; F sends a conflict or failure to the agent",
+    ),
+    ("o", "what came of the landings"),
+    (
+        "f",
+        "have the agent resolve a forecast conflict, after asking",
+    ),
+    (
+        "s  S",
+        "start a queued task; S whatever its verdict, after asking",
+    ),
     (
         "a  x",
         "approve the pending gate, or reject it with feedback",
@@ -62,7 +74,7 @@ enum Intent {
     Refuse(String),
 }
 
-fn to_run(task: &TaskId, action: Action) -> Request {
+pub(crate) fn to_run(task: &TaskId, action: Action) -> Request {
     let task = task.to_string();
     Request::Run { task, action }
 }
@@ -71,7 +83,7 @@ fn to_workflow(task: &TaskId, answer: WorkflowAnswer) -> Request {
     to_run(task, Action::Workflow(answer))
 }
 
-fn resume(message: Option<String>) -> Action {
+pub(crate) fn resume(message: Option<String>) -> Action {
     Action::Resume {
         fresh: false,
         restore: false,
@@ -79,28 +91,10 @@ fn resume(message: Option<String>) -> Action {
     }
 }
 
-/// The keys that do something for this row, for the footer.
-pub(crate) fn hints(row: Option<Row>) -> &'static str {
-    let run = match row {
-        None => return "",
-        Some(Row::Queued(queued)) if queued.verdict.is_none() => return "s start",
-        Some(Row::Queued(_)) => return "s start  S start anyway",
-        Some(Row::Run(run)) if run.archived.is_some() => return "",
-        Some(Row::Run(run)) => run,
-    };
-    match (&run.workflow, run.session.state, run.state) {
-        (Some(workflow), ..) if workflow.gate.is_some() => "a approve  x reject  c clean up",
-        (Some(workflow), ..) if workflow.waiting.is_some() => "m answer  c clean up",
-        (Some(_), ..) | (.., State::Provisioning) => "c clean up",
-        (_, SessionState::Live, State::Complete) => "enter attach  m message  c clean up",
-        (_, SessionState::Live, _) => "enter attach  m message  p pause  c clean up",
-        _ => "r resume  m message  c clean up",
-    }
-}
-
 impl Model {
     pub(crate) fn press(&mut self, key: KeyEvent) -> Option<Command> {
         let modified = (key.modifiers).intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
+        let showed_message = self.shows_message();
         let command = match (self.prompt.take(), key.code) {
             (None, KeyCode::Char('c')) if modified => Some(Command::Quit),
             (Some(_), KeyCode::Char('c')) if modified => None,
@@ -109,16 +103,39 @@ impl Model {
                 None
             }
             (None, code) => self.navigate(code),
+            (Some(prompt), code) if prompt.message().is_some() && self.scroll_by(code, true) => {
+                self.prompt = Some(prompt);
+                None
+            }
             (Some(Prompt::Confirm { request, .. }), KeyCode::Char('y')) => {
                 Some(Command::Send(request))
             }
             (Some(Prompt::Confirm { .. }), _) => None,
             (Some(Prompt::Text { purpose, text }), code) => self.type_into(purpose, text, code),
         };
-        if matches!(command, Some(Command::Send(_))) {
-            self.requests_under_way += 1;
+        if showed_message != self.shows_message() {
+            self.scroll = 0;
+        }
+        if let Some(Command::Send(request)) = &command {
+            match landings::task_of(request) {
+                Some(task) => self.landings.begin(task, self.report.generated_at),
+                None => self.requests_under_way += 1,
+            }
         }
         command
+    }
+
+    /// Returns whether the key scrolls. The arrows do so only while the list is hidden.
+    fn scroll_by(&mut self, code: KeyCode, is_list_hidden: bool) -> bool {
+        let page = self.pane_height.saturating_sub(1).max(1) as isize;
+        self.scroll += match code {
+            KeyCode::PageDown | KeyCode::Char('J' | ' ') => page,
+            KeyCode::PageUp | KeyCode::Char('K') => -page,
+            KeyCode::Down | KeyCode::Char('j') if is_list_hidden => 1,
+            KeyCode::Up | KeyCode::Char('k') if is_list_hidden => -1,
+            _ => return false,
+        };
+        true
     }
 
     /// Outside a text prompt a paste is dropped.
@@ -158,18 +175,20 @@ impl Model {
     fn navigate(&mut self, code: KeyCode) -> Option<Command> {
         self.notice.clear();
         self.select(self.position);
-        let covered = matches!(self.body, Body::Health | Body::Help);
-        let page = self.pane_height.saturating_sub(1).max(1) as isize;
+        let covered = matches!(self.body, Body::Health | Body::Landings | Body::Help);
+        if self.scroll_by(code, self.body != Body::Split) {
+            return None;
+        }
         match code {
             KeyCode::Char('q') | KeyCode::Esc if self.body != Body::Split => self.toggle(self.body),
             KeyCode::Char('q') => return Some(Command::Quit),
             KeyCode::Char('R') => return Some(Command::Refresh),
             KeyCode::Char('?') => self.toggle(Body::Help),
             KeyCode::Char('w') => self.toggle(Body::Health),
-            KeyCode::PageDown | KeyCode::Char('J' | ' ') => self.scroll += page,
-            KeyCode::PageUp | KeyCode::Char('K') => self.scroll -= page,
-            KeyCode::Down | KeyCode::Char('j') if self.body != Body::Split => self.scroll += 1,
-            KeyCode::Up | KeyCode::Char('k') if self.body != Body::Split => self.scroll -= 1,
+            KeyCode::Char('o') => {
+                self.landings.mark_read();
+                self.toggle(Body::Landings);
+            }
             // No key acts on a task that cannot be seen.
             _ if covered => {}
             KeyCode::Down | KeyCode::Char('j') => self.select(self.position + 1),
@@ -181,11 +200,12 @@ impl Model {
             KeyCode::Char(digit @ '1'..='4') => self.show(digit as usize - '1' as usize),
             KeyCode::Char('z') => self.toggle(Body::Zoomed),
             KeyCode::Char('/') => self.prompt = Some(text_prompt(Purpose::Filter)),
+            KeyCode::Esc if self.landings.has_unread() => self.landings.mark_read(),
             KeyCode::Esc => {
                 self.filter.clear();
                 self.find_selection();
             }
-            _ => match intent(self.selected()?, code)? {
+            _ => match intent(self, self.selected()?, code)? {
                 Intent::Do(command) => return Some(command),
                 Intent::Ask(prompt) => self.prompt = Some(prompt),
                 Intent::Refuse(why) => self.notice = vec![Tone::Warning.of(why)],
@@ -213,7 +233,11 @@ fn confirm(question: String, request: Request) -> Intent {
     Intent::Ask(Prompt::Confirm { question, request })
 }
 
-fn intent(row: Row, code: KeyCode) -> Option<Intent> {
+fn offered(offer: offers::Offer) -> Intent {
+    offer.map_or_else(Intent::Refuse, Intent::Ask)
+}
+
+fn intent(model: &Model, row: Row, code: KeyCode) -> Option<Intent> {
     let task = row.task();
     let start = |force| Request::Start {
         task: Some(task.to_string()),
@@ -226,10 +250,14 @@ fn intent(row: Row, code: KeyCode) -> Option<Intent> {
             format!("Start {task} whatever its verdict and the slot limit?"),
             start(true),
         ),
-        (Row::Queued(_), KeyCode::Enter | KeyCode::Char('m' | 'p' | 'r' | 'c' | 'C')) => {
-            Intent::Refuse(format!("{task} is only queued; s starts it"))
-        }
+        (
+            Row::Queued(_),
+            KeyCode::Enter | KeyCode::Char('m' | 'p' | 'r' | 'c' | 'C' | 'M' | 'F' | 'f'),
+        ) => Intent::Refuse(format!("{task} is only queued; s starts it")),
         (Row::Queued(_), _) => return None,
+        (Row::Run(run), KeyCode::Char('M')) => offered(offers::land(model, run)),
+        (Row::Run(run), KeyCode::Char('F')) => offered(offers::fix(model, run)),
+        (Row::Run(run), KeyCode::Char('f')) => offered(offers::resolve(model, run)),
         (Row::Run(run), code) => return run_intent(run, code),
     })
 }

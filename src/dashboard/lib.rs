@@ -4,8 +4,14 @@
 //! and every action is a control request, the same one that the plain command sends.
 
 mod feed;
+mod footer;
 mod keys;
+#[cfg(test)]
+mod landing_tests;
+mod landings;
 mod model;
+mod offers;
+mod resolution;
 mod rows;
 mod terminal;
 mod view;

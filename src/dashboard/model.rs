@@ -1,10 +1,11 @@
 //! What the dashboard knows and where the person is in it. Nothing here does I/O.
 
-use crew_control::{Answer, Request};
+use crew_control::{Action, Answer, Request};
 use crew_run::TaskId;
 use crew_status::{Report, Span, Tone, TreeView};
 
 use crate::feed::{Detail, Subject, Update};
+use crate::landings::Landings;
 use crate::rows::{Row, RowKey, rows};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +37,7 @@ pub(crate) enum Body {
     Split,
     Zoomed,
     Health,
+    Landings,
     Help,
 }
 
@@ -78,7 +80,9 @@ pub(crate) struct Model {
     pub pane_height: usize,
     pub prompt: Option<Prompt>,
     pub notice: Vec<Span>,
+    /// Apart from landings.
     pub requests_under_way: usize,
+    pub landings: Landings,
 }
 
 impl Model {
@@ -95,6 +99,10 @@ impl Model {
 
     pub(crate) fn has_tree(&self) -> bool {
         self.tree.is_some()
+    }
+
+    pub(crate) fn shows_message(&self) -> bool {
+        self.prompt.as_ref().and_then(Prompt::message).is_some()
     }
 
     pub(crate) fn rows(&self) -> Vec<Row<'_>> {
@@ -138,6 +146,7 @@ impl Model {
             Update::Tree(tree) => self.tree = Some(*tree),
             Update::Detail(subject, detail) => return self.detail = Some((subject, detail)),
             Update::Answered(answer) => return self.show_answer(&answer),
+            Update::LandingEnded(task, answer) => return self.end_landing(&task, answer),
         }
         self.report = self.runs.clone().unwrap_or_default();
         if let Some(tree) = &self.tree {
@@ -167,15 +176,40 @@ impl Model {
 
     fn show_answer(&mut self, answer: &Answer) {
         self.requests_under_way = self.requests_under_way.saturating_sub(1);
-        let lines = answer.lines.iter().map(|line| {
-            let tone = match line.tone {
-                crew_control::Tone::Said => Tone::Good,
-                crew_control::Tone::Warning => Tone::Warning,
-                crew_control::Tone::Error => Tone::Bad,
-                crew_control::Tone::Hint => Tone::Command,
-            };
-            tone.of(&line.text)
-        });
-        self.notice = lines.collect();
+        let lines = answer.lines.iter();
+        self.notice = lines.map(|line| tone_of(line).of(&line.text)).collect();
+    }
+
+    fn end_landing(&mut self, task: &TaskId, answer: Answer) {
+        self.landings.end(task, answer, self.report.generated_at);
+        if self.body == Body::Landings {
+            self.landings.mark_read();
+        }
+    }
+}
+
+impl Prompt {
+    /// The task and the message that a yes would send. Reading them from the request itself
+    /// ensures that what is shown is what is sent.
+    pub(crate) fn message(&self) -> Option<(&str, &str)> {
+        let Self::Confirm { request, .. } = self else {
+            return None;
+        };
+        match request {
+            Request::Run {
+                task,
+                action: Action::Resume { message, .. },
+            } => Some((task, message.as_ref()?)),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn tone_of(line: &crew_control::Line) -> Tone {
+    match line.tone {
+        crew_control::Tone::Said => Tone::Good,
+        crew_control::Tone::Warning => Tone::Warning,
+        crew_control::Tone::Error => Tone::Bad,
+        crew_control::Tone::Hint => Tone::Command,
     }
 }

@@ -4,6 +4,8 @@ use crew_run::{State, TaskId};
 use crew_status::report::{Queued, Run};
 use crew_status::{Report, Span, Tone, words};
 
+use crate::landings::Landings;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Group {
     NeedsYou,
@@ -87,12 +89,15 @@ impl<'a> Row<'a> {
     }
 
     /// The task, its state, for how long, its title, and what most deserves saying about it.
-    pub(crate) fn cells(self, report: &Report) -> [Span; 5] {
+    pub(crate) fn cells(self, report: &Report, landings: &Landings) -> [Span; 5] {
         let (state, since, note) = match self {
+            Self::Run(run) if let Some(since) = landings.since(&run.task_id) => {
+                (Tone::Command.of("landing"), Some(since), Span::default())
+            }
             Self::Run(run) => (
                 state(run),
                 run.session.waiting_since.or(run.since),
-                note(run, report),
+                with_blockers(note(run, report), run),
             ),
             Self::Queued(queued) => {
                 let words = words::verdict(queued);
@@ -128,6 +133,19 @@ fn state(run: &Run) -> Span {
         Some(kind) => Tone::Bad.of(kind),
         None => words::state(run),
     }
+}
+
+/// A warning stays in front, because the end of a row may be cut.
+fn with_blockers(note: Span, run: &Run) -> Span {
+    if run.stacked_on.is_empty() || run.merged {
+        return note;
+    }
+    let blockers = Vec::from_iter(run.stacked_on.iter().map(TaskId::as_str)).join(", ");
+    note.tone.of(match (note.tone, note.text()) {
+        (_, "") => format!("builds on {blockers}"),
+        (Tone::Warning, warning) => format!("{warning}; builds on {blockers}"),
+        (_, facts) => format!("builds on {blockers}; {facts}"),
+    })
 }
 
 fn note(run: &Run, report: &Report) -> Span {

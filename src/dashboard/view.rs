@@ -13,14 +13,14 @@ use ratatui::style::{Color, Style};
 use ratatui::text;
 
 use crate::feed::Detail;
-use crate::keys::{HELP, hints};
-use crate::model::{Body, Model, Prompt, Purpose, Tab};
+use crate::footer::footer;
+use crate::keys::HELP;
+use crate::model::{Body, Model, Prompt, Tab};
 use crate::rows::Row;
 use crate::wrap::wrap;
 
 /// From this width on, the detail pane stands beside the list.
 const WIDE: u16 = 160;
-const NOTICE_LINES: usize = 5;
 
 struct Canvas<'a, 'b> {
     frame: &'a mut Frame<'b>,
@@ -70,7 +70,7 @@ pub(crate) fn draw(frame: &mut Frame, model: &mut Model, colour: bool) {
     canvas.lines(top, [&header(model)]);
     canvas.rule(summary, health(model), Span::default());
     canvas.lines(bottom, &footer);
-    if model.body != Body::Split {
+    if model.body != Body::Split || model.shows_message() {
         return pane(canvas, model, body);
     }
     let (first, second) = if area.width >= WIDE {
@@ -152,55 +152,6 @@ fn health(model: &Model) -> Line {
     separated.skip(1).collect()
 }
 
-fn footer(model: &Model, width: usize) -> Vec<Line> {
-    let last = match &model.prompt {
-        Some(Prompt::Confirm { question, .. }) => {
-            vec![Tone::Warning.of(question), Tone::Strong.of(" y/n")]
-        }
-        Some(Prompt::Text { purpose, text }) => {
-            let label = match purpose {
-                Purpose::Filter => "Filter: ".to_owned(),
-                Purpose::Message(task) => format!("Message to {task}: "),
-                Purpose::Answer(task) => format!("Answer for {task}: "),
-                Purpose::Reject(task, gate) => {
-                    format!("Reject the {gate} gate of {task} because: ")
-                }
-            };
-            vec![
-                Tone::Strong.of(label),
-                Tone::Plain.of(text),
-                Tone::Strong.of("▏"),
-            ]
-        }
-        None => {
-            let keys = match model.body {
-                Body::Split => [hints(model.selected()), "tab view  ? help  q quit"],
-                Body::Zoomed => [hints(model.selected()), "tab view  esc back"],
-                Body::Health | Body::Help => ["", "esc back"],
-            };
-            let working = if model.requests_under_way > 0 {
-                "Working…  "
-            } else {
-                ""
-            };
-            let keys = Tone::Dim.of(keys.join("  ").trim_start());
-            vec![
-                Tone::Warning.of(working),
-                keys.cut(width.saturating_sub(working.chars().count())),
-            ]
-        }
-    };
-    let notice = model
-        .notice
-        .iter()
-        .flat_map(|span| wrap(std::slice::from_ref(span), width));
-    let last = wrap(&last, width);
-    let typed = last[last.len().saturating_sub(NOTICE_LINES)..]
-        .iter()
-        .cloned();
-    notice.take(NOTICE_LINES).chain(typed).collect()
-}
-
 fn list(canvas: &mut Canvas, model: &mut Model, area: Rect) {
     let rows = model.rows();
     if rows.is_empty() {
@@ -236,7 +187,7 @@ fn list(canvas: &mut Canvas, model: &mut Model, area: Rect) {
 
     let width = usize::from(area.width);
     let mut cells: Vec<[Span; 5]> = (shown.iter().flatten())
-        .map(|index| rows[*index].cells(&model.report))
+        .map(|index| rows[*index].cells(&model.report, &model.landings))
         .collect();
     let widest = |column: usize| {
         cells
@@ -284,18 +235,29 @@ fn list(canvas: &mut Canvas, model: &mut Model, area: Rect) {
 fn pane(canvas: &mut Canvas, model: &mut Model, area: Rect) {
     let [top, inside] = Layout::vertical([Length(1), Fill(1)]).areas(area);
     let (height, width) = (usize::from(inside.height), usize::from(inside.width));
-    let (title, lines) = match model.body {
-        Body::Help => (vec![Tone::Strong.of("Keys")], wrapped(help(), width)),
-        Body::Health => (
+    let message = model.prompt.as_ref().and_then(Prompt::message);
+    let (title, lines) = match (message, model.body) {
+        (Some((task, message)), _) => {
+            let mut page = Page::default();
+            page.block(0, Tone::Plain, message);
+            let title = Tone::Strong.of(format!("Message to {task}"));
+            (vec![title], wrapped(page.lines, width))
+        }
+        (None, Body::Landings) => (
+            vec![Tone::Strong.of("Landings")],
+            wrapped(model.landings.page(model.report.generated_at).lines, width),
+        ),
+        (None, Body::Help) => (vec![Tone::Strong.of("Keys")], wrapped(help(), width)),
+        (None, Body::Health) => (
             vec![Tone::Strong.of("Warnings, sources and supervision")],
             wrapped(health_page(&model.report).lines, width),
         ),
-        Body::Split | Body::Zoomed => (tabs(model), detail(model, width)),
+        (None, Body::Split | Body::Zoomed) => (tabs(model), detail(model, width)),
     };
     let shows_task = matches!(model.body, Body::Split | Body::Zoomed) && model.subject().is_some();
     let last = lines.len().saturating_sub(height) as isize;
     let origin = match model.tab {
-        Tab::Screen | Tab::History if shows_task => last,
+        Tab::Screen | Tab::History if shows_task && message.is_none() => last,
         _ => 0,
     };
     let first = (origin + model.scroll).clamp(0, last);

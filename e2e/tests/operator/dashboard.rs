@@ -1,5 +1,7 @@
 //! The dashboard in a real terminal: keys in, screen out.
 
+mod landing;
+
 use std::time::{Duration, Instant};
 
 use crew_e2e::*;
