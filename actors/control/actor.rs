@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crew_control::{Answer, Envelope, Frame, Request};
+use crew_process::Cancellation;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
@@ -99,7 +100,17 @@ async fn serve(myself: Myself<Message>, router: Router, mut stream: UnixStream) 
         }
         Ok(envelope) => {
             send(&mut stream, &Frame::Accepted).await;
-            router.serve(envelope).await
+            let caller_left = Cancellation::new();
+            // A client sends nothing after its request, so a read ends only when it leaves.
+            let watch = async {
+                let _ = stream.read_u8().await;
+                caller_left.cancel();
+                std::future::pending().await
+            };
+            tokio::select! {
+                answer = router.serve(envelope, &caller_left) => answer,
+                never = watch => never,
+            }
         }
         Err(error) => Answer::failure(format!(
             "the running crew {} cannot read this request ({error}); if it is older than this command, restart it",

@@ -7,15 +7,15 @@ use crew_context::{Context, delivered, describe_unreadable, find_run, orphans};
 use crew_control::{
     Action, Answer, Data, Envelope, PROTOCOL, Request, Selection, VERSION, Watcher,
 };
-use crew_process::Environment;
-use crew_run::{RunRecord, Slug, TaskId};
+use crew_process::{Cancellation, Environment};
+use crew_run::{Slug, TaskId};
 use jiff::Timestamp;
 
 use crate::dispatcher::message::{self as dispatcher, Dispatcher, NamedTask};
 use crate::landing::message::{Landings, Occasion, Order};
 use crate::presenter::Presenters;
 use crate::published::{Published, Settings};
-use crate::results::{self, Failure, Fallible, Notice, Notices};
+use crate::results::{self, Failure, Fallible, Notice, Notices, Record};
 use crate::run::message::{Caller, JobRequest, Runs};
 use crate::settings;
 use crate::supervision::{Handle, Supervision, blocking};
@@ -33,12 +33,12 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub async fn serve(&self, envelope: Envelope) -> Answer {
+    pub async fn serve(&self, envelope: Envelope, caller_left: &Cancellation) -> Answer {
         if self.supervision.is_watcher && envelope.request.launches() {
             settings::reload(&self.settings, &self.dispatcher).await;
         }
         let mut notices = Vec::from_iter(self.warnings(&envelope).into_iter().map(Notice::Warning));
-        match self.route(envelope).await {
+        match self.route(envelope, caller_left).await {
             Ok(more) => notices.extend(more),
             Err(failure) => notices.push(Notice::Failed(failure)),
         }
@@ -71,7 +71,7 @@ impl Router {
         warnings
     }
 
-    async fn route(&self, envelope: Envelope) -> Fallible<Notices> {
+    async fn route(&self, envelope: Envelope, caller_left: &Cancellation) -> Fallible<Notices> {
         if envelope.protocol != PROTOCOL {
             return Err(Failure::OtherProtocol(envelope.version));
         }
@@ -95,7 +95,29 @@ impl Router {
                 tasks,
                 fix,
                 dry_run,
-            } => self.land(context, tasks, fix, dry_run).await,
+                outlives_caller,
+            } => {
+                let order = Order {
+                    runs: self.runs_to_land(&context, &tasks).await?,
+                    occasion: if tasks.is_empty() {
+                        Occasion::All
+                    } else {
+                        Occasion::Named
+                    },
+                    caller_left: if outlives_caller {
+                        Cancellation::new()
+                    } else {
+                        caller_left.clone()
+                    },
+                    context,
+                    fix,
+                    dry_run,
+                };
+                Ok(or_else(
+                    self.landings.land(order).await,
+                    Notice::NothingToLand,
+                ))
+            }
             Request::ResumeAll => Ok(self.resume_all(context).await),
             Request::Run { task, action } => {
                 let slug = match envelope.session {
@@ -178,42 +200,27 @@ impl Router {
         }
     }
 
-    async fn land(
+    /// Without `names`, every delivery of this config that awaits its landing.
+    async fn runs_to_land(
         &self,
-        context: Arc<Context>,
-        tasks: Vec<String>,
-        fix: bool,
-        dry_run: bool,
-    ) -> Fallible<Notices> {
+        context: &Arc<Context>,
+        names: &[String],
+    ) -> Fallible<Vec<Record>> {
         let board = self.published.board();
-        let is_foreign = |run: &RunRecord| context.is_foreign(run.config_file.as_deref());
-        let (mut runs, mut occasion) = (Vec::new(), Occasion::Named);
-        if tasks.is_empty() {
-            runs.extend(
-                board
-                    .runs
-                    .values()
-                    .filter(|it| it.awaits_landing() && !is_foreign(it))
-                    .cloned(),
-            );
-            occasion = Occasion::All;
-        }
-        for name in tasks {
-            let slug = self.find_run(&context, name, None).await?;
+        let is_foreign = |run: &Record| context.is_foreign(run.config_file.as_deref());
+        let is_due = |run: &&Record| names.is_empty() && run.awaits_landing() && !is_foreign(run);
+        let mut runs = Vec::from_iter(board.runs.values().filter(is_due).cloned());
+        for name in names {
+            let slug = self.find_run(context, name.clone(), None).await?;
             let run = board.run(&slug).ok_or(Failure::NoRecord)?;
             if let Some(file) = run.config_file.clone().filter(|_| is_foreign(run)) {
                 return Err(Failure::ForeignRun(run.task_id.clone(), file));
             }
-            runs.extend(Some(run.clone()).filter(|run| !runs.contains(run)));
+            if !runs.contains(run) {
+                runs.push(run.clone());
+            }
         }
-        let landed = self.landings.land(Order {
-            context,
-            runs,
-            occasion,
-            fix,
-            dry_run,
-        });
-        Ok(or_else(landed.await, Notice::NothingToLand))
+        Ok(runs)
     }
 
     /// Asks one run after another, and goes on when one fails.

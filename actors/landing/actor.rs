@@ -90,10 +90,9 @@ impl LandingActor {
             let stop = myself.life.cancellation.clone();
             let notices = upkeep::tend(&peers, &context, &repo, upkeep, stop).await;
             myself.tell(Message::Tended);
-            reply
-                .into_iter()
-                .zip([notices])
-                .for_each(|(reply, notices)| reply.send(notices));
+            if let Some(reply) = reply {
+                reply.send(notices);
+            }
         });
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crew_context::{Board, Context};
+use crew_process::Cancellation;
 use crew_run::RunRecord;
 use futures::future::join_all;
 
@@ -30,6 +31,7 @@ pub(crate) struct Order {
     pub occasion: Occasion,
     pub fix: bool,
     pub dry_run: bool,
+    pub caller_left: Cancellation,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 mod actor;
 mod admission;
+mod conclusion;
 pub(crate) mod message;
 mod request;
 mod steps;

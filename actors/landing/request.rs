@@ -1,62 +1,59 @@
 //! One order to land: admits its runs, has the queue land them, and sees to what follows.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use crew_context::delivered;
-use crew_control::Action;
+use crew_context::Context;
 use crew_landing::{Delivery, Obstacle, Report, Repositories, Withdrawal};
 use crew_process::Cancellation;
-use crew_run::{LandingChange, TaskId};
+use crew_run::TaskId;
 
 use super::admission::{admit, require_verified};
+use super::conclusion::conclude;
 use super::message::{Occasion, Order};
 use super::steps::{Candidate, Peers, Steps};
 use super::upkeep::restack_dependents;
-use crate::results::{Failure, Fallible, LandingResult, Notice, Notices, Record, describe_fix};
-use crate::run::message::JobRequest;
+use crate::results::{Failure, Fallible, Notice, Notices, Record};
 use crate::supervision::blocking;
 
+/// `stop` ends everything. A caller who leaves ends only a landing that has not begun to push.
 pub(super) async fn land(peers: &Peers, order: Order, stop: Cancellation) -> Notices {
-    let landed = carry_out(peers, order, stop).await;
+    let (interruption, caller_left) = (stop.child_token(), order.caller_left.clone());
+    let relay = async {
+        caller_left.cancelled().await;
+        interruption.cancel();
+        std::future::pending().await
+    };
+    let landed = tokio::select! {
+        landed = carry_out(peers, order, stop, interruption.clone()) => landed,
+        never = relay => never,
+    };
     landed.unwrap_or_else(|failure| vec![Notice::Failed(failure)])
 }
 
-async fn carry_out(peers: &Peers, order: Order, stop: Cancellation) -> Fallible<Notices> {
-    let repos = order.repos();
-    let turns = peers.turns(&repos).await?;
-    // A landing that had the turn before may have changed them.
-    let board = peers.published.board();
-    let mut runs = Vec::from_iter(
-        order
-            .runs
-            .iter()
-            .map(|it| board.runs.get(&it.task_id).unwrap_or(it).clone()),
+async fn carry_out(
+    peers: &Peers,
+    order: Order,
+    stop: Cancellation,
+    interruption: Cancellation,
+) -> Fallible<Notices> {
+    let (repos, count) = (order.repos(), order.runs.len());
+    tracing::debug!(
+        module = "run",
+        event = "landing_ordered",
+        "{count} to land, in {repos:?}"
     );
-    runs.retain(|it| order.occasion == Occasion::Named || it.awaits_landing());
-    runs.sort_by_key(|it| it.completed_at());
+    let turns = peers.turns(&repos).await?;
+    let (runs, mut reports) = current_runs(peers, &order);
     let (context, confines) = (
         order.context.clone(),
         runs.iter().any(|it| it.is_sandboxed()),
     );
-    let context = blocking(move || {
-        // Work that was confined stays so, whoever lands it.
-        let context = if confines {
-            context.confining()?
-        } else {
-            context
-        };
-        let availability = context
-            .sandboxed
-            .then(|| crew_sandbox::availability(&context.environment));
-        availability
-            .transpose()
-            .map_err(Failure::other)
-            .and(Ok(context))
-    });
     let mut steps = Steps {
         peers,
-        context: context.await?,
+        context: blocking(move || context_to_verify_in(context, confines)).await?,
         stop,
+        interruption,
         occasion: order.occasion,
         dry_run: order.dry_run,
         candidates: BTreeMap::new(),
@@ -64,33 +61,64 @@ async fn carry_out(peers: &Peers, order: Order, stop: Cancellation) -> Fallible<
         unverified: BTreeSet::new(),
         finished: BTreeSet::new(),
     };
-    let (mut notices, mut reports) = admit_all(&mut steps, &runs).await;
+    let mut notices = admit_all(&mut steps, &runs, &mut reports).await;
     let deliveries = deliveries(&mut steps, &runs, &mut reports).await;
+    let mut warnings = Vec::new();
     if order.dry_run {
         reports.extend(crew_landing::plan(deliveries, &mut steps).await);
     } else {
         reports.extend(crew_landing::land(deliveries, &mut steps).await);
-    }
-    let mut warnings = Vec::new();
-    if !order.dry_run {
         warnings = follow_pushes(&steps, &reports).await;
         for repo in &repos {
             restack_dependents(peers, &steps.context, repo).await;
         }
     }
     drop(turns);
+    let mut unverified = steps.unverified.clone();
+    unverified.retain(|repo| {
+        reports
+            .iter()
+            .any(|it| it.is_new && it.landed.contains_key(repo))
+    });
     reports.sort_by_key(|report| report.obstacle.is_some());
     for report in reports {
-        let record = runs.iter().find(|it| it.task_id == report.task);
-        notices.extend(conclude(&steps, &order, record.expect("an ordered run"), report).await);
+        if let Some(record) = order.runs.iter().find(|it| it.task_id == report.task) {
+            notices.extend(conclude(&steps, record, report, order.fix).await);
+        }
     }
-    let unverified = steps
-        .unverified
-        .iter()
-        .filter(|it| steps.finished.iter().any(|(_, repo)| repo == *it) || order.dry_run);
-    notices.extend(unverified.cloned().map(Notice::LandsUnverified));
+    notices.extend(unverified.into_iter().map(Notice::LandsUnverified));
     notices.extend(warnings.into_iter().map(Notice::Warning));
     Ok(notices)
+}
+
+/// The ordered runs as they are after the wait for a turn, in the order of their delivery. One that
+/// another run has replaced is refused, since nobody has asked for that one's commits.
+fn current_runs(peers: &Peers, order: &Order) -> (Vec<Record>, Vec<Report>) {
+    let (board, mut runs, mut refusals) = (peers.published.board(), Vec::new(), Vec::new());
+    for ordered in &order.runs {
+        match board.runs.get(&ordered.task_id) {
+            Some(run) if run.run_id == ordered.run_id => runs.push(run.clone()),
+            None if order.occasion != Occasion::Named => {}
+            _ => refusals.push(refusal(
+                &ordered.task_id,
+                Obstacle::Withdrawn(Withdrawal::Changed),
+            )),
+        }
+    }
+    runs.retain(|it| order.occasion == Occasion::Named || it.awaits_landing());
+    runs.sort_by_key(|it| it.completed_at());
+    (runs, refusals)
+}
+
+/// Work that was confined stays so, whoever lands it.
+fn context_to_verify_in(mut context: Arc<Context>, confines: bool) -> Fallible<Arc<Context>> {
+    if confines {
+        context = context.confining()?;
+    }
+    if context.sandboxed {
+        crew_sandbox::availability(&context.environment).map_err(Failure::other)?;
+    }
+    Ok(context)
 }
 
 fn refusal(task: &TaskId, obstacle: Obstacle) -> Report {
@@ -101,10 +129,16 @@ fn refusal(task: &TaskId, obstacle: Obstacle) -> Report {
     }
 }
 
-/// Returns what is to be said of the runs that have nothing to land, and the refusals.
-async fn admit_all(steps: &mut Steps<'_>, runs: &[Record]) -> (Notices, Vec<Report>) {
-    let (mut notices, mut refusals) = (Vec::new(), Vec::new());
+/// Returns what is to be said of the runs that are left out without that being a failure.
+async fn admit_all(steps: &mut Steps<'_>, runs: &[Record], refusals: &mut Vec<Report>) -> Notices {
+    let (mut notices, is_named) = (Vec::new(), steps.occasion == Occasion::Named);
     for record in runs.iter().cloned() {
+        let task = record.task_id.clone();
+        // The branch may be a long-lived one, or hold commits that the person never meant to share.
+        if record.continues_branch && !is_named && !record.is_merged() {
+            notices.push(Notice::OwnBranchUnlanded(record));
+            continue;
+        }
         let admitted = admit(steps.peers, &steps.context, &record).await;
         let admitted = admitted.and_then(|parts| match steps.occasion {
             Occasion::Automatic if !record.is_merged() => {
@@ -114,18 +148,14 @@ async fn admit_all(steps: &mut Steps<'_>, runs: &[Record]) -> (Notices, Vec<Repo
         });
         match admitted {
             Ok(parts) if parts.is_empty() => notices.push(Notice::NoCommitsToLand(record)),
-            Ok(parts) => drop(
-                steps
-                    .candidates
-                    .insert(record.task_id.clone(), Candidate { record, parts }),
-            ),
-            Err(Obstacle::Withdrawn(Withdrawal::Closed)) if steps.occasion != Occasion::Named => {
-                notices.push(Notice::ClosedUnlanded(record.task_id.clone()))
+            Ok(parts) => drop(steps.candidates.insert(task, Candidate { record, parts })),
+            Err(Obstacle::Withdrawn(Withdrawal::Closed)) if !is_named => {
+                notices.push(Notice::ClosedUnlanded(task))
             }
-            Err(obstacle) => refusals.push(refusal(&record.task_id, obstacle)),
+            Err(obstacle) => refusals.push(refusal(&task, obstacle)),
         }
     }
-    (notices, refusals)
+    notices
 }
 
 async fn deliveries(
@@ -174,72 +204,4 @@ async fn follow_pushes(steps: &Steps<'_>, reports: &[Report]) -> Vec<String> {
         warnings.extend(steps.in_git(move |it| it.follow_push(&target)).await.err());
     }
     warnings
-}
-
-/// Saves what came of the task, and has its agent mend it if that was asked for.
-async fn conclude(steps: &Steps<'_>, order: &Order, record: &Record, report: Report) -> Notices {
-    let (peers, context, task) = (steps.peers, &steps.context, &record.task_id);
-    let board = peers.published.board();
-    let branches = steps
-        .targets
-        .iter()
-        .map(|(repo, it)| (repo.clone(), it.repo.default_branch.clone()));
-    let result = LandingResult {
-        record: board.runs.get(task).unwrap_or(record).clone(),
-        branches: branches.collect(),
-        blockers: board.runs.iter().filter(|(id, _)| matches!(&report.obstacle, Some(Obstacle::WaitsFor(it)) if it.contains(id))).map(|(_, it)| it.clone()).collect(),
-        dry_run: order.dry_run,
-        is_being_fixed: order.fix && matches!(report.obstacle, Some(Obstacle::Conflict { .. } | Obstacle::Failed { .. })),
-        report,
-    };
-    if order.dry_run {
-        return vec![Notice::Landing(Box::new(result))];
-    }
-    let change = match result.report.obstacle {
-        None => Some(LandingChange::Began(Vec::new())),
-        Some(_) => result
-            .setback(order.occasion == Occasion::Automatic)
-            .map(LandingChange::KeptOut),
-    };
-    if let Some(change) = change {
-        // The run may have been removed or resumed, and then has no use for it.
-        let _ = peers.save(context, record, change).await;
-    }
-    result.log();
-    let fixed = match result.is_being_fixed {
-        true => fix(steps, &result)
-            .await
-            .unwrap_or_else(|failure| vec![Notice::Failed(failure)]),
-        false => Vec::new(),
-    };
-    [Notice::Landing(Box::new(result))]
-        .into_iter()
-        .chain(fixed)
-        .collect()
-}
-
-async fn fix(steps: &Steps<'_>, result: &LandingResult) -> Fallible<Notices> {
-    let Some(obstacle @ (Obstacle::Conflict { repo, .. } | Obstacle::Failed { repo, .. })) =
-        &result.report.obstacle
-    else {
-        return Ok(Vec::new());
-    };
-    // A restack may have moved the work since it was admitted.
-    let record = result.record.clone();
-    let parts = steps.in_git(move |it| delivered::parts(it, &record)).await;
-    let part = (parts.map_err(Failure::Other)?.into_iter()).find(|it| it.worktree.repo == *repo);
-    let part = part.ok_or(Failure::NothingToVerify(repo.clone()))?;
-    let resume = Action::Resume {
-        fresh: false,
-        restore: false,
-        message: Some(describe_fix(obstacle, &part, &steps.targets[repo].repo)),
-    };
-    let (record, runs) = (&result.record, &steps.peers.runs);
-    let mut notices = runs
-        .tend(&record.slug, JobRequest::Asked(resume), &steps.context)
-        .await?;
-    if !notices.iter().any(|it| matches!(it, Notice::Failed(_))) {
-        notices.push(Notice::SentBack(record.task_id.clone()));
-    }
-    Ok(notices)
 }

@@ -66,6 +66,8 @@ pub(super) struct Steps<'a> {
     pub peers: &'a Peers,
     pub context: Arc<Context>,
     pub stop: Cancellation,
+    /// Stops a verification, and any push that has not been saved as begun.
+    pub interruption: Cancellation,
     pub occasion: Occasion,
     pub dry_run: bool,
     pub candidates: BTreeMap<TaskId, Candidate>,
@@ -167,11 +169,15 @@ impl Repositories for Steps<'_> {
     }
 
     async fn verify(&mut self, repo: &str, commit: &str) -> Result<Verdict, String> {
-        let commands = self.commands(repo).await?;
+        let (tip, combined) = (self.targets[repo].repo.clone(), commit.to_owned());
+        let mut commands = self
+            .in_git(move |it| it.submodule_checks(&tip, &combined))
+            .await?;
+        commands.extend(self.commands(repo).await?);
         if commands.is_empty() {
             return Ok(Verdict::Passed);
         }
-        let (context, stop) = (self.context.clone(), self.stop.clone());
+        let (context, stop) = (self.context.clone(), self.interruption.clone());
         let (target, verified) = (self.targets[repo].clone(), commit.to_owned());
         let failure =
             blocking(move || context.verify_landing(&target, &verified, &commands, &stop));
@@ -203,6 +209,9 @@ impl Repositories for Steps<'_> {
         let heads = |parts: &[Part]| Vec::from_iter(parts.iter().map(|it| it.work.head.clone()));
         if heads(&admit(self.peers, &self.context, &now).await?) != heads(parts) {
             return Err(changed);
+        }
+        if self.interruption.is_cancelled() {
+            return Err(Obstacle::Withdrawn(Withdrawal::Interrupted));
         }
         let pushes = commits.iter().map(|(repo, it)| self.landed(task, repo, it));
         let began = LandingChange::Began(pushes.collect());

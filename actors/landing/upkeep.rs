@@ -37,10 +37,10 @@ pub(super) async fn tend(
             occasion: Occasion::Automatic,
             fix: false,
             dry_run: false,
+            caller_left: Cancellation::new(),
         };
         // A landing that nobody asked for must not fail the command beside which it ran.
-        notices = peers.landings.land(order).await;
-        notices = vec![Notice::Aside(notices)];
+        notices.push(Notice::Aside(peers.landings.land(order).await));
     }
     if let Ok(_turn) = peers.turns(&only).await {
         restack_dependents(peers, context, repo).await;
@@ -122,6 +122,7 @@ fn due_to_land(context: &Context, board: &Board, repo: &str, upkeep: Upkeep) -> 
     let is_due = |run: &Record| {
         let mut changed = run.worktrees.iter().filter(|it| run.has_delivered_in(it));
         run.awaits_landing()
+            && !run.continues_branch
             && run.landing.is_due(upkeep == Upkeep::Poll)
             && changed.all(|it| context.landing(&it.repo).automatic)
             && !context.is_foreign(run.config_file.as_deref())

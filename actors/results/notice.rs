@@ -71,6 +71,7 @@ pub(crate) enum Notice {
     Landing(Box<LandingResult>),
     NoCommitsToLand(Record),
     ClosedUnlanded(TaskId),
+    OwnBranchUnlanded(Record),
     /// With the repo.
     LandsUnverified(String),
     /// To its agent, by `--fix`.

@@ -121,6 +121,12 @@ fn describe(notice: Notice, context: &Context, is_well_so_far: bool) -> Answer {
         Landing(result) => result.answer(),
         NoCommitsToLand(record) => said(format!("{} has no commits to land", record.task_id)),
         ClosedUnlanded(task) => said(format!("Left {task} out: its source has closed or deleted the task")),
+        OwnBranchUnlanded(record) => said(format!(
+            "Left {} out: it continues your branch {}",
+            record.task_id,
+            record.branch.as_deref().unwrap_or_default()
+        ))
+        .hint(format!("`crew land {}` lands all of that branch", record.task_id.quoted())),
         LandsUnverified(repo) => Answer::warning(format!(
             "{repo} has no verifyCommands, so the combined result is not verified"
         )),

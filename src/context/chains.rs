@@ -185,13 +185,8 @@ impl Chains<'_> {
             else {
                 continue;
             };
-            let tip = self
-                .workspaces
-                .default_tip(worktree)?
-                .unwrap_or(work.base.clone());
             if blocker.is_none_or(|it| it.landing.commit_with(&worktree.repo, commit).is_none())
-                && self.workspaces.has_commit(worktree, &work.head, commit)?
-                && !self.workspaces.has_commit(worktree, &tip, commit)?
+                && self.workspaces.has_work_of(worktree, &work.head, commit)?
             {
                 return Ok(true);
             }

@@ -107,9 +107,25 @@ impl Part {
         worktree: Worktree,
         head: &str,
     ) -> Result<Self, Error> {
-        let landed = record.landing.landed.get(&worktree.repo);
-        let earlier = landed.map(|it| &*it.delivered).filter(|it| *it != head);
-        let work = workspaces.work(&worktree, head, earlier)?;
+        let mut work = workspaces.work(&worktree, head)?;
+        // After a landing, only what a follow-up has changed is left to land.
+        if let Some(landed) = record
+            .landing
+            .landed
+            .get(&worktree.repo)
+            .filter(|it| it.delivered != head)
+            && let Some(tip) = workspaces.default_tip(&worktree)?
+            && workspaces.has_commit(&worktree, &tip, &landed.commit)?
+            && !workspaces.has_commit(&worktree, &work.base, &landed.commit)?
+        {
+            work = match workspaces.has_commit(&worktree, head, &landed.delivered)? {
+                true => workspaces.work_since(&worktree, head, &landed.delivered)?,
+                false => Work {
+                    base: landed.delivered.clone(),
+                    ..work
+                },
+            };
+        }
         Ok(Self { worktree, work })
     }
 

@@ -4,7 +4,7 @@ use anyhow::{Context as _, bail, ensure};
 use crew_durable::{FileLock, fault_point};
 use crew_process::Cancellation;
 use crew_workflow::verification;
-use crew_workspace::{Author, Error, Target};
+use crew_workspace::{Error, Target};
 
 use crate::Context;
 
@@ -40,17 +40,18 @@ impl Context {
         clear()?;
         ensure!(!path.exists(), Error::Occupied { path });
         let verify = || {
-            let checkout = match workspaces.provision_detached(
-                &target.repo.clone,
-                commit,
-                Author::Agent,
-                &path,
-                &journal,
-            ) {
-                Err(error @ (Error::Hook { .. } | Error::RepositoryConfig { .. }))
-                    if !cancellation.is_cancelled() =>
-                {
-                    return Ok(Some(error.to_string()));
+            let provisioned =
+                workspaces.provision_for_verification(&target.repo, commit, &path, &journal);
+            let checkout = match provisioned {
+                Err(Error::Hook {
+                    command,
+                    status,
+                    output,
+                    ..
+                }) if !cancellation.is_cancelled() => {
+                    return Ok(Some(format!(
+                        "the hook `{command}` failed ({status}):{output}"
+                    )));
                 }
                 provisioned => provisioned?.workspace.worktrees,
             };

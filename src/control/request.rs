@@ -67,6 +67,8 @@ pub enum Request {
         tasks: Vec<String>,
         fix: bool,
         dry_run: bool,
+        /// Whether it goes on if the caller leaves before the push.
+        outlives_caller: bool,
     },
     /// `crew resume --all`
     ResumeAll,

@@ -75,6 +75,7 @@ fn landing(question: String, task: &TaskId, fix: bool) -> Prompt {
         tasks,
         fix,
         dry_run,
+        outlives_caller: true,
     };
     Prompt::Confirm { question, request }
 }

@@ -68,6 +68,8 @@ pub enum Withdrawal {
     Closed,
     /// Its run or its commits have changed since the landing began.
     Changed,
+    /// Whoever asked for the landing has left.
+    Interrupted,
     Stale(Staleness),
     /// With the repo. This stops only an automatic landing.
     NotVerified(String),

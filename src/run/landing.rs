@@ -57,8 +57,10 @@ pub struct Setback {
 
 #[derive(Clone, Debug)]
 pub enum LandingChange {
-    /// With what is about to be pushed, which is nothing for work that is merged already.
+    /// With what is about to be pushed.
     Began(Vec<Landed>),
+    /// For work that a landing has found merged already.
+    AskedFor,
     /// With whether the task's other repos have their parts too.
     Landed {
         landed: Landed,
@@ -137,13 +139,15 @@ impl RunRecord {
         match change {
             LandingChange::Began(pushes) => {
                 self.require(is_current && self.removal().is_none())?;
-                if !pushes.is_empty() {
-                    self.note("landing_began", None, now);
-                }
+                self.note("landing_began", None, now);
                 let landing = &mut self.landing;
                 landing.pushes.splice(..0, pushes);
                 landing.pushes.truncate(PUSHES_KEPT);
                 landing.is_asked_for = true;
+            }
+            LandingChange::AskedFor => {
+                self.require(is_current)?;
+                self.landing.is_asked_for = true;
             }
             // It is on the branch, even if a follow-up has begun since.
             LandingChange::Landed { landed, is_last } => {

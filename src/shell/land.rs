@@ -26,6 +26,7 @@ pub(crate) fn run(arguments: LandArguments, shell: &Shell) -> anyhow::Result<Exi
         tasks: arguments.task,
         fix: arguments.fix,
         dry_run: arguments.dry_run,
+        outlives_caller: false,
     };
     Ok(output::show(&shell.ask("Landing", request)?))
 }

@@ -65,7 +65,7 @@ pub fn overview_page(report: &Report) -> Page {
 fn next_steps(page: &mut Page, runs: &[Run]) {
     let can_land = runs
         .iter()
-        .filter(|run| run.can_land() && run.needs.is_empty());
+        .filter(|run| run.can_land() && run.needs.is_empty() && !run.continues_branch);
     let merged = runs.iter().filter(|run| run.merged);
     for (count, command, words) in [
         (

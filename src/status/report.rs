@@ -111,6 +111,8 @@ pub struct Run {
     pub read_only_source: bool,
     pub workspace_directory: PathBuf,
     pub branch: Option<String>,
+    /// The branch is the user's own.
+    pub continues_branch: bool,
     /// The blockers whose unmerged work it builds on.
     pub stacked_on: Vec<TaskId>,
     /// It was delivered, and all of its commits are on their default branches.

@@ -57,6 +57,7 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, context: &Context) -> Run
         read_only_source: record.read_only_source,
         workspace_directory: record.workspace_directory.clone(),
         branch: record.branch.clone(),
+        continues_branch: record.continues_branch,
         stacked_on: stacked_on(record),
         merged: is_merged(record, &seen.repos),
         has_repos: !record.repos.is_empty(),

@@ -1,7 +1,6 @@
 //! What a worktree that began on its blockers' commits remembers of them.
 
 use std::collections::BTreeMap;
-use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +12,10 @@ pub type BlockerCommits = BTreeMap<String, String>;
 #[serde(rename_all = "camelCase")]
 pub struct Stack {
     pub blockers: BlockerCommits,
-    /// The default branch's tip when the task began. No agent has written it.
-    pub root: String,
-    /// The base has the root too, because other blockers had been merged by then.
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub includes_root: bool,
+    /// The default branch's tip when the task began, if the base has that too, as it does when other
+    /// blockers had been merged by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_tip: Option<String>,
     /// Set while the worktree is behind its blockers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restack: Option<Restack>,

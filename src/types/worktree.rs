@@ -28,6 +28,9 @@ pub struct Worktree {
     pub continues_branch: bool,
     /// Where the task's work leaves the default branch, or its blockers' work.
     pub base_commit: String,
+    /// Set if an agent has written the base commit: a commit of the default branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings_commit: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stack: Option<Box<Stack>>,
     pub default_branch: String,
@@ -45,9 +48,9 @@ pub fn spellings(repo: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Worktree {
-    /// The commit whose settings count. In a stack, an agent has written the base commit.
+    /// The commit whose settings count. No agent has written it.
     pub fn trusted_commit(&self) -> &str {
-        self.stack.as_ref().map_or(&self.base_commit, |it| &it.root)
+        self.settings_commit.as_ref().unwrap_or(&self.base_commit)
     }
 
     pub fn restack(&self) -> Option<&Restack> {

@@ -51,7 +51,6 @@ pub fn apply<T: Tracker>(tracker: &T, id: &str, event: &Event) -> Result<UpdateR
     };
     match event {
         Event::Claimed { follow_up, .. } => return writeback.claim(*follow_up),
-        Event::Landed { .. } => {}
         Event::Progress { note, .. } => {
             let hash = format!("{:x}", Sha256::digest(note));
             let said =

@@ -109,8 +109,7 @@ fn look(job: &Job, worktree: &Worktree) -> Result<Finding, Error> {
             Finding::Save(Box::new(moved), None)
         });
     }
-    let root = stack.includes_root.then_some(&stack.root);
-    match workspaces.join(worktree, blockers.values().chain(root))? {
+    match workspaces.join(worktree, blockers.values().chain(&stack.default_tip))? {
         Ok(base) if base == worktree.base_commit || is_on(&base)? => arrive(blockers, base, None),
         Ok(base) => Ok(Finding::Behind(blockers, base, head()?)),
         Err(files) => {
@@ -147,7 +146,9 @@ fn moved(
         Some(tip) => workspaces.has_commit(worktree, &tip, &base)?,
         None => false,
     };
-    moved.stack.take_if(|_| is_merged);
+    if is_merged {
+        (moved.stack, moved.settings_commit) = (None, None);
+    }
     if let Some(stack) = &mut moved.stack {
         (stack.blockers, stack.restack) = (blockers, None);
     }
@@ -160,7 +161,9 @@ fn moved(
 
 fn with_restack(worktree: &Worktree, restack: Restack) -> Worktree {
     let mut worktree = worktree.clone();
-    (worktree.stack.iter_mut().zip([restack])).for_each(|(stack, it)| stack.restack = Some(it));
+    if let Some(stack) = &mut worktree.stack {
+        stack.restack = Some(restack);
+    }
     worktree
 }
 
@@ -241,7 +244,7 @@ async fn follow(
             };
             let combined = job.on_disk(move |job| {
                 let workspaces = job.workspaces();
-                workspaces.combine(&repo, &workspaces.work(&repo, &old, None)?, &base, &recipe)
+                workspaces.combine(&repo, &workspaces.work(&repo, &old)?, &base, &recipe)
             });
             let head = match combined.await? {
                 Ok(head) => head,

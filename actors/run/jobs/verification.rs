@@ -6,7 +6,7 @@
 use crew_protocol::{Verification, VerifiedCommand};
 use crew_run::{Change, Commits};
 use crew_workflow::verification::{self, CommandResult};
-use crew_workspace::{Author, Workspace, Workspaces, Worktree};
+use crew_workspace::{Workspace, Workspaces, Worktree};
 
 use crate::results::{Failure, Fallible, Notices};
 use crate::run::job::{Job, log_run};
@@ -133,8 +133,7 @@ fn run_check(job: &Job, check: &Check) -> Fallible<(Vec<CommandResult>, Vec<Stri
         .worktree_directory()
         .join(".verification");
     let path = checkouts.join(job.slug.as_str());
-    let checkout =
-        workspaces.provision_detached(&worktree.clone, commit, Author::Agent, &path, &journal);
+    let checkout = workspaces.provision_for_verification(worktree, commit, &path, &journal);
     let results = checkout.map_err(Failure::from).and_then(|checkout| {
         let checkout = checkout.workspace.worktrees.first();
         let checkout = checkout.ok_or_else(|| Failure::other("the checkout is empty"))?;

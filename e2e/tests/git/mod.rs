@@ -151,7 +151,7 @@ fn assert_whole_life(scenario: &Scenario, web: &Repo, is_right: &str) {
     web.git(["fsck"]);
 }
 
-fn repo_with_submodule(scenario: &Scenario) -> Repo<'_> {
+pub(crate) fn repo_with_submodule(scenario: &Scenario) -> Repo<'_> {
     let (web, library) = (scenario.repo("web"), scenario.repo("library"));
     let url = format!("file://{}", text(&library.remote));
     web.git(["submodule", "add", &url, "vendor/library"]);

@@ -96,3 +96,33 @@ fn a_branch_that_exists_nowhere_fails_its_task_until_the_name_is_corrected() {
         .success()
         .says("on branch feature/x");
 }
+
+#[test]
+fn the_persons_own_branch_lands_only_when_it_is_named() {
+    let scenario = scenario();
+    let web = scenario.repo("web");
+    let automatic = json!({"verifyCommands": ["true"], "landing": {"automatic": true}});
+    configure_repo(&scenario, "web", automatic);
+    web.git(["switch", "-q", "-c", "develop"]);
+    web.commit("mine.txt", "mine", "Not ready");
+    web.git(["switch", "-q", "main"]);
+    offer(&scenario, "T-1", "develop");
+    scenario.crew(["start"]).success();
+    let agent = scenario.run("T-1").agent();
+    agent.commit("web", "more.txt", "More");
+    agent.crew(["done"]).success();
+
+    scenario.crew(["start"]).success();
+    scenario
+        .crew(["status"])
+        .success()
+        .never_says("crew land --all");
+    scenario
+        .crew(["land", "--all"])
+        .success()
+        .says("crew land fixture:T-1");
+    assert!(landed_files(&scenario, &web).is_empty());
+
+    scenario.crew(["land", "T-1"]).success();
+    assert_eq!(landed_files(&scenario, &web), ["mine.txt", "more.txt"]);
+}

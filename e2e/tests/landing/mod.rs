@@ -5,6 +5,7 @@ mod branches;
 mod chains;
 mod checkout;
 mod crashes;
+mod histories;
 mod merged;
 mod queue;
 mod refusals;

@@ -189,7 +189,7 @@ fn surface_06_a_v1_config_is_converted_and_its_run_files_are_left_alone() {
             "$schema": "./crew.config.schema.json",
             "workspace": {"baseDirectory": "~/dev"},
             "agents": {"default": "claude", "profiles": {"claude": {}}},
-            "orchestrator": {"maximumInProgress": 2},
+            "orchestrator": {"maximumInProgress": 2, "stackDependents": true},
             "presenter": "tmux",
             "sources": [{"kind": "todo-txt", "environment": {"TODO_FILE": "~/tasks.txt"}}],
         })

@@ -244,11 +244,7 @@ impl Workspaces {
             .map(|(side, letter)| format!("--{side}-prefix={letter}/{}/", worktree.repo));
         // A change that the clone refuses can still be looked at.
         let head = self.head(worktree).ok().and_then(|(_, head)| head);
-        let work = self.work(
-            worktree,
-            head.as_ref().unwrap_or(&worktree.base_commit),
-            None,
-        )?;
+        let work = self.work(worktree, head.as_ref().unwrap_or(&worktree.base_commit))?;
         let script = (self.script_in(worktree, DIFF))
             .argument(work.base)
             .argument(worktree.repository_directory().join("objects"))
@@ -258,7 +254,7 @@ impl Workspaces {
 
     /// The paths of the task's own change up to the commit `head`. No worktree is entered.
     pub fn changed_paths(&self, worktree: &Worktree, head: &str) -> Result<Vec<String>, Error> {
-        let paths = self.paths_of(worktree, &self.work(worktree, head, None)?)?;
+        let paths = self.paths_of(worktree, &self.work(worktree, head)?)?;
         Ok(paths.iter().map(|path| git::text(path)).collect())
     }
 }

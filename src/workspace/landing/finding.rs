@@ -13,7 +13,7 @@ const MOST_CANDIDATES: usize = 100;
 const MOST_PATHS: usize = 200;
 
 impl Workspaces {
-    /// The first commit up to `tip` to which the work adds nothing.
+    /// The first commit up to `tip` that has the work.
     pub fn find_merge(
         &self,
         repo: &Worktree,
@@ -23,37 +23,67 @@ impl Workspaces {
         if self.contains(repo, tip, &work.head)? {
             return Ok(Some(work.head.clone()));
         }
+        // Undoing part of a base adds nothing to a commit that never had that base. So only commits
+        // from the one that has the base count. That may have come in alone, or with this work.
+        let mut since = self.merge_base(repo, &work.base, &[tip])?;
+        if let Some(fork) = since.clone().filter(|fork| *fork != work.base) {
+            let find = |head: &String| {
+                let (base, head) = (fork.clone(), head.clone());
+                self.search(repo, &Work { base, head }, &fork, tip)
+            };
+            since = find(&work.base)?.map_or_else(|| find(&work.head), |it| Ok(Some(it)))?;
+        }
+        since.map_or(Ok(None), |since| self.search(repo, work, &since, tip))
+    }
+
+    /// The first commit from `since` to `tip` to which the work adds nothing.
+    fn search(
+        &self,
+        repo: &Worktree,
+        work: &Work,
+        since: &str,
+        tip: &str,
+    ) -> Result<Option<String>, Error> {
         let mut paths = self.paths_of(repo, work)?;
         paths.truncate(MOST_PATHS);
         if paths.is_empty() {
             return Ok(None);
         }
+        let before = if since == work.base {
+            since.to_owned()
+        } else {
+            format!("{since}^@")
+        };
         let log = (self.git(&repo.clone).variable("GIT_LITERAL_PATHSPECS", "1"))
-            .arguments([
-                "-c",
-                "log.follow=false",
-                "log",
-                "-z",
-                "--reverse",
-                "--first-parent",
-            ])
-            .arguments([
-                "--name-only",
-                "--no-renames",
-                "--format=%x00/%H",
-                tip,
-                "--not",
-                &work.base,
-                "--",
-            ])
+            .arguments(["-c", "log.follow=false", "log", "-z", "--reverse"])
+            .arguments(["--first-parent", "--name-only", "--no-renames"])
+            .arguments(["--format=%x00/%H", tip, "--not", &before, "--"])
             .arguments(paths.iter().map(|it| git::path(it)));
         let log = self.host(&format!("search the history of {}", repo.repo), log)?;
         for commit in candidates(&log, &paths).into_iter().take(MOST_CANDIDATES) {
-            if self.apply(repo, work, &commit)? == Ok(self.tree_of(repo, &commit)?) {
+            if self.apply(repo, work, &commit)? == Ok(self.tree_of(repo, &commit)?)
+                && self.contains(repo, &commit, since)?
+            {
                 return Ok(Some(commit));
             }
         }
         Ok(None)
+    }
+
+    /// Whether `head` has what `commit` adds to the default branch, as that commit or as copies.
+    pub fn has_work_of(&self, repo: &Worktree, head: &str, commit: &str) -> Result<bool, Error> {
+        if self.parse_revision(repo, commit)?.is_none() {
+            return Ok(false);
+        }
+        let tip = self
+            .default_tip(repo)?
+            .unwrap_or(repo.trusted_commit().to_owned());
+        let base = self.merge_base(repo, commit, &[&tip])?.unwrap_or(tip);
+        let work = Work {
+            base,
+            head: commit.to_owned(),
+        };
+        Ok(work.base != commit && self.find_merge(repo, &work, head)?.is_some())
     }
 
     /// Whether `commit` is in the history of `tip`. It need not be in the clone any more.

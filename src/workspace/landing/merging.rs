@@ -37,10 +37,16 @@ impl Workspaces {
 
     /// The tree of `onto` with the work added, and with nothing else of the work's history.
     pub(super) fn apply(&self, repo: &Worktree, work: &Work, onto: &str) -> Result<Merged, Error> {
-        // `merge-tree --merge-base` needs git 2.40. A stand-in for `onto` on top of the base does the same.
-        let stand_in =
-            self.commit_as_crew(repo, &format!("{onto}^{{tree}}"), &[&work.base], "@0 +0000")?;
-        self.merge(repo, &stand_in, &work.head)
+        // `merge-tree --merge-base` needs git 2.40. Stand-ins on top of the base do the same.
+        let stand_in = |commit| {
+            self.commit_as_crew(
+                repo,
+                &format!("{commit}^{{tree}}"),
+                &[&work.base],
+                "@0 +0000",
+            )
+        };
+        self.merge(repo, &stand_in(onto)?, &stand_in(&work.head)?)
     }
 
     /// The same arguments give the same commit.
@@ -95,30 +101,37 @@ impl Workspaces {
     ) -> Result<Vec<String>, Error> {
         let mut files = self.merge(worktree, head, other)?.err().unwrap_or_default();
         if worktree.stack.is_some() && !files.is_empty() {
-            let own = self.apply(worktree, &self.work(worktree, head, None)?, other)?;
+            let own = self.apply(worktree, &self.work(worktree, head)?, other)?;
             files.retain(|file| own.as_ref().is_err_and(|own| own.contains(file)));
         }
         Ok(files)
     }
 
     /// The task's own change up to `head`. What a rebase or a merge has brought from the default
-    /// branch or from a blocker is not part of it, and neither is its own `landed` commit.
-    pub fn work(
-        &self,
-        worktree: &Worktree,
-        head: &str,
-        landed: Option<&str>,
-    ) -> Result<Work, Error> {
-        let restack = worktree.restack().map(|it| it.base.as_str());
-        let mut base = worktree.base_commit.as_str();
-        for later in restack.into_iter().chain(landed) {
-            if self.has_moved_base(worktree, head, base, later)? {
-                base = later;
+    /// branch or from a blocker is not part of it.
+    pub fn work(&self, worktree: &Worktree, head: &str) -> Result<Work, Error> {
+        let base = match worktree.restack() {
+            Some(it) if self.has_moved_base(worktree, head, &worktree.base_commit, &it.base)? => {
+                &it.base
             }
-        }
-        let tip = self.default_tip(worktree)?;
-        let holders = Vec::from_iter([base].into_iter().chain(tip.as_deref()));
-        let fork = self.merge_base(worktree, head, &holders)?;
+            _ => &worktree.base_commit,
+        };
+        self.work_since(worktree, head, base)
+    }
+
+    /// The change up to `head` from `base`, or from wherever `head` has taken the default branch since.
+    pub fn work_since(&self, worktree: &Worktree, head: &str, base: &str) -> Result<Work, Error> {
+        let query = (self
+            .git(&worktree.clone)
+            .arguments(["merge-base", "--all", head, base]))
+        .arguments(self.default_tip(worktree)?);
+        let forks = self.ask(&format!("compare commits in {}", worktree.repo), query)?;
+        let mut forks = Vec::from_iter(forks.iter().flat_map(|it| it.lines()).map(String::from));
+        // A dependent that has merged the default branch has left both that and its blockers.
+        let fork = match forks.len() {
+            0 | 1 => forks.pop(),
+            _ => self.join(worktree, &forks)?.ok(),
+        };
         let (base, head) = (fork.unwrap_or(base.to_owned()), head.to_owned());
         Ok(Work { base, head })
     }

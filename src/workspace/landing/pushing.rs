@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::provision::origin::Freshness;
 use crate::{Error, Repository, Workspaces, Worktree, files, git};
 
@@ -33,6 +35,33 @@ impl Workspaces {
         let origin = self.origin(&repository, Freshness::Certain)?;
         let (repo, has_remote) = (origin.template, origin.has_remote);
         Ok(Target { repo, has_remote })
+    }
+
+    /// A shell command for each submodule that `commit` moves from where `repo`'s base commit has it.
+    /// It fails in a new checkout that could not get the submodule's commit, as nobody else could.
+    pub fn submodule_checks(&self, repo: &Worktree, commit: &str) -> Result<Vec<String>, Error> {
+        let list = (self.git(&repo.clone))
+            .arguments([
+                "diff-tree",
+                "-r",
+                "-z",
+                "--no-renames",
+                "--ignore-submodules=none",
+            ])
+            .arguments([&repo.base_commit, commit]);
+        let listed = self.host(&format!("list the changes in {}", repo.repo), list)?;
+        let check = |(change, path): (String, String)| {
+            let (_, mode, _, id, _) = change.split(' ').collect_tuple()?;
+            let path = shlex::try_quote(&path).ok().filter(|_| mode == "160000")?;
+            Some(format!(
+                "[ \"$(git -C ./{path} rev-parse HEAD)\" = {id} ] || {{ echo The submodule {path} lacks this commit. Push it, and fetch it into the submodule of your clone; false; }}"
+            ))
+        };
+        Ok(git::entries(&listed)
+            .map(git::text)
+            .tuples()
+            .filter_map(check)
+            .collect())
     }
 
     /// Moves the default branch to `commit`, which descends from the target's tip. It never forces.
@@ -73,7 +102,7 @@ impl Workspaces {
                 "push",
                 "--porcelain",
                 "--no-follow-tags",
-                "--recurse-submodules=no",
+                "--recurse-submodules=check",
             ])
             .arguments(["--", remote, &format!("{commit}:refs/heads/{branch}")]);
         let output = self.attempt(&action, push)?;

@@ -71,10 +71,10 @@ impl Workspaces {
     ) -> Result<Option<String>, Error> {
         let (repo, blockers) = (worktree.repo.clone(), foundation.blockers.clone());
         let mut base = self.join_blockers(worktree, &blockers)?;
-        let (root, mut includes_root, mut warning) = (worktree.base_commit.clone(), false, None);
+        let (tip, mut default_tip, mut warning) = (worktree.base_commit.clone(), None, None);
         if foundation.needs_default_branch {
-            match self.join(worktree, blockers.values().chain([&root]))? {
-                Ok(joined) => (base, includes_root) = (joined, true),
+            match self.join(worktree, blockers.values().chain([&tip]))? {
+                Ok(joined) => (base, default_tip) = (joined, Some(tip.clone())),
                 Err(files) => {
                     let (branch, files) = (&worktree.default_branch, files.join(", "));
                     warning = Some(format!(
@@ -83,11 +83,10 @@ impl Workspaces {
                 }
             }
         }
-        worktree.base_commit = base;
+        (worktree.base_commit, worktree.settings_commit) = (base, Some(tip));
         worktree.stack = Some(Box::new(Stack {
             blockers,
-            root,
-            includes_root,
+            default_tip,
             restack: None,
         }));
         Ok(warning)

@@ -189,6 +189,38 @@ impl Workspaces {
         path: &Path,
         journal: &Path,
     ) -> Result<Provisioned, Error> {
+        self.provision_at(clone, revision, author, None, path, journal)
+    }
+
+    /// Like [`Self::provision_detached`], for an agent's `commit` that is to be verified. The hook is
+    /// that of `repo`'s trusted commit, or the agent could use it to change what is verified.
+    pub fn provision_for_verification(
+        &self,
+        repo: &Worktree,
+        commit: &str,
+        path: &Path,
+        journal: &Path,
+    ) -> Result<Provisioned, Error> {
+        let settings_commit = Some(repo.trusted_commit().to_owned());
+        self.provision_at(
+            &repo.clone,
+            commit,
+            Author::Agent,
+            settings_commit,
+            path,
+            journal,
+        )
+    }
+
+    fn provision_at(
+        &self,
+        clone: &Path,
+        revision: &str,
+        author: Author,
+        settings_commit: Option<String>,
+        path: &Path,
+        journal: &Path,
+    ) -> Result<Provisioned, Error> {
         let repository = self.repositories().of_clone(clone);
         let mut origin = self.survey(&repository)?;
         let base_commit = self.parse_revision(&origin.template, revision)?;
@@ -199,6 +231,7 @@ impl Workspaces {
                 action: format!("add a worktree of {}", repository.name),
                 cause: format!("{revision} is not a commit. Commit something first"),
             })?,
+            settings_commit,
             ..origin.template.clone()
         };
         let step = existing_step(&mut worktree)?.unwrap_or(Step::AddDetached(author));
@@ -255,6 +288,9 @@ impl Workspaces {
         match (recorded, request.foundations.get(&repo.name)) {
             (Some(recorded), _) if recorded.stack.is_some() => {
                 worktree.base_commit.clone_from(&recorded.base_commit);
+                worktree
+                    .settings_commit
+                    .clone_from(&recorded.settings_commit);
                 worktree.stack.clone_from(&recorded.stack);
             }
             (_, Some(foundation)) if !has_branch => {
