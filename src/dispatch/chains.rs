@@ -21,9 +21,14 @@ impl Situation<'_> {
 
     /// Why a blocked task waits, unless all of `blockers` have been delivered here.
     pub(crate) fn why_blocked(&self, task: &Task, blockers: &[TaskId]) -> Option<Skip> {
-        let is_delivered = |it| self.runs.get(it).is_some_and(|run| run.is_delivered());
-        let is_free = !task.blocked || (!blockers.is_empty() && blockers.iter().all(is_delivered));
-        (!is_free).then(|| blocked(task))
+        if blockers.is_empty() {
+            return task.blocked.then(|| blocked(task));
+        }
+        let is_delivered = |it: &&TaskId| self.runs.get(*it).is_some_and(|run| run.is_delivered());
+        let next = blockers.iter().find(|it| !is_delivered(it))?;
+        Some(Skip::ineligible(format!(
+            "blocked: it waits until {next} is delivered here, or closed"
+        )))
     }
 
     /// Two tasks on one branch would overwrite each other's commits.

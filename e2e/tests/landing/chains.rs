@@ -132,7 +132,8 @@ fn a_dependent_shows_only_its_own_change_and_its_blocker_cannot_choose_its_check
     );
     let blocker = scenario.start_task("A", &["web"]);
     offer_dependent(&scenario, "B", &["A"]);
-    scenario.crew(["start"]).success().says("Skipped");
+    let waiting = scenario.crew(["start"]).success();
+    waiting.says("waits until fixture:A is delivered here, or closed");
     blocker
         .agent()
         .step("cd web; echo {} >.groundcrew/config.json; git add .")
