@@ -1,6 +1,6 @@
 //! After a landing: saves what came of each task, and sends one that stayed out back to its agent.
 
-use crew_context::delivered;
+use crew_context::{Board, delivered};
 use crew_control::Action;
 use crew_landing::{Obstacle, Report, Withdrawal};
 use crew_run::LandingChange;
@@ -10,9 +10,10 @@ use super::steps::Steps;
 use crate::results::{Failure, Fallible, LandingResult, Notice, Notices, Record, describe_fix};
 use crate::run::message::JobRequest;
 
-/// `record` is the run that was ordered to land.
+/// `record` is the run that was ordered to land. `board` is from before any task was sent back.
 pub(super) async fn conclude(
     steps: &Steps<'_>,
+    board: &Board,
     record: &Record,
     mut report: Report,
     fixes: bool,
@@ -20,7 +21,6 @@ pub(super) async fn conclude(
     if report.obstacle.is_some() && steps.interruption.is_cancelled() {
         report.obstacle = Some(Obstacle::Withdrawn(Withdrawal::Interrupted));
     }
-    let board = steps.peers.published.board();
     let blockers = match &report.obstacle {
         Some(Obstacle::WaitsFor(blockers)) => &blockers[..],
         _ => &[],

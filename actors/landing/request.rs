@@ -81,9 +81,10 @@ async fn carry_out(
             .any(|it| it.is_new && it.landed.contains_key(repo))
     });
     reports.sort_by_key(|report| report.obstacle.is_some());
+    let board = peers.published.board();
     for report in reports {
         if let Some(record) = order.runs.iter().find(|it| it.task_id == report.task) {
-            notices.extend(conclude(&steps, record, report, order.fix).await);
+            notices.extend(conclude(&steps, &board, record, report, order.fix).await);
         }
     }
     notices.extend(unverified.into_iter().map(Notice::LandsUnverified));

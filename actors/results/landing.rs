@@ -66,7 +66,8 @@ impl LandingResult {
     pub fn setback(&self, is_automatic: bool) -> Option<Setback> {
         let obstacle = self.report.obstacle.as_ref()?;
         let is_saved = match obstacle {
-            Obstacle::WaitsFor(blockers) => self.stuck_blocker(blockers).is_some(),
+            Obstacle::WaitsFor(blockers) => (self.stuck_blocker(blockers))
+                .is_some_and(|(_, run)| run.is_none_or(|it| it.is_complete())),
             Obstacle::Withdrawn(Withdrawal::NotVerified(_)) => true,
             Obstacle::Withdrawn(Withdrawal::Stale(staleness)) => {
                 is_automatic || matches!(staleness, Staleness::BranchMoved(_))
@@ -142,7 +143,7 @@ impl LandingResult {
                     self.branch(repo),
                     last_lines(output)
                 ),
-                again,
+                format!("crew doctor --repo {}", TaskId(repo.clone()).quoted()),
             ),
             Obstacle::WaitsFor(blockers) => self.explain_wait(blockers),
             Obstacle::Protected { repo, words } => (

@@ -71,6 +71,8 @@ pub(crate) enum Notice {
     Landing(Box<LandingResult>),
     NoCommitsToLand(Record),
     ClosedUnlanded(TaskId),
+    /// It was merged elsewhere and removed, so no landing will close it.
+    LeftOpen(TaskId),
     OwnBranchUnlanded(Record),
     /// With the repo.
     LandsUnverified(String),

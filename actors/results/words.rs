@@ -119,7 +119,7 @@ fn describe(notice: Notice, context: &Context, is_well_so_far: bool) -> Answer {
         WorkflowRestored(task) => Answer::default().hint(run_again_hint(&task)),
 
         Landing(result) => result.answer(),
-        NoCommitsToLand(record) => said(format!("{} has no commits to land", record.task_id)),
+        NoCommitsToLand(record) => said(format!("{} has no commits to land; close it at its source if it is finished", record.task_id)),
         ClosedUnlanded(task) => said(format!("Left {task} out: its source has closed or deleted the task")),
         OwnBranchUnlanded(record) => said(format!(
             "Left {} out: it continues your branch {}",
@@ -127,6 +127,7 @@ fn describe(notice: Notice, context: &Context, is_well_so_far: bool) -> Answer {
             record.branch.as_deref().unwrap_or_default()
         ))
         .hint(format!("`crew land {}` lands all of that branch", record.task_id.quoted())),
+        LeftOpen(task) => Answer::warning(format!("{task} is still open at its source, as far as crew knows; close it there")),
         LandsUnverified(repo) => Answer::warning(format!(
             "{repo} has no verifyCommands, so the combined result is not verified"
         )),

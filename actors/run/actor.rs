@@ -286,9 +286,12 @@ impl RunActor {
         };
         // A parked run that ends makes room for another session, and merged work for another delivery.
         let room = |it: &RunRecord| (it.is_live(), it.holds_slot(), !it.is_merged());
-        let has_made_room =
-            before.is_some_and(|it| it.run_id == record.run_id && room(&it) > room(record));
-        if has_made_room && supervision.is_watcher {
+        // A delivery that was restacked may no longer conflict with a waiting task's other blockers.
+        let is_restacked = |it: &RunRecord| it.is_complete() && it.completion != record.completion;
+        let may_start_more = before.is_some_and(|it| {
+            it.run_id == record.run_id && (room(&it) > room(record) || is_restacked(&it))
+        });
+        if may_start_more && supervision.is_watcher {
             self.peers.dispatcher.tell(Event::SlotFreed.into());
         }
         // The person who typed `cleanup` knows that it has stopped the run.

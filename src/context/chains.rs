@@ -16,6 +16,15 @@ pub struct Chains<'a> {
     pub runs: &'a Runs,
 }
 
+/// What a blocker gives its dependents in one repo.
+enum Contribution {
+    Nothing,
+    /// With its delivered commit.
+    Unmerged(String),
+    /// With the commit of the default branch that has it.
+    Merged(String),
+}
+
 impl Chains<'_> {
     /// A blocker is often reaped as soon as it has landed, so its archive counts too.
     fn record(&self, task: &TaskId) -> Option<Arc<RunRecord>> {
@@ -29,17 +38,17 @@ impl Chains<'_> {
         self.runs.get(task).cloned().or_else(archived)
     }
 
-    /// By repo, what a task with these open blockers begins on.
+    /// By repo, what a task with these blockers begins on.
     pub fn foundations(
         &self,
-        blockers: &[TaskId],
-        has_closed_blockers: bool,
+        open: &[TaskId],
+        closed: &[TaskId],
     ) -> Result<BTreeMap<String, Foundation>, Error> {
         let mut foundations = BTreeMap::<String, Foundation>::new();
         // A blocker's commit has its own blockers' work, except in the repos that it lacks.
-        let mut open = Vec::from_iter(blockers.iter().map(|it| (it.clone(), BTreeSet::new())));
+        let mut next = Vec::from_iter(open.iter().map(|it| (it.clone(), BTreeSet::new())));
         let mut seen = BTreeSet::new();
-        while let Some((task, mut covered)) = open.pop() {
+        while let Some((task, mut covered)) = next.pop() {
             let Some(record) = self
                 .record(&task)
                 .filter(|_| seen.insert((task.clone(), covered.clone())))
@@ -51,23 +60,16 @@ impl Chains<'_> {
                 .iter()
                 .filter(|it| covered.insert(it.repo.clone()))
             {
-                let commit = delivered_commit(self.workspaces, &record, worktree)?;
-                let commit =
-                    commit.filter(|it| *it != worktree.base_commit || worktree.stack.is_some());
-                let is_open = |it: &String| {
-                    record.is_delivered()
-                        && record.landing.commit_with(&worktree.repo, it).is_none()
-                };
                 let foundation = foundations.entry(worktree.repo.clone()).or_default();
-                foundation.needs_default_branch |= has_closed_blockers;
-                match commit {
-                    Some(commit) if is_open(&commit) => {
+                match self.contribution(&record, worktree)? {
+                    Contribution::Merged(commit) => foundation.merged.push(commit),
+                    Contribution::Unmerged(commit) if record.is_delivered() => {
                         drop(foundation.blockers.insert(task.0.clone(), commit))
                     }
-                    _ => foundation.needs_default_branch = true,
+                    _ => foundation.wants_default_tip = true,
                 }
             }
-            open.extend(
+            next.extend(
                 record
                     .blockers
                     .iter()
@@ -75,18 +77,51 @@ impl Chains<'_> {
             );
         }
         foundations.retain(|_, it| !it.blockers.is_empty());
+        for (repo, foundation) in &mut foundations {
+            for record in closed.iter().map(|it| self.record(it)) {
+                let worktree = record
+                    .iter()
+                    .flat_map(|it| &it.worktrees)
+                    .find(|it| it.repo == *repo);
+                match record
+                    .as_ref()
+                    .zip(worktree)
+                    .map(|(it, worktree)| self.contribution(it, worktree))
+                    .transpose()?
+                {
+                    Some(Contribution::Merged(commit)) => foundation.merged.push(commit),
+                    _ => foundation.wants_default_tip = true,
+                }
+            }
+        }
         Ok(foundations)
     }
 
+    fn contribution(&self, record: &RunRecord, worktree: &Worktree) -> Result<Contribution, Error> {
+        let commit = delivered_commit(self.workspaces, record, worktree)?;
+        let Some(commit) =
+            commit.filter(|it| *it != worktree.base_commit || worktree.stack.is_some())
+        else {
+            return Ok(Contribution::Nothing);
+        };
+        let landed = self.landing_commit(record, worktree, &commit)?;
+        Ok(landed.map_or(Contribution::Unmerged(commit), Contribution::Merged))
+    }
+
     /// Fails if the blockers' work cannot be joined in one of `repos`.
-    pub fn require_joinable(&self, blockers: &[TaskId], repos: &[String]) -> Result<(), Error> {
-        for (repo, Foundation { blockers, .. }) in self.foundations(blockers, false)? {
+    pub fn require_joinable(
+        &self,
+        open: &[TaskId],
+        closed: &[TaskId],
+        repos: &[String],
+    ) -> Result<(), Error> {
+        for (repo, foundation) in self.foundations(open, closed)? {
             let mut worktrees = self.runs.values().flat_map(|it| &it.worktrees);
             if let Some(worktree) = worktrees.find(|it| it.repo == repo && repos.contains(&repo))
-                && blockers.len() > 1
+                && foundation.blockers.len() + foundation.merged.len() > 1
             {
-                self.workspaces
-                    .join_blockers(&self.workspaces.locate(worktree.clone()), &blockers)?;
+                let worktree = self.workspaces.locate(worktree.clone());
+                self.workspaces.join_foundation(&worktree, &foundation)?;
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crew_dispatch::{ProfileFacts, RepoProblem, Routing, Runs, Surroundings};
-use crew_run::{RunRecord, Slug, Store, TaskId};
+use crew_run::{Blockers, RunRecord, Slug, Store, TaskId};
 use crew_session::UsageWindow;
 use crew_workspace::{LookupError, Repositories, Workspaces};
 
@@ -115,7 +115,7 @@ impl Surroundings for Facts {
     fn blockers_problem(
         &self,
         runs: &Runs,
-        blockers: &[TaskId],
+        blockers: &Blockers,
         repos: &[String],
     ) -> Option<String> {
         let (workspaces, store) = (&self.workspaces, &self.store);
@@ -124,7 +124,7 @@ impl Surroundings for Facts {
             store,
             runs,
         }
-        .require_joinable(blockers, repos);
+        .require_joinable(&blockers.open, &blockers.closed, repos);
         joinable.err().map(|error| error.to_string())
     }
 

@@ -165,7 +165,7 @@ fn restack_conflict(worktree: &Worktree, task: &str) -> Option<(String, String, 
                 files.join(", ")
             ),
             format!(
-                "crew resume {task} --message 'Run {}, resolve the conflicts, and run crew done'",
+                "crew resume {task} --message 'Commit, run {}, resolve the conflicts, and finish with crew done'",
                 worktree.rebase_command(&restack.base)
             ),
         ),

@@ -90,7 +90,7 @@ fn describe_base(worktree: &Worktree) -> Option<String> {
         default_branch,
         ..
     } = worktree;
-    if let Some(stack) = &worktree.stack {
+    if let Some(stack) = worktree.stack.as_ref().filter(|it| !it.blockers.is_empty()) {
         let blockers = Vec::from_iter(stack.blockers.keys().cloned()).join(", ");
         return Some(format!(
             "\n\nIn {repo}, your branch begins on the work of {blockers}, which is not on {default_branch} yet. Build on it, and leave its commits as they are. If it changes, you will be told how to rebase."

@@ -54,5 +54,5 @@ pub fn describe_unreadable(file: &Unreadable) -> String {
 }
 
 pub fn describe_missing_blocker(blocker: &TaskId) -> String {
-    format!("it began without the work of its blocker {blocker}, which was closed but not merged")
+    format!("it began without the work of its blocker {blocker}, which is closed")
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crew_protocol::Task;
-use crew_run::TaskId;
+use crew_run::{Blockers, TaskId};
 
 use crate::{Listing, Situation, Skip};
 
@@ -11,12 +11,13 @@ use crate::{Listing, Situation, Skip};
 pub type GivenBranches = HashMap<(String, String), TaskId>;
 
 impl Situation<'_> {
-    /// The open blockers on whose work the task would begin. A branch of the user's is never restacked,
-    /// so a task that continues one has none.
-    pub(crate) fn blockers_to_stack_on(&self, task: &Task, listing: &Listing) -> Vec<TaskId> {
-        let open = task.blockers().0.into_iter();
-        let open = open.filter(|_| self.stack_dependents && task.branch.is_none());
-        open.map(|id| TaskId::new(&listing.source, id)).collect()
+    /// The blockers on whose work the task would begin. A branch of the user's is never restacked, so
+    /// a task that continues one has none.
+    pub(crate) fn blockers_to_stack_on(&self, task: &Task, listing: &Listing) -> Blockers {
+        match self.stack_dependents && task.branch.is_none() {
+            true => Blockers::of(&listing.source, task),
+            false => Blockers::default(),
+        }
     }
 
     /// Why a blocked task waits, unless all of `blockers` have been delivered here.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crew_protocol::Task;
-use crew_run::{Limits, RunRecord, TaskId};
+use crew_run::{Blockers, Limits, RunRecord, TaskId};
 use jiff::Timestamp;
 
 use crate::chains::{GivenBranches, blocked};
@@ -44,7 +44,7 @@ pub trait Surroundings {
     fn blockers_problem(
         &self,
         runs: &Runs,
-        blockers: &[TaskId],
+        blockers: &Blockers,
         repos: &[String],
     ) -> Option<String>;
     /// Why no task may continue this branch.
@@ -242,7 +242,7 @@ impl Situation<'_> {
                 .then(|| Skip::ineligible("terminal: its source has closed it")),
         )?;
         let blockers = self.blockers_to_stack_on(task, listing);
-        unless_forced(self.why_blocked(task, &blockers))?;
+        unless_forced(self.why_blocked(task, &blockers.open))?;
         let repos = self.repos(task);
         let designation = demand
             .agent
@@ -259,7 +259,7 @@ impl Situation<'_> {
         }
         // A workflow's roles take their settings from the base, which an agent must not have written.
         unless_forced((profile.is_workflow && task.blocked).then(|| blocked(task)))?;
-        if !blockers.is_empty()
+        if !blockers.open.is_empty()
             && !profile.is_workflow
             && let Some(problem) = self
                 .surroundings

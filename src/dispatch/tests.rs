@@ -30,7 +30,7 @@ impl Surroundings for World {
         true
     }
 
-    fn blockers_problem(&self, _: &Runs, _: &[TaskId], _: &[String]) -> Option<String> {
+    fn blockers_problem(&self, _: &Runs, _: &crew_run::Blockers, _: &[String]) -> Option<String> {
         None
     }
 

@@ -65,15 +65,6 @@ pub struct Task {
     pub url: Option<String>,
 }
 
-impl Task {
-    /// The local ids of its open blockers, and of its closed ones. What does not block is closed.
-    pub fn blockers(&self) -> (Vec<&String>, Vec<&String>) {
-        let is_open = |id: &&String| self.blocked && !self.closed_blockers.contains(id);
-        let all = self.blocked_by.iter().chain(&self.closed_blockers);
-        all.filter(|id| **id != self.id).partition(is_open)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Artifact {
     /// An open set: `pr`, `branch`, `document`, `file`, `ticket` and so on.

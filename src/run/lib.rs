@@ -2,6 +2,7 @@
 //! jobs. Only the store touches the disk, and nothing here knows git, a presenter or a source.
 
 mod artifact_kind;
+mod blockers;
 mod change;
 mod driver;
 mod job_order;
@@ -17,6 +18,7 @@ mod store;
 mod writeback;
 
 pub use artifact_kind::guess_artifact_kind;
+pub use blockers::Blockers;
 pub use change::{Change, Conclusion, Effect, Refusal};
 pub use driver::{Driver, SessionMark, WorkflowMark};
 pub use job_order::{Admission, JobKind, JobOrder, Lane};

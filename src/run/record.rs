@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Driver, Landing, Oversight, Phase, RunId, SessionMark, Slug, Stage, State, TaskId, Undelivered,
-    WorkflowMark,
+    Blockers, Driver, Landing, Oversight, Phase, RunId, SessionMark, Slug, Stage, State, TaskId,
+    Undelivered, WorkflowMark,
 };
 
 pub(crate) const VERSION: u32 = 1;
@@ -160,11 +160,10 @@ pub struct NewRun {
 impl RunRecord {
     /// The intent to run, saved before the claim. It takes over the workspace of `previous`.
     pub fn intend(new: NewRun, previous: Option<RunRecord>, now: Timestamp) -> Self {
-        let in_source = |id: &String| TaskId::new(new.task_id.source(), id);
-        let (open, closed) = new.task.blockers();
+        let Blockers { open, closed } = Blockers::of(new.task_id.source(), &new.task);
         let mut record = Self {
-            blockers: open.into_iter().map(in_source).collect(),
-            closed_blockers: closed.into_iter().map(in_source).collect(),
+            blockers: open,
+            closed_blockers: closed,
             version: VERSION,
             source: new.task_id.source().to_owned(),
             task_id: new.task_id,

@@ -12,10 +12,9 @@ pub type BlockerCommits = BTreeMap<String, String>;
 #[serde(rename_all = "camelCase")]
 pub struct Stack {
     pub blockers: BlockerCommits,
-    /// The default branch's tip when the task began, if the base has that too, as it does when other
-    /// blockers had been merged by then.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub default_tip: Option<String>,
+    /// Commits of the default branch, which have the work of the blockers that are merged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged: Vec<String>,
     /// Set while the worktree is behind its blockers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restack: Option<Restack>,

@@ -43,11 +43,12 @@ pub enum Error {
     #[error("the task cannot continue {branch}: {why}. Correct the task's branch, or take it out")]
     CannotContinue { branch: String, why: String },
     #[error(
-        "its blockers {} conflict in {repo}: {}. Land one of them, and have the other's agent resolve that with `crew land <task> --fix`", blockers.join(" and "), files.join(", ")
+        "its blockers conflict in {repo}: {}. `crew land {blockers} --fix` lands what it can, and has an agent resolve the rest", files.join(", ")
     )]
     BlockersConflict {
         repo: String,
-        blockers: Vec<String>,
+        /// The unmerged ones, as words for a shell.
+        blockers: String,
         files: Vec<String>,
     },
     #[error(

@@ -56,6 +56,7 @@ pub(super) async fn clean_up_if_merged(job: &Job, force: bool) -> Fallible<Notic
     let Some(record) = job.saved().await?.record.filter(|it| it.is_delivered()) else {
         return Ok(Vec::new());
     };
+    let left_open = (record.awaits_landing()).then(|| Notice::LeftOpen(record.task_id.clone()));
     let is_merged = job.on_disk(move |job| {
         let workspaces = job.workspaces();
         Fallible::Ok(
@@ -63,10 +64,13 @@ pub(super) async fn clean_up_if_merged(job: &Job, force: bool) -> Fallible<Notic
                 && delivered::staleness(&workspaces, &record)?.is_none(),
         )
     });
-    match is_merged.await? {
-        true => clean_up_if_idle(job, force).await,
-        false => Ok(Vec::new()),
+    if !is_merged.await? {
+        return Ok(Vec::new());
     }
+    let mut notices = clean_up_if_idle(job, force).await?;
+    let is_removed = matches!(notices.first(), Some(Notice::Removed { .. }));
+    notices.extend(left_open.filter(|_| is_removed));
+    Ok(notices)
 }
 
 async fn uncommitted(job: &Job, record: &Record) -> Fallible<Option<String>> {

@@ -11,7 +11,8 @@ use crew_workspace::FetchCache;
 use jiff::Timestamp;
 
 use super::provision::{
-    apply_and_roll_back, catch_up, journal, note_missing_blockers, provision, roll_back,
+    Foundations, apply_and_roll_back, catch_up, foundations, journal, note_missing_blockers,
+    provision, roll_back,
 };
 use super::recovery::undo_start;
 use super::session::{self, Opened};
@@ -32,8 +33,14 @@ pub(super) async fn launch(
 ) -> Fallible<Notices> {
     let task = new.task_id.clone();
     let attempt = async {
+        // Settled before the claim, because a blocker that lands or is restacked meanwhile could
+        // conflict with the others for a moment, and that must not fail the task.
+        let intended = RunRecord::intend(new.clone(), None, Timestamp::now());
+        let foundations = foundations(job, &intended)
+            .await
+            .map_err(|error| skipped(error.to_string()))?;
         let record = claim(job, new, Some(&fetches)).await?;
-        set_up(job, record, fetches, prompting).await
+        set_up(job, record, (fetches, foundations), prompting).await
     };
     attempt.await.map_err(|failure| match failure {
         Failure::Skipped(_) => failure,
@@ -168,11 +175,12 @@ async fn close_previous_session(job: &Job, record: &RunRecord) -> Fallible<Optio
 async fn set_up(
     job: &Job,
     record: Record,
-    fetches: FetchCache,
+    (fetches, foundations): (FetchCache, Foundations),
     prompting: Prompting,
 ) -> Fallible<Notices> {
     let provisioning = async {
-        let mut provisioned = provision(job, &record, journal(job, &record), fetches).await?;
+        let mut provisioned =
+            provision(job, &record, journal(job, &record), fetches, foundations).await?;
         let mut reused = provisioned.workspace.worktrees.clone();
         reused.retain(|worktree| provisioned.reused.contains(&worktree.repo));
         (provisioned.warnings).extend(catch_up(job, &record, reused).await?);

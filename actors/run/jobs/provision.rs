@@ -1,10 +1,11 @@
 //! Making a run's worktrees, and undoing that. A journal lists what each attempt made.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crew_durable::fault_point;
 use crew_run::{Change, Effect, RunRecord};
-use crew_workspace::{Error, FetchCache, LookupError, Provisioned, Request, Worktree};
+use crew_workspace::{Error, FetchCache, Foundation, LookupError, Provisioned, Request, Worktree};
 
 use crate::results::{Failure, Fallible, Record};
 use crate::run::job::{Job, log_run};
@@ -15,14 +16,40 @@ pub(super) fn journal(job: &Job, record: &RunRecord) -> PathBuf {
         .join(format!("provision-{}.json", record.run_id))
 }
 
+/// What new worktrees begin on instead of the default branch, by repo.
+pub(super) type Foundations = BTreeMap<String, Foundation>;
+
+/// For a run that has no worktree yet, it fails if the blockers conflict in one of its repos.
+pub(super) async fn foundations(job: &Job, record: &RunRecord) -> Result<Foundations, Error> {
+    let stacks = job.context.config.orchestrator.stack_dependents
+        && !record.continues_branch
+        && record.workflow().is_none();
+    if !stacks || record.blockers.is_empty() {
+        return Ok(Foundations::new());
+    }
+    let (open, closed) = (record.blockers.clone(), record.closed_blockers.clone());
+    let repos = record.repos.clone();
+    let is_new = record.worktrees.is_empty();
+    job.on_disk(move |job| {
+        let (workspaces, board) = (job.workspaces(), job.peers.published.board());
+        let chains = job.context.chains(&workspaces, &board);
+        if is_new {
+            chains.require_joinable(&open, &closed, &repos)?;
+        }
+        chains.foundations(&open, &closed)
+    })
+    .await
+}
+
 /// Makes whatever the workspace lacks.
 pub(super) async fn provision(
     job: &Job,
     record: &Record,
     journal: PathBuf,
     fetches: FetchCache,
+    foundations: Foundations,
 ) -> Result<Provisioned, Error> {
-    let request = request(job, record, journal).await?;
+    let request = request(job, record, journal, foundations).await?;
     let provisioned =
         job.on_disk(move |job| job.stoppable_workspaces().provision(&request, &fetches));
     let provisioned = provisioned.await?;
@@ -86,20 +113,11 @@ pub(super) async fn request(
     job: &Job,
     record: &Record,
     journal: PathBuf,
+    foundations: Foundations,
 ) -> Result<Request, Error> {
-    let run = record.clone();
-    let foundations = job.on_disk(move |job| {
-        let stacks = job.context.config.orchestrator.stack_dependents
-            && !run.continues_branch
-            && run.workflow().is_none();
-        let blockers = if stacks { &run.blockers[..] } else { &[] };
-        let (workspaces, board) = (job.workspaces(), job.peers.published.board());
-        (job.context.chains(&workspaces, &board))
-            .foundations(blockers, !run.closed_blockers.is_empty())
-    });
     Ok(Request {
         continues_branch: record.continues_branch,
-        foundations: foundations.await?,
+        foundations,
         task_id: record.task_id.0.clone(),
         directory: record.workspace_directory.clone(),
         branch: record

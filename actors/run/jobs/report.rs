@@ -70,7 +70,8 @@ async fn add_repo(job: &Job, repo: String) -> Fallible<Notices> {
         return Err(Failure::OneRepoInWorkflow);
     }
     let added = provision::add_to_workspace(job, async |journal| {
-        let request = provision::request(job, &record, journal).await?;
+        let foundations = provision::foundations(job, &record).await?;
+        let request = provision::request(job, &record, journal, foundations).await?;
         job.on_disk(move |job| job.stoppable_workspaces().add_repo(&request, &repo))
             .await
     });

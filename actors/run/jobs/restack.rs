@@ -109,7 +109,7 @@ fn look(job: &Job, worktree: &Worktree) -> Result<Finding, Error> {
             Finding::Save(Box::new(moved), None)
         });
     }
-    match workspaces.join(worktree, blockers.values().chain(&stack.default_tip))? {
+    match workspaces.join(worktree, blockers.values().chain(&stack.merged))? {
         Ok(base) if base == worktree.base_commit || is_on(&base)? => arrive(blockers, base, None),
         Ok(base) => Ok(Finding::Behind(blockers, base, head()?)),
         Err(files) => {
@@ -142,15 +142,23 @@ fn moved(
     base: String,
 ) -> Result<Worktree, Error> {
     let mut moved = worktree.clone();
-    let is_merged = match workspaces.default_tip(worktree)? {
-        Some(tip) => workspaces.has_commit(worktree, &tip, &base)?,
-        None => false,
+    let tip = workspaces.default_tip(worktree)?;
+    let is_merged = |commit: &str| {
+        (tip.as_ref()).map_or(Ok(false), |tip| {
+            workspaces.has_commit(worktree, tip, commit)
+        })
     };
-    if is_merged {
+    if is_merged(&base)? {
         (moved.stack, moved.settings_commit) = (None, None);
     }
     if let Some(stack) = &mut moved.stack {
-        (stack.blockers, stack.restack) = (blockers, None);
+        (stack.blockers, stack.restack) = (BlockerCommits::new(), None);
+        for (task, commit) in blockers {
+            match is_merged(&commit)? {
+                true => stack.merged.push(commit),
+                false => drop(stack.blockers.insert(task, commit)),
+            }
+        }
     }
     moved.base_commit = base;
     if worktree.restack().is_some() {
@@ -242,11 +250,9 @@ async fn follow(
                 task: record.task_id.0.clone(),
                 may_sign: false,
             };
-            let combined = job.on_disk(move |job| {
-                let workspaces = job.workspaces();
-                workspaces.combine(&repo, &workspaces.work(&repo, &old)?, &base, &recipe)
-            });
-            let head = match combined.await? {
+            let rebased =
+                job.on_disk(move |job| job.workspaces().rebase(&repo, &old, &base, &recipe));
+            let head = match rebased.await? {
                 Ok(head) => head,
                 Err(files) => return note(RestackStep::Conflicts { head, files }).await,
             };

@@ -6,7 +6,7 @@ use crew_run::{Change, Nudge, ParkingCause, SessionEnd, State};
 use crew_workspace::{FetchCache, Workspace};
 
 use super::launch::{launch, new_follow_up};
-use super::provision::{add_to_workspace, catch_up, provision};
+use super::provision::{Foundations, add_to_workspace, catch_up, provision};
 use super::session::{self, Opened};
 use super::{archive, recovery, workflow};
 use crate::dispatcher::message::Health;
@@ -183,7 +183,9 @@ async fn mended_workspace(job: &Job, record: &Record) -> Fallible<Workspace> {
     if workspace.worktrees.iter().all(crew_workspace::is_present) {
         return Ok(workspace);
     }
-    let mend = async |journal| provision(job, record, journal, FetchCache::new()).await;
+    let mend = async |journal| {
+        provision(job, record, journal, FetchCache::new(), Foundations::new()).await
+    };
     Ok(add_to_workspace(job, mend).await?.workspace)
 }
 

@@ -183,6 +183,13 @@ fn a_conflict_between_blockers_is_a_verdict() {
         .says("conflict in web: same.txt");
 
     scenario.crew(["status", "C"]).success().says("same.txt");
+    scenario.crew(["land", "A"]).success();
+    let one_closed = json!({"blockedBy": ["B"], "closedBlockers": ["A"]});
+    scenario.source().change("C", one_closed);
+    scenario
+        .crew(["start"])
+        .success()
+        .says("crew land fixture:B --fix");
     assert!(scenario.source().history("C").is_empty());
 }
 
@@ -300,4 +307,94 @@ fn without_the_setting_a_dependent_waits_and_is_warned_of_missing_code() {
         .crew(["status", "B"])
         .success()
         .says("without the work of its blocker fixture:A");
+}
+
+#[test]
+fn the_join_of_a_diamond_has_a_landed_blocker_and_one_that_had_to_be_restacked() {
+    let scenario = scenario();
+    stacking(&scenario);
+    deliver(&scenario, "A", &["web"], "a.txt");
+    let (left, right) = (
+        start_dependent(&scenario, "B", &["A"]),
+        start_dependent(&scenario, "C", &["A"]),
+    );
+    left.agent().commit("web", "a.txt", "B");
+    left.agent().crew(["done"]).success();
+    right.agent().commit("web", "c.txt", "C");
+    let blockers = json!({"blocked": true, "blockedBy": ["C"], "closedBlockers": ["B"]});
+    scenario.source().add(task_with("D", &["web"], blockers));
+    let _watcher = scenario.watch();
+    scenario.crew(["land", "A", "B"]).success();
+
+    right.agent().crew(["done"]).success();
+
+    let join = scenario.run("D");
+    join.wait_for_state("running");
+    assert_eq!(
+        ["a.txt", "c.txt"].map(|it| read(join.worktree("web").join(it))),
+        ["B\n", "C\n"]
+    );
+    assert_eq!(join.status()["flags"], json!([]));
+}
+
+#[test]
+fn a_dependent_builds_only_on_the_blockers_that_have_not_landed() {
+    let scenario = scenario();
+    stacking(&scenario);
+    deliver(&scenario, "A", &["web"], "a.txt");
+    deliver(&scenario, "B", &["web"], "b.txt");
+    let dependent = start_dependent(&scenario, "C", &["A", "B"]);
+    dependent.agent().commit("web", "c.txt", "C");
+    dependent.agent().crew(["done"]).success();
+
+    scenario.crew(["land", "A"]).success();
+
+    assert_eq!(dependent.status()["stackedOn"], json!(["fixture:B"]));
+    assert_eq!(commit_subjects(&dependent), ["C"]);
+}
+
+#[test]
+fn a_paused_dependent_keeps_its_uncommitted_changes_and_says_when_they_are_in_the_way() {
+    let scenario = scenario();
+    stacking(&scenario);
+    let blocker = deliver(&scenario, "A", &["web"], "a.txt");
+    let [free, hindered] = [("B", "README.md"), ("C", "a.txt")].map(|(id, file)| {
+        let run = start_dependent(&scenario, id, &["A"]);
+        run.agent()
+            .step(&format!("echo draft >web/{file}"))
+            .success();
+        scenario.crew(["pause", id]).success();
+        run
+    });
+    blocker.agent().commit("web", "a.txt", "Changed");
+    blocker.agent().crew(["done"]).success();
+
+    scenario.crew(["start"]).success();
+
+    let file = |run: &Run, name| read(run.worktree("web").join(name));
+    assert_eq!(
+        [file(&free, "README.md"), file(&free, "a.txt")],
+        ["draft\n", "Changed\n"]
+    );
+    assert_eq!(file(&hindered, "a.txt"), "draft\n");
+    assert_eq!(needs(&hindered), ["restack-conflict"]);
+    scenario.crew(["status", "C"]).success().says("a.txt");
+}
+
+#[test]
+fn a_dependent_whose_blocker_is_being_mended_only_waits() {
+    let scenario = scenario();
+    let web = stacking(&scenario);
+    deliver(&scenario, "A", &["web"], "a.txt");
+    let dependent = start_dependent(&scenario, "B", &["A"]);
+    dependent.agent().commit("web", "b.txt", "B");
+    dependent.agent().crew(["done"]).success();
+    web.advance_remote("a.txt", "Another");
+
+    scenario
+        .crew(["land", "--all", "--fix"])
+        .exits(1)
+        .says("fixture:A must land first");
+
+    assert!(needs(&dependent).is_empty());
 }

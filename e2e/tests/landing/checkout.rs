@@ -70,3 +70,31 @@ fn the_persons_unpushed_commits_are_not_landed_with_a_task_that_began_on_them() 
     assert_eq!(landed_files(&scenario, &web), ["a.txt"]);
     assert!(!subjects(&scenario, &web).contains(&"Not for pushing".into()));
 }
+
+#[test]
+fn a_bare_clone_follows_with_or_without_a_checkout_of_its_branch() {
+    let scenario = scenario();
+    let web = scenario.repo("web");
+    std::fs::remove_dir_all(&web.path).unwrap();
+    let bare = scenario.base_directory().join("web.git");
+    scenario.git(
+        scenario.home(),
+        ["clone", "-q", "--bare", &text(&web.remote), &text(&bare)],
+    );
+    deliver(&scenario, "T-1", &["web"], "a.txt");
+    deliver(&scenario, "T-2", &["web"], "b.txt");
+
+    scenario
+        .crew(["land", "T-1"])
+        .success()
+        .never_says("cannot");
+    let checkout = scenario.root().join("checkout");
+    scenario.git(&bare, ["worktree", "add", "-q", &text(&checkout), "main"]);
+    assert!(checkout.join("a.txt").exists());
+
+    scenario
+        .crew(["land", "T-2"])
+        .success()
+        .never_says("cannot");
+    assert!(checkout.join("b.txt").exists());
+}

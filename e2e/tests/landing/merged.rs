@@ -40,7 +40,8 @@ fn a_merge_a_squash_and_a_rebase_are_seen_after_later_edits_to_the_same_lines() 
         .success()
         .says("crew cleanup --merged");
 
-    scenario.crew(["cleanup", "--merged"]).success();
+    let removed = scenario.crew(["cleanup", "--merged"]).success();
+    removed.says("fixture:T-2 is still open at its source");
     assert_eq!(
         Vec::from_iter(scenario.runs().into_iter().map(|it| it.task_id)),
         ["fixture:T-4"]

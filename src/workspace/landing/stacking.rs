@@ -2,7 +2,8 @@
 
 use crew_types::{BlockerCommits, Stack};
 
-use super::merging::Merged;
+use super::combining::Recipe;
+use super::merging::{Merged, Work};
 use crate::archive::git_data;
 use crate::git::registration;
 use crate::store::Held;
@@ -12,8 +13,10 @@ use crate::{Error, Workspaces, Worktree, git};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Foundation {
     pub blockers: BlockerCommits,
-    /// Other blockers have been merged, so it needs the default branch too.
-    pub needs_default_branch: bool,
+    /// The commits of the default branch that have its other blockers' work.
+    pub merged: Vec<String>,
+    /// Of some blocker, crew knows only that the default branch may have its work.
+    pub wants_default_tip: bool,
 }
 
 impl Workspaces {
@@ -49,17 +52,19 @@ impl Workspaces {
     }
 
     /// A conflict is an error here.
-    pub fn join_blockers(
+    pub fn join_foundation(
         &self,
         repo: &Worktree,
-        blockers: &BlockerCommits,
+        foundation: &Foundation,
     ) -> Result<String, Error> {
         let conflict = |files| Error::BlockersConflict {
             repo: repo.repo.clone(),
-            blockers: blockers.keys().cloned().collect(),
+            blockers: shlex::try_join(foundation.blockers.keys().map(String::as_str))
+                .unwrap_or_default(),
             files,
         };
-        self.join(repo, blockers.values())?.map_err(conflict)
+        let commits = foundation.blockers.values().chain(&foundation.merged);
+        self.join(repo, commits)?.map_err(conflict)
     }
 
     /// Moves the base of a worktree that is yet to be made from the default branch's tip to its
@@ -69,16 +74,20 @@ impl Workspaces {
         worktree: &mut Worktree,
         foundation: &Foundation,
     ) -> Result<Option<String>, Error> {
-        let (repo, blockers) = (worktree.repo.clone(), foundation.blockers.clone());
-        let mut base = self.join_blockers(worktree, &blockers)?;
-        let (tip, mut default_tip, mut warning) = (worktree.base_commit.clone(), None, None);
-        if foundation.needs_default_branch {
-            match self.join(worktree, blockers.values().chain([&tip]))? {
-                Ok(joined) => (base, default_tip) = (joined, Some(tip.clone())),
+        let (tip, blockers) = (worktree.base_commit.clone(), foundation.blockers.clone());
+        let mut base = self.join_foundation(worktree, foundation)?;
+        let (mut merged, mut warning) = (foundation.merged.clone(), None);
+        if foundation.wants_default_tip {
+            match self.join(worktree, blockers.values().chain(&merged).chain([&tip]))? {
+                Ok(joined) => {
+                    base = joined;
+                    merged.push(tip.clone());
+                }
                 Err(files) => {
-                    let (branch, files) = (&worktree.default_branch, files.join(", "));
+                    let (repo, branch, files) =
+                        (&worktree.repo, &worktree.default_branch, files.join(", "));
                     warning = Some(format!(
-                        "{repo} may lack the work of blockers that are merged, because its other blockers conflict with {branch}: {files}"
+                        "{repo} may lack the work of closed blockers, because the open ones conflict with {branch}: {files}"
                     ));
                 }
             }
@@ -86,7 +95,7 @@ impl Workspaces {
         (worktree.base_commit, worktree.settings_commit) = (base, Some(tip));
         worktree.stack = Some(Box::new(Stack {
             blockers,
-            default_tip,
+            merged,
             restack: None,
         }));
         Ok(warning)
@@ -110,6 +119,34 @@ impl Workspaces {
         // A branch that is only behind the task, because it is checked out, has nothing of a person's.
         let agreed = self.resolve(worktree, &Held::Published.reference(worktree))?;
         Ok(tip != head && Some(tip) != agreed)
+    }
+
+    /// The task's own commits up to `head`, on `base`. Uncommitted changes that would be in the way
+    /// of that commit count as conflicts. Nothing is moved.
+    pub fn rebase(
+        &self,
+        worktree: &Worktree,
+        head: &str,
+        base: &str,
+        recipe: &Recipe,
+    ) -> Result<Merged, Error> {
+        let worktree = &self.locate(worktree.clone());
+        let rebased = match self.combine(worktree, &self.work(worktree, head)?, base, recipe)? {
+            Ok(rebased) => rebased,
+            conflict => return Ok(conflict),
+        };
+        let change = Work {
+            base: head.to_owned(),
+            head: rebased,
+        };
+        let changed = self.paths_of(worktree, &change)?;
+        let mut in_the_way = self.dirty_files(worktree)?;
+        in_the_way.retain(|file| changed.iter().any(|path| git::path(path).starts_with(file)));
+        Ok(if in_the_way.is_empty() {
+            Ok(change.head)
+        } else {
+            Err(in_the_way)
+        })
     }
 
     /// Moves the task branch and its files to `head`, with any uncommitted changes. No agent may be at work.

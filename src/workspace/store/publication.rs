@@ -249,14 +249,15 @@ impl Workspaces {
         repo: &Worktree,
         reference: &str,
     ) -> Result<Option<PathBuf>, Error> {
-        let query = (self.git(&repo.clone)).arguments([
-            "for-each-ref",
-            "--format=%(worktreepath)",
-            reference,
-        ]);
-        let place = self.host(&format!("list the worktrees of {}", repo.repo), query)?;
-        if !place.trim_ascii().is_empty() {
-            return Ok(Some(git::path(place.trim_ascii())));
+        // `for-each-ref` would also name a bare clone, which has nothing checked out.
+        let list = (self.git(&repo.clone)).arguments(["worktree", "list", "--porcelain", "-z"]);
+        let listed = self.host(&format!("list the worktrees of {}", repo.repo), list)?;
+        let mut place = None;
+        for line in git::entries(&listed) {
+            place = line.strip_prefix(b"worktree ").or(place);
+            if line.strip_prefix(b"branch ") == Some(reference.as_bytes()) {
+                return Ok(place.map(git::path));
+            }
         }
         let mut directories = files::children(&repo.common_directory.join("worktrees"));
         directories.push(repo.common_directory.clone());
