@@ -77,5 +77,6 @@ fn main() -> ExitCode {
             measure(size);
         }
     }
+    rig::remove_finished();
     ExitCode::SUCCESS
 }

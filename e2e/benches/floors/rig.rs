@@ -4,12 +4,13 @@ use crew_e2e::measure::{Usage, median, row, time};
 use crew_e2e::*;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 const IDLE: [&str; 2] = ["sleep", "3600"];
 
 pub struct Rig {
-    pub scenario: Scenario,
+    pub scenario: Arc<Scenario>,
     pub clone: PathBuf,
 }
 
@@ -41,6 +42,7 @@ impl Rig {
         let clone = web.path;
         // Both sides find the tmux server running.
         scenario.tmux().open("keep", &IDLE.join(" "));
+        let scenario = Arc::new(scenario);
         Self { scenario, clone }
     }
 
@@ -129,6 +131,25 @@ impl Rig {
         self.crew("start");
         watcher
     }
+}
+
+/// Some file systems make new files slowly for a while after many were deleted, which would charge
+/// one round for the tidying of the one before. So the files of finished rigs stay until the end.
+static FINISHED: Mutex<Vec<Arc<Scenario>>> = Mutex::new(Vec::new());
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return remove_finished();
+        }
+        self.scenario.kill_everything();
+        FINISHED.lock().expect("a list").push(self.scenario.clone());
+    }
+}
+
+pub fn remove_finished() {
+    let finished = std::mem::take(&mut *FINISHED.lock().expect("a list"));
+    drop(finished);
 }
 
 pub fn usage(watcher: &Background) -> Usage {
