@@ -144,7 +144,8 @@ impl Line {
 }
 
 fn value<'a>(word: &'a str, key: &str) -> Option<&'a str> {
-    let (name, value) = word.split_once(':')?;
+    let (name, rest) = word.split_at_checked(key.len())?;
+    let value = rest.strip_prefix(':')?;
     (name.eq_ignore_ascii_case(key) && is_value(value)).then_some(value)
 }
 

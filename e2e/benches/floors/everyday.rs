@@ -117,7 +117,7 @@ impl<'a> Session<'a> {
 }
 
 pub fn handover(size: Size) {
-    let rounds = size.of(11);
+    let rounds = size.of(31);
     for (sandboxed, label) in SANDBOX {
         let (rig, bare) = (Rig::new(FILES, sandboxed), Rig::new(FILES, false));
         rig.queue(rounds + 1, 1);

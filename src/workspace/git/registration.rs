@@ -315,7 +315,8 @@ impl Workspaces {
                 let create = [format!("create refs/heads/{name} {commit}")];
                 let created = self.change_references(worktree, &create, git::Durability::Lazy);
                 created.map_err(|error| with_advice(error, start))?;
-                (&[], name)
+                // Nobody has a new branch checked out, and git would read every worktree to find that out.
+                (&["--force"], name)
             }
             Start::Branch(name) => (&[], name),
             Start::Detached(commit) => (&["--detach"], commit),
