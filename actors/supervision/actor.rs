@@ -1,9 +1,15 @@
 //! An actor's side of supervision: its handler, and the tasks that belong to one life of it.
+//!
+//! Messages and tasks are boxed before they reach ractor and tokio. Otherwise those two would be
+//! compiled anew for each actor and each task, which took most of this crate's build time.
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use crew_process::Cancellation;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use ractor::{ActorCell, ActorProcessingErr, ActorRef, MessagingErr, SpawnErr};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -53,7 +59,7 @@ pub(crate) struct Life {
 }
 
 /// Keeps a temporary host from leaving, and the actor from being retired or restarted.
-type Busy = [TaskTrackerToken; 2];
+pub(super) type Busy = [TaskTrackerToken; 2];
 
 tokio::task_local! {
     /// The life to which the current task belongs.
@@ -86,44 +92,82 @@ impl Life {
     }
 }
 
-/// How an actor, or a task of its, reaches this life of it.
-pub(crate) struct Myself<M> {
-    pub(super) actor: ActorRef<(M, Busy)>,
+/// Only [`Myself`] and a handle make one, each from the message type of its actor.
+pub(super) type AnyMessage = Box<dyn Any + Send>;
+
+/// One life of an actor of any kind.
+#[derive(Clone)]
+pub(super) struct Living {
+    pub actor: ActorRef<(AnyMessage, Busy)>,
     pub life: Life,
 }
 
-impl<M> Clone for Myself<M> {
-    fn clone(&self) -> Self {
-        let (actor, life) = (self.actor.clone(), self.life.clone());
-        Self { actor, life }
-    }
-}
+/// Makes an actor's state for one life.
+pub(super) type Make = Box<dyn FnOnce(Living) -> Box<dyn AnyActor> + Send>;
 
-impl<M: Send + 'static> Myself<M> {
-    pub(super) async fn start<A: Actor<Message = M>>(
-        life: Life,
-        make: impl FnOnce(Self) -> A + Send + 'static,
-        supervisor: ActorCell,
-    ) -> Result<Self, SpawnErr> {
-        let (adaptor, arguments) = (
-            Adaptor::<A>(PhantomData),
-            (life.clone(), Box::new(make) as _),
-        );
+impl Living {
+    pub async fn start(life: Life, make: Make, supervisor: ActorCell) -> Result<Self, SpawnErr> {
         // Unnamed, because ractor frees a name before its owner has finished stopping.
-        let (actor, _) = ractor::Actor::spawn_linked(None, adaptor, arguments, supervisor).await?;
+        let spawned = ractor::Actor::spawn_linked(None, Adaptor, (life.clone(), make), supervisor);
+        let (actor, _) = spawned.await?;
         Ok(Self { actor, life })
     }
 
     /// Gives the message back if this life has ended.
-    pub(super) fn try_tell(&self, message: M) -> Option<M> {
+    pub fn try_tell(&self, message: AnyMessage) -> Option<AnyMessage> {
         match self.actor.cast((message, self.life.busy())) {
             Err(MessagingErr::SendErr((message, _))) => Some(message),
             _ => None,
         }
     }
 
+    fn follow(self, work: BoxFuture<'static, ()>, busy: Option<Busy>) -> JoinHandle<()> {
+        let work = async move {
+            work.await;
+            drop(busy);
+        };
+        let work = AbortOnDropHandle::new(tokio::spawn(OWNER.scope(self.life.clone(), work)));
+        tokio::spawn(async move {
+            if let Some(Err(panic)) = self.life.ended.run_until_cancelled(work).await {
+                // The supervisor logs the cause, and starts another life.
+                self.actor.stop(Some(panic.to_string()));
+            }
+        })
+    }
+}
+
+/// How an actor, or a task of its, reaches this life of it.
+pub(crate) struct Myself<M> {
+    actor: ActorRef<(AnyMessage, Busy)>,
+    pub life: Life,
+    messages: PhantomData<fn(M)>,
+}
+
+impl<M> Clone for Myself<M> {
+    fn clone(&self) -> Self {
+        Self::of(self.living())
+    }
+}
+
+impl<M> Myself<M> {
+    pub(super) fn of(Living { actor, life }: Living) -> Self {
+        let messages = PhantomData;
+        Self {
+            actor,
+            life,
+            messages,
+        }
+    }
+
+    fn living(&self) -> Living {
+        let (actor, life) = (self.actor.clone(), self.life.clone());
+        Living { actor, life }
+    }
+}
+
+impl<M: Send + 'static> Myself<M> {
     pub fn tell(&self, message: M) {
-        self.try_tell(message);
+        self.living().try_tell(Box::new(message));
     }
 
     /// For the actor's own tasks. If it fails they are about to be stopped, so no error comes back.
@@ -138,22 +182,12 @@ impl<M: Send + 'static> Myself<M> {
 
     /// Slow work, for which a temporary host stays. A panic in it fails the actor.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let busy = self.life.busy();
-        self.follow(async move {
-            work.await;
-            drop(busy);
-        });
+        self.living().follow(work.boxed(), Some(self.life.busy()));
     }
 
     /// Like [`Self::spawn`], for waiting that may never end and so keeps nobody.
     pub fn follow(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
-        let (myself, work) = (self.clone(), OWNER.scope(self.life.clone(), work));
-        let work = AbortOnDropHandle::new(tokio::spawn(work));
-        tokio::spawn(async move {
-            if let Some(Err(panic)) = myself.life.ended.run_until_cancelled(work).await {
-                myself.fail(panic.to_string());
-            }
-        })
+        self.living().follow(work.boxed(), None)
     }
 
     pub fn after(&self, delay: Duration, message: M) -> Timer {
@@ -163,15 +197,17 @@ impl<M: Send + 'static> Myself<M> {
             myself.tell(message);
         }))
     }
-
-    /// Ends this life. The supervisor logs `cause` and starts another.
-    pub fn fail(&self, cause: String) {
-        self.actor.stop(Some(cause));
-    }
 }
 
 /// Runs blocking work on another thread. Its panic becomes the caller's.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let result = run_blocking(Box::new(move || Box::new(work()))).await;
+    *result.downcast().expect("the work's own result")
+}
+
+async fn run_blocking(
+    work: Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>,
+) -> Box<dyn Any + Send> {
     // It cannot be stopped with its task, so it counts as work of its own.
     let busy = OWNER.try_with(Life::busy);
     match tokio::task::spawn_blocking(move || (work(), busy).0).await {
@@ -182,29 +218,40 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     }
 }
 
-/// Runs an [`Actor`] under ractor.
-struct Adaptor<A>(PhantomData<fn() -> A>);
+pub(super) trait AnyActor: Send {
+    fn handle_any(&mut self, message: AnyMessage) -> BoxFuture<'_, ()>;
+}
 
-impl<A: Actor> ractor::Actor for Adaptor<A> {
-    type Msg = (A::Message, Busy);
-    type State = A;
-    type Arguments = (Life, Box<dyn FnOnce(Myself<A::Message>) -> A + Send>);
+impl<A: Actor> AnyActor for A {
+    fn handle_any(&mut self, message: AnyMessage) -> BoxFuture<'_, ()> {
+        let message = message.downcast().expect("a message of this actor's type");
+        self.handle(*message).boxed()
+    }
+}
+
+/// Runs an [`Actor`] under ractor.
+struct Adaptor;
+
+impl ractor::Actor for Adaptor {
+    type Msg = (AnyMessage, Busy);
+    type State = Box<dyn AnyActor>;
+    type Arguments = (Life, Make);
 
     async fn pre_start(
         &self,
         actor: ActorRef<Self::Msg>,
         (life, make): Self::Arguments,
-    ) -> Result<A, ActorProcessingErr> {
-        Ok(make(Myself { actor, life }))
+    ) -> Result<Self::State, ActorProcessingErr> {
+        Ok(make(Living { actor, life }))
     }
 
     async fn handle(
         &self,
         _: ActorRef<Self::Msg>,
         (message, _busy): Self::Msg,
-        actor: &mut A,
+        actor: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        actor.handle(message).await;
+        actor.handle_any(message).await;
         Ok(())
     }
 }

@@ -1,17 +1,19 @@
 //! How an actor is reached from outside: through its supervisor, so a restart is only a delay.
 
-use futures::FutureExt;
+use std::marker::PhantomData;
+
 use ractor::{ActorRef, SpawnErr};
 
-use super::actor::{Actor, Myself, Reply};
+use super::actor::{Actor, AnyMessage, Make, Myself, Reply};
 use super::shared::Supervision;
 use super::supervisor::{Key, Naming, Order, Supervisor};
 
 /// All actors of one kind, such as the runs. Each starts when its first message comes.
 pub(crate) struct Family<K, M> {
-    supervisor: ActorRef<Order<K, M>>,
+    supervisor: ActorRef<Order<K>>,
     supervision: Supervision,
     naming: Naming<K>,
+    messages: PhantomData<fn(M)>,
 }
 
 /// Names an actor rather than one life of it.
@@ -37,6 +39,7 @@ impl<K: Key, M: Send + 'static> Family<K, M> {
             supervisor: ractor::Actor::spawn(None, supervisor, ()).await?.0,
             supervision: supervision.clone(),
             naming,
+            messages: PhantomData,
         })
     }
 
@@ -45,9 +48,9 @@ impl<K: Key, M: Send + 'static> Family<K, M> {
     where
         A: Actor<Message = M>,
     {
-        let recipe = move |key, life, supervisor| {
+        let recipe = move |key| -> Make {
             let make = make.clone();
-            Myself::start(life, move |myself| make(key, myself), supervisor).boxed()
+            Box::new(move |living| Box::new(make(key, Myself::of(living))))
         };
         let _ = self.supervisor.cast(Order::Define(Box::new(recipe)));
     }
@@ -65,6 +68,7 @@ impl<K: Key, M: Send + 'static> Family<K, M> {
 
 impl<K: Key, M: Send + 'static> Handle<M, K> {
     fn order(&self, message: Option<M>) {
+        let message = message.map(|it| Box::new(it) as AnyMessage);
         let work = self.family.supervision.work.token();
         let _ = (self.family.supervisor).cast(Order::Deliver(self.key.clone(), message, work));
     }
@@ -102,6 +106,7 @@ impl<K, M> Clone for Family<K, M> {
             supervisor: self.supervisor.clone(),
             supervision: self.supervision.clone(),
             naming: self.naming,
+            messages: PhantomData,
         }
     }
 }

@@ -5,13 +5,11 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::marker::PhantomData;
 
-use futures::future::BoxFuture;
-use ractor::{ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
+use ractor::{ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::actor::{Life, Myself};
+use super::actor::{AnyMessage, Life, Living, Make};
 use super::health::Health;
 use super::shared::Supervision;
 
@@ -21,39 +19,37 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Key for K {}
 
 /// Gives an actor's name in the log and in status.
 pub(crate) type Naming<K> = fn(&K) -> String;
-type Recipe<K, M> =
-    Box<dyn Fn(K, Life, ActorCell) -> BoxFuture<'static, Result<Myself<M>, SpawnErr>> + Send>;
+type Recipe<K> = Box<dyn Fn(K) -> Make + Send>;
 
-pub(super) enum Order<K, M> {
-    Define(Recipe<K, M>),
+pub(super) enum Order<K> {
+    Define(Recipe<K>),
     /// Without a message, it only starts the child.
-    Deliver(K, Option<M>, TaskTrackerToken),
+    Deliver(K, Option<AnyMessage>, TaskTrackerToken),
     Restart(K, Option<TaskTrackerToken>),
     Retain(Box<dyn Fn(&K) -> bool + Send>),
 }
 
-pub(super) struct Supervisor<K, M> {
+pub(super) struct Supervisor<K> {
     supervision: Supervision,
     module: &'static str,
     naming: Naming<K>,
-    messages: PhantomData<fn(M)>,
 }
 
-pub(super) struct Children<K, M> {
-    recipe: Option<Recipe<K, M>>,
-    by_key: HashMap<K, Child<M>>,
+pub(super) struct Children<K> {
+    recipe: Option<Recipe<K>>,
+    by_key: HashMap<K, Child>,
 }
 
-struct Child<M> {
+struct Child {
     /// `None` while it waits to restart.
-    actor: Option<Myself<M>>,
-    waiting: Vec<(M, TaskTrackerToken)>,
+    actor: Option<Living>,
+    waiting: Vec<(AnyMessage, TaskTrackerToken)>,
     health: Health,
 }
 
-impl<K: Key, M: Send + 'static> ractor::Actor for Supervisor<K, M> {
-    type Msg = Order<K, M>;
-    type State = Children<K, M>;
+impl<K: Key> ractor::Actor for Supervisor<K> {
+    type Msg = Order<K>;
+    type State = Children<K>;
     type Arguments = ();
 
     async fn pre_start(
@@ -89,7 +85,7 @@ impl<K: Key, M: Send + 'static> ractor::Actor for Supervisor<K, M> {
             }
             Order::Restart(key, _work) => self.start(&myself, children, key).await,
             Order::Retain(is_wanted) => children.by_key.retain(|key, child| {
-                let is_idle = |it: &&Myself<M>| it.life.work.is_empty() && child.waiting.is_empty();
+                let is_idle = |it: &&Living| it.life.work.is_empty() && child.waiting.is_empty();
                 let Some(idle) = child
                     .actor
                     .as_ref()
@@ -131,18 +127,16 @@ impl<K: Key, M: Send + 'static> ractor::Actor for Supervisor<K, M> {
     }
 }
 
-impl<K: Key, M: Send + 'static> Supervisor<K, M> {
+impl<K: Key> Supervisor<K> {
     pub fn new(supervision: Supervision, module: &'static str, naming: Naming<K>) -> Self {
-        let messages = PhantomData;
         Self {
             supervision,
             module,
             naming,
-            messages,
         }
     }
 
-    fn adopt(&self, key: &K) -> Child<M> {
+    fn adopt(&self, key: &K) -> Child {
         // Runs may live on several servers of one presenter.
         let (own, taken) = ((self.naming)(key), self.supervision.health.borrow());
         let mut names = [own.clone()]
@@ -159,13 +153,14 @@ impl<K: Key, M: Send + 'static> Supervisor<K, M> {
         }
     }
 
-    async fn start(&self, myself: &ActorRef<Order<K, M>>, children: &mut Children<K, M>, key: K) {
+    async fn start(&self, myself: &ActorRef<Order<K>>, children: &mut Children<K>, key: K) {
         let (Some(recipe), Some(child)) = (&mut children.recipe, children.by_key.get_mut(&key))
         else {
             return;
         };
         let life = Life::begin(&self.supervision, child.health.failures_in_a_row > 0);
-        match recipe(key.clone(), life.clone(), myself.get_cell()).await {
+        let make = recipe(key.clone());
+        match Living::start(life.clone(), make, myself.get_cell()).await {
             Ok(actor) => child.actor = Some(actor),
             // A failure this early sends no supervision event.
             Err(error) => return self.fail(myself, key, child, life, &error.to_string()),
@@ -178,9 +173,9 @@ impl<K: Key, M: Send + 'static> Supervisor<K, M> {
 
     fn fail(
         &self,
-        myself: &ActorRef<Order<K, M>>,
+        myself: &ActorRef<Order<K>>,
         key: K,
-        child: &mut Child<M>,
+        child: &mut Child,
         life: Life,
         cause: &str,
     ) {
@@ -196,7 +191,7 @@ impl<K: Key, M: Send + 'static> Supervisor<K, M> {
     }
 }
 
-impl<M: Send + 'static> Child<M> {
+impl Child {
     /// Keeps what an actor that has just failed gives back.
     fn deliver(&mut self) {
         if let Some(actor) = &self.actor {
