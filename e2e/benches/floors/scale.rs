@@ -50,6 +50,11 @@ pub fn runs(size: Size) {
         let rig = Rig::new(200, false);
         cost(&rig, ("Dispatch", rig.dispatch(tasks)))
     });
+    // git reads every worktree to add one, and tmux every session, so the floor grows faster too.
+    let by_hand = |tasks| Rig::new(200, false).dispatch_by_hand("floor", tasks);
+    let fewer = tasks.div_ceil(GROWTH as usize);
+    let work = format!("Bare git and tmux, {tasks} tasks against {fewer}");
+    timed_row(&work, (by_hand(tasks), by_hand(fewer)), None);
 
     let rig = Rig::new(200, false);
     rig.queue(tasks, tasks);
