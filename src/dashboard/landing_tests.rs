@@ -118,7 +118,7 @@ fn only_the_selected_delivery_lands_once_and_after_a_yes() {
     assert!(press(&mut model, "lyLyMnMMy?My?").is_empty());
     assert_eq!(
         format!("{:?}", press(&mut model, "jMyMy")),
-        r#"[Land { tasks: ["s:2"], fix: false, dry_run: false }]"#
+        r#"[Land { tasks: ["s:2"], fix: false, dry_run: false, outlives_caller: true }]"#
     );
     assert_shows(&mut model, "s:2  landing");
 }
@@ -153,7 +153,7 @@ fn a_fix_is_offered_only_for_what_an_agent_can_mend() {
     let mut model = showing(vec![needing("not-landed", "crew land s:1 --fix")], vec![]);
     assert_eq!(
         format!("{:?}", press(&mut model, "FnFy")),
-        r#"[Land { tasks: ["s:1"], fix: true, dry_run: false }]"#
+        r#"[Land { tasks: ["s:1"], fix: true, dry_run: false, outlives_caller: true }]"#
     );
     for run in [delivery("s:1"), needing("not-landed", "crew land s:1")] {
         assert_refused(showing(vec![run], vec![]), "F", "nothing for its agent");
