@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crew_context::delivered::Part;
 use crew_control::{Answer, Exit, Tone};
 use crew_landing::{Obstacle, Report, Staleness, Withdrawal};
-use crew_run::{Setback, TaskId};
+use crew_run::{Setback, TaskId, shell_word};
 use crew_workspace::Worktree;
 
 use super::notice::Record;
@@ -143,7 +143,7 @@ impl LandingResult {
                     self.branch(repo),
                     last_lines(output)
                 ),
-                format!("crew doctor --repo {}", TaskId(repo.clone()).quoted()),
+                format!("crew doctor --repo {}", shell_word(repo)),
             ),
             Obstacle::WaitsFor(blockers) => self.explain_wait(blockers),
             Obstacle::Protected { repo, words } => (
@@ -167,11 +167,7 @@ impl LandingResult {
 
     fn push_command(&self, repo: &str) -> Option<String> {
         let worktree = self.record.worktrees.iter().find(|it| it.repo == repo)?;
-        let quoted = |word: String| TaskId(word).quoted();
-        let (clone, branch) = (
-            worktree.clone.display().to_string(),
-            worktree.branch.clone()?,
-        );
+        let branch = worktree.branch.as_ref()?;
         let remote = worktree
             .default_reference
             .as_ref()?
@@ -179,9 +175,9 @@ impl LandingResult {
         let remote = remote.strip_suffix(&format!("/{}", worktree.default_branch))?;
         Some(format!(
             "git -C {} push {} {}",
-            quoted(clone),
-            quoted(remote.into()),
-            quoted(branch)
+            shell_word(&worktree.clone.display().to_string()),
+            shell_word(remote),
+            shell_word(branch)
         ))
     }
 

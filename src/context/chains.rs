@@ -111,17 +111,16 @@ impl Chains<'_> {
     /// Fails if the blockers' work cannot be joined in one of `repos`.
     pub fn require_joinable(
         &self,
-        open: &[TaskId],
-        closed: &[TaskId],
+        foundations: &BTreeMap<String, Foundation>,
         repos: &[String],
     ) -> Result<(), Error> {
-        for (repo, foundation) in self.foundations(open, closed)? {
+        for (repo, foundation) in foundations {
             let mut worktrees = self.runs.values().flat_map(|it| &it.worktrees);
-            if let Some(worktree) = worktrees.find(|it| it.repo == repo && repos.contains(&repo))
+            if let Some(worktree) = worktrees.find(|it| it.repo == *repo && repos.contains(repo))
                 && foundation.blockers.len() + foundation.merged.len() > 1
             {
                 let worktree = self.workspaces.locate(worktree.clone());
-                self.workspaces.join_foundation(&worktree, &foundation)?;
+                self.workspaces.join_foundation(&worktree, foundation)?;
             }
         }
         Ok(())
@@ -167,7 +166,7 @@ impl Chains<'_> {
     }
 
     /// The run's blockers and theirs, nearest first.
-    pub fn ancestors(&self, record: &RunRecord) -> Vec<TaskId> {
+    fn ancestors(&self, record: &RunRecord) -> Vec<TaskId> {
         let (mut ancestors, mut next) = (record.blockers.clone(), 0);
         while let Some(task) = ancestors.get(next).cloned() {
             for blocker in self.record(&task).iter().flat_map(|it| &it.blockers) {

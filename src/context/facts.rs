@@ -119,12 +119,13 @@ impl Surroundings for Facts {
         repos: &[String],
     ) -> Option<String> {
         let (workspaces, store) = (&self.workspaces, &self.store);
-        let joinable = Chains {
+        let chains = Chains {
             workspaces,
             store,
             runs,
-        }
-        .require_joinable(&blockers.open, &blockers.closed, repos);
+        };
+        let foundations = chains.foundations(&blockers.open, &blockers.closed);
+        let joinable = foundations.and_then(|it| chains.require_joinable(&it, repos));
         joinable.err().map(|error| error.to_string())
     }
 

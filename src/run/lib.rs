@@ -25,7 +25,7 @@ pub use job_order::{Admission, JobKind, JobOrder, Lane};
 pub use landing::{Landed, Landing, LandingChange, Setback};
 pub use limits::Limits;
 pub use machine::ARTIFACT_LIMIT;
-pub use names::{RunId, Slug, TaskId};
+pub use names::{RunId, Slug, TaskId, shell_word};
 pub use oversight::{Nudge, Oversight, Parked, ParkingCause};
 pub use phase::{Phase, Removal, RemovalCause, SessionEnd, Stage, State};
 pub use record::{Commits, Completion, EarlierRun, Event, NewRun, RunRecord};

@@ -87,15 +87,18 @@ impl TaskId {
             .collect()
     }
 
-    /// The id as one shell word, for hints that a person may paste.
     pub fn quoted(&self) -> String {
-        let is_plain =
-            |character: char| character.is_alphanumeric() || ":-_./+@".contains(character);
-        if self.0.chars().all(is_plain) {
-            return self.0.clone();
-        }
-        format!("'{}'", self.0.replace('\'', r"'\''"))
+        shell_word(&self.0)
     }
+}
+
+/// The text as one shell word, for hints that a person may paste.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |character: char| character.is_alphanumeric() || ":-_./+@".contains(character);
+    if text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 impl RunId {

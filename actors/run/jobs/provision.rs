@@ -33,10 +33,11 @@ pub(super) async fn foundations(job: &Job, record: &RunRecord) -> Result<Foundat
     job.on_disk(move |job| {
         let (workspaces, board) = (job.workspaces(), job.peers.published.board());
         let chains = job.context.chains(&workspaces, &board);
+        let foundations = chains.foundations(&open, &closed)?;
         if is_new {
-            chains.require_joinable(&open, &closed, &repos)?;
+            chains.require_joinable(&foundations, &repos)?;
         }
-        chains.foundations(&open, &closed)
+        Ok(foundations)
     })
     .await
 }

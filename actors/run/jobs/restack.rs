@@ -76,6 +76,10 @@ fn look(job: &Job, worktree: &Worktree) -> Result<Finding, Error> {
             head,
         ))
     };
+    let save_if_changed = |changed: Worktree| match changed == *worktree {
+        true => Finding::Nothing,
+        false => Finding::Save(Box::new(changed), None),
+    };
     if let Some(Restack {
         blockers,
         base,
@@ -103,11 +107,7 @@ fn look(job: &Job, worktree: &Worktree) -> Result<Finding, Error> {
             blockers,
             worktree.base_commit.clone(),
         )?;
-        return Ok(if moved == *worktree {
-            Finding::Nothing
-        } else {
-            Finding::Save(Box::new(moved), None)
-        });
+        return Ok(save_if_changed(moved));
     }
     match workspaces.join(worktree, blockers.values().chain(&stack.merged))? {
         Ok(base) if base == worktree.base_commit || is_on(&base)? => arrive(blockers, base, None),
@@ -125,11 +125,7 @@ fn look(job: &Job, worktree: &Worktree) -> Result<Finding, Error> {
                     step,
                 },
             );
-            Ok(if noted == *worktree {
-                Finding::Nothing
-            } else {
-                Finding::Save(Box::new(noted), None)
-            })
+            Ok(save_if_changed(noted))
         }
     }
 }

@@ -1,14 +1,14 @@
 //! What a confined `prepareWorktree` hook gets beyond other commands: its variables, and a warm cache.
 
 use std::slice;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use crew_process::{Cancellation, Error, Invocation, Output};
 use crew_sandbox::{Project, WarmCache};
 use crew_workspace::{Access, Hook, HookEnd, Purpose, Trust};
 
 use super::runner::ConfinedRunner;
-use super::{OnRefused, run_confined};
+use super::{OnRefused, collect_refusals, run_confined};
 
 const WAITING: &[u8] = b"waiting for another task's hook to download the packages";
 /// How package managers report that a registry wants a login.
@@ -17,10 +17,10 @@ const SIGNS_OF_A_LOGIN: [&str; 4] = ["E401", "ENEEDAUTH", "401 ", "nauthorized"]
 const SHORTEST_SECRET: usize = 6;
 
 pub(super) fn run(runner: &ConfinedRunner, mut hook: Hook, cancellation: &Cancellation) -> HookEnd {
-    let (sender, refusals) = mpsc::channel();
+    let (collect, explain_refusals) = collect_refusals();
     let tell = runner.on_refused.clone();
     let on_refused: OnRefused = Arc::new(move |host| {
-        let _ = sender.send(host.clone());
+        collect(host.clone());
         tell(host);
     });
     let ran = give_variables(runner, &mut hook).and_then(|secrets| {
@@ -30,8 +30,8 @@ pub(super) fn run(runner: &ConfinedRunner, mut hook: Hook, cancellation: &Cancel
         }
         ran
     });
-    let refusal = crew_sandbox::explain_refusals(&Vec::from_iter(refusals.try_iter()));
-    let advice = refusal.or_else(|| explain_variables(runner, &hook, ran.as_ref().ok()?));
+    let advice =
+        explain_refusals().or_else(|| explain_variables(runner, &hook, ran.as_ref().ok()?));
     HookEnd { ran, advice }
 }
 

@@ -223,7 +223,7 @@ fn task_caches(paths: &Paths, slug: &str) -> PathBuf {
     paths.sandbox_directory(slug).join("cache")
 }
 
-/// For a command that belongs to no run. The second says afterwards what to do about its refused hosts.
+/// The first collects a command's refused hosts, and the second says afterwards what to do about them.
 pub(crate) fn collect_refusals() -> (OnRefused, impl Fn() -> Option<String>) {
     let (sender, refusals) = std::sync::mpsc::channel();
     let explain = move || crew_sandbox::explain_refusals(&Vec::from_iter(refusals.try_iter()));
