@@ -1,4 +1,4 @@
-//! The actor that owns one source's calls: those that wait, those under way, and its throttle.
+//! The actor that owns one source's or forge's calls: those that wait, those under way, and its throttle.
 //!
 //! A bundle's crash counts as this actor's failure, and new calls wait out the backoff. The actor
 //! keeps its state, so that the calls beside the one that crashed go on.
@@ -7,10 +7,13 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crew_acquisition::{Failure, Listing, Source};
+use crew_acquisition::{Failure, Forge, Listing, Source};
 use crew_context::{Context, Throttle};
 use crew_process::Cancellation;
-use crew_protocol::{Brief, Event, Task, UpdateRequest, UpdateResult};
+use crew_protocol::{
+    Brief, Event, InspectRequest, Inspection, MergeRequest, MergeResult, OpenRequest, Opened, Task,
+    UpdateRequest, UpdateResult,
+};
 use crew_run::TaskId;
 
 use crate::supervision::{Actor, Family, Health, Myself, Reply, Timer, blocking};
@@ -44,6 +47,9 @@ enum Request {
     /// With where its files go.
     Brief(String, PathBuf, SourceReply<Brief>),
     Update(UpdateRequest, SourceReply<UpdateResult>),
+    Inspect(Forge, InspectRequest, SourceReply<Option<Inspection>>),
+    Open(Forge, OpenRequest, SourceReply<Opened>),
+    Merge(Forge, MergeRequest, SourceReply<MergeResult>),
 }
 
 pub(crate) struct SourceActor {
@@ -137,7 +143,7 @@ impl SourceActor {
                 self.tasks_being_updated.is_empty()
             }
             Request::Update(update, _) => !self.tasks_being_updated.contains(&update.id),
-            Request::List(..) | Request::Get(..) | Request::Brief(..) => true,
+            _ => true,
         }
     }
 
@@ -155,6 +161,18 @@ impl SourceActor {
             Request::Brief(id, downloads, reply) => {
                 let brief = move |stop: &_| source.brief(&id, &downloads, stop);
                 return self.carry_out(Vec::new(), brief, |result| reply.send(result));
+            }
+            Request::Inspect(forge, request, reply) => {
+                let inspect = move |stop: &_| forge.inspect(&request, stop);
+                return self.carry_out(Vec::new(), inspect, |result| reply.send(result));
+            }
+            Request::Open(forge, request, reply) => {
+                let open = move |stop: &_| forge.open(&request, stop);
+                return self.carry_out(Vec::new(), open, |result| reply.send(result));
+            }
+            Request::Merge(forge, request, reply) => {
+                let merge = move |stop: &_| forge.merge(&request, stop);
+                return self.carry_out(Vec::new(), merge, |result| reply.send(result));
             }
             Request::Update(update, reply) => (update, reply),
         };
@@ -210,7 +228,7 @@ impl SourceActor {
     }
 }
 
-/// The handle on every source's actor.
+/// The handle on every source's and forge's actor.
 #[derive(Clone)]
 pub(crate) struct Sources(pub Family<String, Message>);
 
@@ -222,6 +240,15 @@ impl Sources {
         request: impl Fn(SourceReply<T>) -> Request,
     ) -> Result<T, Failure> {
         let source = context.source(name).map_err(Failure::refusal)?;
+        self.call(context, &source, request).await
+    }
+
+    async fn call<T>(
+        &self,
+        context: &Arc<Context>,
+        source: &Source,
+        request: impl Fn(SourceReply<T>) -> Request,
+    ) -> Result<T, Failure> {
         let call = |reply| {
             let (context, source, request) = (context.clone(), source.clone(), request(reply));
             Message::Call(Box::new(Call {
@@ -230,7 +257,7 @@ impl Sources {
                 request,
             }))
         };
-        let answer = self.0.get(name.to_owned()).insist(call).await;
+        let answer = self.0.get(source.name().to_owned()).insist(call).await;
         answer.map_err(Failure::refusal)?
     }
 
@@ -285,6 +312,36 @@ impl Sources {
         .await
     }
 
+    pub async fn inspect(
+        &self,
+        context: &Arc<Context>,
+        forge: &Forge,
+        request: InspectRequest,
+    ) -> Result<Option<Inspection>, Failure> {
+        let inspect = |reply| Request::Inspect(forge.clone(), request.clone(), reply);
+        self.call(context, forge.as_source(), inspect).await
+    }
+
+    pub async fn open(
+        &self,
+        context: &Arc<Context>,
+        forge: &Forge,
+        request: OpenRequest,
+    ) -> Result<Opened, Failure> {
+        let open = |reply| Request::Open(forge.clone(), request.clone(), reply);
+        self.call(context, forge.as_source(), open).await
+    }
+
+    pub async fn merge(
+        &self,
+        context: &Arc<Context>,
+        forge: &Forge,
+        request: MergeRequest,
+    ) -> Result<MergeResult, Failure> {
+        let merge = |reply| Request::Merge(forge.clone(), request.clone(), reply);
+        self.call(context, forge.as_source(), merge).await
+    }
+
     pub async fn throttled(&self, name: &str) -> Option<Failure> {
         self.0
             .get(name.to_owned())
@@ -294,7 +351,10 @@ impl Sources {
     }
 
     pub fn keep_those_of(&self, context: Arc<Context>) {
-        self.0
-            .retain(move |name| context.configured_source(name).is_some());
+        self.0.retain(move |name| {
+            let mut forges = context.config.forges.iter();
+            context.configured_source(name).is_some()
+                || forges.any(|it| it.as_source().name == *name)
+        });
     }
 }

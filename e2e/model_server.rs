@@ -164,7 +164,7 @@ impl Drop for ModelServer {
     }
 }
 
-/// A `bin` directory that `scripts/install-agents.sh` made: `agents`, `node`, `uv` or `zellij`.
+/// A `bin` directory that `scripts/install-agents.sh` made: `agents`, `gitea`, `node`, `uv` or `zellij`.
 pub fn test_tool(name: &str) -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(
         || std::env::home_dir().expect("HOME").join(".cache"),

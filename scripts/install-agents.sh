@@ -1,11 +1,12 @@
 #!/bin/sh
-# Installs what the real-agent, presenter and project scenarios drive: pinned Claude Code, Codex and
-# pi, a Node that runs them, zellij and uv. Needs micromamba. Does nothing when all is in place.
+# Installs what the real-agent, presenter, project and forge scenarios drive: pinned Claude Code, Codex
+# and pi, a Node that runs them, zellij, uv and Gitea. Needs micromamba. Does nothing when all is in place.
 set -eu
 
 node=24
 zellij=0.43.1
 uv=0.12.21
+gitea=1.25.5
 claude=2.1.358
 codex=0.177.3
 pi=1.10.0
@@ -32,6 +33,7 @@ mkdir -p "$tools"
 from_conda node "nodejs=$node"
 from_conda zellij "zellij=$zellij"
 from_conda uv "uv=$uv"
+from_conda gitea "gitea=$gitea"
 
 set -- "@anthropic-ai/claude-code@$claude" "@openai/codex@$codex" "@earendil-works/pi-coding-agent@$pi"
 if ! current agents "$*"; then

@@ -135,7 +135,7 @@ pub fn answer<B: Bundle>(command: &str) -> Result<Value> {
     }
 }
 
-fn request<T: DeserializeOwned>() -> Result<T> {
+pub fn request<T: DeserializeOwned>() -> Result<T> {
     serde_json::from_reader(io::stdin().lock()).map_err(|cause| {
         Error::new(format!(
             "stdin does not hold a source protocol 1 request: {cause}"

@@ -3,6 +3,8 @@
 
 mod attachments;
 mod bundle;
+mod forge;
+mod gitea;
 mod github;
 mod jira;
 mod linear;
@@ -26,6 +28,7 @@ pub const BUNDLES: &[(&str, &str)] = &[
     ("linear", include_str!("linear/source.json")),
     ("jira", include_str!("jira/source.json")),
     ("github", include_str!("github/source.json")),
+    ("gitea", include_str!("gitea/source.json")),
 ];
 
 /// Answers one call: a JSON object from stdin, a JSON object to stdout. A failure is a reply like
@@ -36,7 +39,8 @@ pub fn serve(kind: &str, command: &str) -> ExitCode {
         "todo-txt" => answer::<todo_txt::TodoTxt>(command),
         "linear" => answer::<linear::Linear>(command),
         "jira" => answer::<jira::Jira>(command),
-        "github" => answer::<github::GitHub>(command),
+        "github" => answer_as_either::<github::GitHub>(command),
+        "gitea" => answer_as_either::<gitea::Gitea>(command),
         _ => Err(Error::new(format!(
             "no bundle named {kind} ships with crew; `crew source list` shows those that do"
         ))),
@@ -49,4 +53,10 @@ pub fn serve(kind: &str, command: &str) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,
     }
+}
+
+fn answer_as_either<B: bundle::Bundle + forge::Forge>(
+    command: &str,
+) -> bundle::Result<serde_json::Value> {
+    forge::answer::<B>(command).unwrap_or_else(|| answer::<B>(command))
 }

@@ -15,7 +15,7 @@ use crate::landing::message::{Landings, Upkeep};
 use crate::presenter::Presenters;
 use crate::published::Published;
 use crate::results::{Failure, Fallible, Notice, Notices};
-use crate::run::message::{JobRequest, Runs};
+use crate::run::message::{JobRequest, Runs, Tending};
 use crate::source::Sources;
 use crate::supervision::{Handle, Myself, Reply, blocking};
 use crate::{observer, reconciler, settings};
@@ -85,11 +85,39 @@ impl Round {
     }
 
     async fn tend_deliveries(&self, upkeep: Upkeep) -> Notices {
+        let mut notices = Vec::new();
+        if upkeep == Upkeep::Poll && self.context.has_forges() {
+            notices = self.tend_pull_requests().await;
+        }
         let board = self.peers.published.board();
-        self.peers
-            .landings
-            .tend(upkeep, &self.context, &board)
-            .await
+        notices.extend(
+            self.peers
+                .landings
+                .tend(upkeep, &self.context, &board)
+                .await,
+        );
+        notices
+    }
+
+    /// A dependent's pull request targets its blocker's, so the stacked ones come last and in order.
+    async fn tend_pull_requests(&self) -> Notices {
+        let board = self.peers.published.board();
+        let (stacked, plain): (Vec<_>, Vec<_>) = (board.records())
+            .filter(|it| {
+                it.concerns_a_forge() && !self.context.is_foreign(it.config_file.as_deref())
+            })
+            .partition(|it| it.worktrees.iter().any(|it| it.stack.is_some()));
+        let tend = async |record: &RunRecord| {
+            let request = JobRequest::TendPullRequests(Tending::Poll);
+            let tended = self.peers.runs.tend(&record.slug, request, &self.context);
+            // The run has been removed meanwhile, or its record cannot be written.
+            tended.await.unwrap_or_default()
+        };
+        let mut notices = join_all(plain.into_iter().map(tend)).await;
+        for record in crew_landing::blockers_first(stacked, |it| (&it.task_id, &it.blockers)) {
+            notices.push(tend(record).await);
+        }
+        notices.into_iter().flatten().collect()
     }
 
     pub async fn reconcile(&self) -> Notices {

@@ -6,6 +6,7 @@ mod conclusion;
 pub(crate) mod message;
 mod request;
 mod steps;
+mod through_forge;
 mod upkeep;
 
 pub(crate) use actor::LandingActor;

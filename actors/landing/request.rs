@@ -58,20 +58,40 @@ async fn carry_out(
         dry_run: order.dry_run,
         candidates: BTreeMap::new(),
         targets: BTreeMap::new(),
+        forges: BTreeMap::new(),
         unverified: BTreeSet::new(),
         finished: BTreeSet::new(),
     };
-    let mut notices = admit_all(&mut steps, &runs, &mut reports).await;
-    let deliveries = deliveries(&mut steps, &runs, &mut reports).await;
-    let mut warnings = Vec::new();
-    if order.dry_run {
-        reports.extend(crew_landing::plan(deliveries, &mut steps).await);
-    } else {
+    let (mut notices, mut warnings) = (Vec::new(), Vec::new());
+    for (batch, is_on_a_forge) in batches(&mut steps, runs, &mut reports).await {
+        let batch = match &batch[..] {
+            [record] if is_on_a_forge => match steps.with_pull_requests(record).await {
+                Ok(record) => vec![record],
+                Err(obstacle) => {
+                    reports.push(refusal(&record.task_id, obstacle));
+                    continue;
+                }
+            },
+            _ => batch,
+        };
+        steps.candidates.clear();
+        notices.extend(admit_all(&mut steps, &batch, &mut reports).await);
+        let deliveries = deliveries(&mut steps, &batch, &mut reports).await;
+        if order.dry_run {
+            reports.extend(crew_landing::plan(deliveries, &mut steps).await);
+            continue;
+        }
         reports.extend(crew_landing::land(deliveries, &mut steps).await);
-        warnings = follow_pushes(&steps, &reports).await;
+        if is_on_a_forge && reports.last().is_some_and(|it| it.is_new) {
+            // Status is to show it as merged at once.
+            let _ = steps.with_pull_requests(&batch[0]).await;
+        }
         for repo in &repos {
             restack_dependents(peers, &steps.context, repo).await;
         }
+    }
+    if !order.dry_run {
+        warnings = follow_pushes(&steps, &reports).await;
     }
     drop(turns);
     let mut unverified = steps.unverified.clone();
@@ -109,6 +129,28 @@ fn current_runs(peers: &Peers, order: &Order) -> (Vec<Record>, Vec<Report>) {
     runs.retain(|it| order.occasion == Occasion::Named || it.awaits_landing());
     runs.sort_by_key(|it| it.completed_at());
     (runs, refusals)
+}
+
+/// The runs that land together, and whether that is through a forge. A forge merges one pull request
+/// at a time, and each dependent is restacked and pushed before its own turn.
+async fn batches(
+    steps: &mut Steps<'_>,
+    runs: Vec<Record>,
+    refusals: &mut Vec<Report>,
+) -> Vec<(Vec<Record>, bool)> {
+    let mut batches: Vec<(Vec<Record>, bool)> = Vec::new();
+    for record in crew_landing::blockers_first(runs, |it| (&it.task_id, &it.blockers)) {
+        let is_on_a_forge = steps
+            .find_forges(&record)
+            .await
+            .map(|it| it && !steps.dry_run);
+        match (is_on_a_forge, batches.last_mut()) {
+            (Ok(false), Some((batch, false))) => batch.push(record),
+            (Ok(is_on_a_forge), _) => batches.push((vec![record], is_on_a_forge)),
+            (Err(obstacle), _) => refusals.push(refusal(&record.task_id, obstacle)),
+        }
+    }
+    batches
 }
 
 /// Work that was confined stays so, whoever lands it.
@@ -185,13 +227,25 @@ async fn deliveries(
                 .chains(it, &board)
                 .unlanded_blockers(&record, &parts)
         });
-        match blockers.await {
+        let blockers = blockers
+            .await
+            .map_err(Obstacle::Trouble)
+            .and_then(|blockers| {
+                // Until its blockers have landed, its pull request rightly targets their branch.
+                match blockers.is_empty() {
+                    true => steps
+                        .require_mergeable(&steps.candidates[&task])
+                        .and(Ok(blockers)),
+                    false => Ok(blockers),
+                }
+            });
+        match blockers {
             Ok(blockers) => deliveries.push(Delivery {
                 task,
                 blockers,
                 repos,
             }),
-            Err(why) => refusals.push(refusal(&task, Obstacle::Trouble(why))),
+            Err(obstacle) => refusals.push(refusal(&task, obstacle)),
         }
     }
     deliveries

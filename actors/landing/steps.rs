@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crew_config::LandingMethod;
-use crew_context::Context;
 use crew_context::delivered::Part;
+use crew_context::{Context, OnForge};
 use crew_durable::fault_point;
 use crew_landing::{Combined, Obstacle, Pushed, Repositories, Verdict, Withdrawal};
 use crew_process::Cancellation;
@@ -73,6 +73,8 @@ pub(super) struct Steps<'a> {
     pub candidates: BTreeMap<TaskId, Candidate>,
     /// Each repo's default branch, as last fetched or pushed.
     pub targets: BTreeMap<String, Target>,
+    /// By repo.
+    pub forges: BTreeMap<String, OnForge>,
     /// The repos that have no commands to verify with.
     pub unverified: BTreeSet<String>,
     pub finished: BTreeSet<(TaskId, String)>,
@@ -107,6 +109,17 @@ impl Steps<'_> {
         }
     }
 
+    /// Fetches the default branch, and returns its tip.
+    pub async fn refresh_target(&mut self, repo: &str) -> Result<String, String> {
+        let mut parts = self.candidates.values().flat_map(|it| &it.parts);
+        let part = parts.find(|it| it.worktree.repo == repo).cloned();
+        let worktree = part.expect("a repo of a delivery").worktree;
+        let target = self.in_git(move |it| it.target(&worktree)).await?;
+        let tip = target.repo.base_commit.clone();
+        self.targets.insert(repo.to_owned(), target);
+        Ok(tip)
+    }
+
     /// A task chooses neither its commands nor those of the tasks that land with it.
     async fn commands(&mut self, repo: &str) -> Result<Vec<String>, String> {
         let tip = self.targets[repo].repo.clone();
@@ -125,12 +138,7 @@ impl Steps<'_> {
 
 impl Repositories for Steps<'_> {
     async fn fetch(&mut self, repo: &str) -> Result<String, String> {
-        let mut parts = self.candidates.values().flat_map(|it| &it.parts);
-        let part = parts.find(|it| it.worktree.repo == repo).cloned();
-        let worktree = part.expect("a repo of a delivery").worktree;
-        let target = self.in_git(move |it| it.target(&worktree)).await?;
-        let tip = target.repo.base_commit.clone();
-        self.targets.insert(repo.to_owned(), target);
+        let tip = self.refresh_target(repo).await?;
         self.commands(repo).await.and(Ok(tip))
     }
 
@@ -156,7 +164,7 @@ impl Repositories for Steps<'_> {
             title: record.title.clone().unwrap_or(task.0.clone()),
             summary: record.completion_message().map(String::from),
             task: record.url.clone().unwrap_or(task.0.clone()),
-            may_sign: !self.dry_run,
+            may_sign: !self.dry_run && !self.forges.contains_key(repo),
         };
         let combined = self.in_git(move |it| {
             // Since the fetch, it is known what the task has taken from the default branch.
@@ -222,6 +230,9 @@ impl Repositories for Steps<'_> {
     }
 
     async fn push(&mut self, repo: &str, commit: &str) -> Result<Pushed, Obstacle> {
+        if let Some(place) = self.forges.get(repo).cloned() {
+            return self.merge(place).await;
+        }
         let (target, pushed) = (self.targets[repo].clone(), commit.to_owned());
         let push = self.in_git(move |it| it.push(&target, &pushed)).await;
         fault_point("landing.pushed");

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use crew_context::{Board, Context, delivered};
 use crew_process::Cancellation;
 use crew_run::{Landed, LandingChange};
-use crew_workspace::Workspaces;
+use crew_workspace::{Workspaces, Worktree};
+use jiff::Timestamp;
 
 use super::message::{Occasion, Order, Upkeep};
 use super::steps::Peers;
@@ -124,7 +125,9 @@ fn due_to_land(context: &Context, board: &Board, repo: &str, upkeep: Upkeep) -> 
         run.awaits_landing()
             && !run.continues_branch
             && run.landing.is_due(upkeep == Upkeep::Poll)
-            && changed.all(|it| context.landing(&it.repo).automatic)
+            && changed.all(|it| {
+                context.landing(&it.repo).automatic && is_ready_on_forge(context, run, it)
+            })
             && !context.is_foreign(run.config_file.as_deref())
     };
     let mut due = Vec::from_iter(runs_in(board, repo).filter(|run| is_due(run)).cloned());
@@ -138,6 +141,23 @@ fn due_to_land(context: &Context, board: &Board, repo: &str, upkeep: Upkeep) -> 
         due.remove(waiting);
     }
     due
+}
+
+/// A pull request gets one poll's time for its checks to start, and waits for them and for its agent.
+fn is_ready_on_forge(context: &Context, run: &Record, worktree: &Worktree) -> bool {
+    let on_forge = run.forge.repos.get(&worktree.repo);
+    let Some(on_forge) =
+        on_forge.filter(|_| context.has_forges() && !run.has_landed_in(&worktree.repo))
+    else {
+        return true;
+    };
+    let has_had_time = |at| at + context.poll_interval() <= Timestamp::now();
+    let is_unhindered = |it| crew_landing::hindrance(it, &worktree.default_branch, false).is_none();
+    on_forge.delay.is_none()
+        && on_forge.branch.agreed_at.is_some_and(has_had_time)
+        && on_forge.pull_request.as_ref().is_some_and(is_unhindered)
+        && run.waiting_messages().is_empty()
+        && !run.forge.is_feedback_held
 }
 
 /// The caller has the repo's turn. Blockers go first, since their dependents follow them.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crew_context::delivered::Part;
 use crew_control::{Answer, Exit, Tone};
-use crew_landing::{Obstacle, Report, Staleness, Withdrawal};
+use crew_landing::{Hindrance, Obstacle, Report, Staleness, Withdrawal};
 use crew_run::{Setback, TaskId, shell_word};
 use crew_workspace::Worktree;
 
@@ -73,6 +73,7 @@ impl LandingResult {
                 is_automatic || matches!(staleness, Staleness::BranchMoved(_))
             }
             Obstacle::Withdrawn(_) => false,
+            Obstacle::PullRequest { hindrance, .. } => matches!(hindrance, Hindrance::Rejected(_)),
             _ => true,
         };
         let (mut message, hint) = self.explain(obstacle);
@@ -87,6 +88,7 @@ impl LandingResult {
                 obstacle,
                 Obstacle::Trouble(_) | Obstacle::KeepsMoving { .. }
             ),
+            is_the_forges: matches!(obstacle, Obstacle::PullRequest { .. }),
             earlier: 0,
         })
     }
@@ -148,11 +150,12 @@ impl LandingResult {
             Obstacle::WaitsFor(blockers) => self.explain_wait(blockers),
             Obstacle::Protected { repo, words } => (
                 format!(
-                    "the remote of {repo} declined the push to {}, which may be protected: {words}. Open a pull request instead; crew will see when it is merged",
+                    "the remote of {repo} declined the push to {}, which may be protected: {words}. Add its forge to `forges`, or open a pull request yourself; crew will see when it is merged",
                     self.branch(repo)
                 ),
                 self.push_command(repo).unwrap_or(again),
             ),
+            Obstacle::PullRequest { repo, hindrance } => self.explain_hindrance(repo, hindrance),
             Obstacle::KeepsMoving { repo } => (
                 format!(
                     "{} of {repo} moved each time that it was verified",
@@ -162,6 +165,40 @@ impl LandingResult {
             ),
             Obstacle::Trouble(why) => (why.clone(), again),
             Obstacle::Withdrawn(why) => self.explain_withdrawal(why),
+        }
+    }
+
+    fn explain_hindrance(&self, repo: &str, hindrance: &Hindrance) -> (String, String) {
+        let task = self.record.task_id.quoted();
+        let again = format!("crew land {task}");
+        let url = (self.record.pull_request(repo)).map_or("its pull request", |it| &it.url);
+        let overruled =
+            |why| format!("{why} on {url}. Wait, or name the task to merge it all the same");
+        match hindrance {
+            Hindrance::Missing(why) => (
+                format!("its pull request in {repo} is not ready: {why}"),
+                again,
+            ),
+            Hindrance::Closed => (
+                format!("{url} was closed. Reopen it if it is to land"),
+                again,
+            ),
+            Hindrance::NewCommits => (
+                format!(
+                    "{url} has new commits, which the task has now taken in. Look at them, and land it again"
+                ),
+                format!("crew status {task} --diff"),
+            ),
+            Hindrance::OtherBase(base) => (
+                format!("{url} targets {base}, and crew merges only into the default branch"),
+                format!("crew status {task}"),
+            ),
+            Hindrance::ChangesRequested => (overruled("changes are requested"), again),
+            Hindrance::ChecksFailed => (overruled("checks fail"), again),
+            Hindrance::ChecksPending => (overruled("checks have not finished"), again),
+            Hindrance::Rejected(words) => {
+                (format!("the forge would not merge {url}: {words}"), again)
+            }
         }
     }
 

@@ -245,7 +245,19 @@ fn describe_completion(record: &RunRecord) -> Answer {
         let (source, why) = (&record.source, writeback.why_pending());
         format!("{source} has not heard yet ({why}); the writeback is saved, and will be retried")
     });
+    let open = record.pull_requests().filter(|(_, it)| it.is_open());
+    let delays = record.forge.repos.iter().filter_map(|(repo, it)| {
+        Some(format!(
+            "its pull request in {repo} waits: {}",
+            it.delay.as_ref()?.message
+        ))
+    });
     Answer::said(format!("Completed {} as {outcome}{proof}", record.task_id))
+        .with_each(
+            Tone::Said,
+            open.map(|(_, it)| format!("Pull request: {}", it.url)),
+        )
+        .with_each(Tone::Warning, delays)
         .with_each(Tone::Warning, unheard)
 }
 

@@ -288,8 +288,12 @@ impl RunActor {
         let room = |it: &RunRecord| (it.is_live(), it.holds_slot(), !it.is_merged());
         // A delivery that was restacked may no longer conflict with a waiting task's other blockers.
         let is_restacked = |it: &RunRecord| it.is_complete() && it.completion != record.completion;
+        // It arrives beside a round, which may have decided already.
+        let has_feedback =
+            |it: &RunRecord| record.has_waiting_feedback() && !it.has_waiting_feedback();
         let may_start_more = before.is_some_and(|it| {
-            it.run_id == record.run_id && (room(&it) > room(record) || is_restacked(&it))
+            it.run_id == record.run_id
+                && (room(&it) > room(record) || is_restacked(&it) || has_feedback(&it))
         });
         if may_start_more && supervision.is_watcher {
             self.peers.dispatcher.tell(Event::SlotFreed.into());

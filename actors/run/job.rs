@@ -8,10 +8,10 @@ use crew_context::{Context, Saved, SessionLiveness};
 use crew_control::SessionFiles;
 use crew_dispatch::Subject;
 use crew_process::Cancellation;
-use crew_run::{Change, Effect, RunRecord, Slug};
+use crew_run::{Change, Effect, ForgeChange, RunRecord, Slug};
 use crew_workspace::{Workspace, Workspaces};
 
-use super::message::{Caller, JobRequest, Message};
+use super::message::{Caller, JobRequest, Message, Tending};
 use super::writer::Edit;
 use crate::dispatcher::message::{self as dispatcher, Dispatcher, Health};
 use crate::notifier;
@@ -23,6 +23,8 @@ use crate::supervision::{Handle, Myself, blocking};
 
 /// How long a command waits for the source. The call itself goes on.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
+/// The same for the forges, and the pushes to them.
+const FORGE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// `log_run!(level module::event, record, fields…, "text")` logs with the record's ids.
 macro_rules! log_run {
@@ -94,16 +96,42 @@ impl Job {
         if change.ends_work() {
             self.count_usage().await?;
         }
-        let (mut saved, effects) = self.edit(Edit::Apply(Box::new(change), request)).await?;
-        if effects.contains(&Effect::DeliverWritebacks) || effects.contains(&Effect::Settle) {
-            self.try_delivery().await;
-        }
-        if effects.contains(&Effect::Settle) {
-            (saved, _) = self
-                .edit(Edit::Apply(Box::new(Change::CompletionSettled), None))
+        if change.delivers() && self.context.has_forges() {
+            self.write(Change::Forge(ForgeChange::WritebackHeld(true)))
                 .await?;
         }
-        Ok((saved.record.ok_or(Failure::NoRecord)?, effects))
+        let (saved, effects) = self.edit(Edit::Apply(Box::new(change), request)).await?;
+        let mut record = saved.record.ok_or(Failure::NoRecord)?;
+        if effects.contains(&Effect::Settle) {
+            record = self.settle(&record).await?;
+        } else if effects.contains(&Effect::DeliverWritebacks) {
+            self.try_delivery().await;
+        }
+        Ok((record, effects))
+    }
+
+    /// Completes a run whose outcome is saved. Its forges and then its source each get one try first.
+    pub async fn settle(&self, record: &RunRecord) -> Fallible<Record> {
+        let tend = || JobRequest::TendPullRequests(Tending::Delivery);
+        if record.forge.holds_writeback {
+            let _ = tokio::time::timeout(FORGE_PATIENCE, self.hand_over(tend())).await;
+            self.write(Change::Forge(ForgeChange::WritebackHeld(false)))
+                .await?;
+        }
+        self.try_delivery().await;
+        let settled = self.write(Change::CompletionSettled).await?;
+        // A reviewer's commits can be taken in only once the run is complete.
+        let mut repos = settled.forge.repos.keys();
+        if record.forge.holds_writeback && repos.any(|repo| !settled.is_in_pull_request(repo)) {
+            self.begin(tend());
+        }
+        Ok(settled)
+    }
+
+    /// Saves a change from which nothing follows.
+    async fn write(&self, change: Change) -> Fallible<Record> {
+        let (saved, _) = self.edit(Edit::Apply(Box::new(change), None)).await?;
+        saved.record.ok_or(Failure::NoRecord)
     }
 
     pub async fn try_delivery(&self) {
@@ -227,8 +255,7 @@ impl Job {
             ledger.usage_since(record.usage_counts_from())
         });
         if let Some(usage) = counted.await {
-            let change = Box::new(Change::UsageCounted(usage));
-            self.edit(Edit::Apply(change, None)).await?;
+            self.write(Change::UsageCounted(usage)).await?;
         }
         Ok(())
     }

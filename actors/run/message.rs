@@ -90,11 +90,32 @@ pub(crate) enum JobRequest {
     Save(Box<Change>),
     /// With the repo.
     Restack(String),
+    TendPullRequests(Tending),
+    TakeIn(TakeIn),
     Verify(Vec<Check>),
     RunRoles,
     RunRolesIfIdle,
     /// Records how far the roles of this run have got, unless they were stopped meanwhile.
     RolesEnded(RunId, Box<Fallible<Advanced>>, crew_process::Cancellation),
+}
+
+/// Why a run's pull requests are seen to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tending {
+    /// Only this brings the agent feedback.
+    Poll,
+    /// The delivery has changed, or is about to land.
+    Delivery,
+    /// A person has named the task to `crew land`, which is leave to push a branch of their own.
+    NamedLanding,
+}
+
+/// Moves a delivery from the commit `from` to `to`, which has the remote's `tip`.
+pub(crate) struct TakeIn {
+    pub worktree: Box<Worktree>,
+    pub tip: String,
+    pub from: String,
+    pub to: String,
 }
 
 /// A step of the observer's.
@@ -116,7 +137,9 @@ impl JobRequest {
             },
             CountWork(_) | Save(_) | TakeNews(_) => JobKind::Report,
             DeliverMessages(Route::ByReopening) => JobKind::Waits(Lane::Lifecycle),
-            Restack(_) | DeliverMessages(Route::Directly) => JobKind::Oversee,
+            Restack(_) | TakeIn(_) | DeliverMessages(Route::Directly) => JobKind::Oversee,
+            TendPullRequests(Tending::Poll) => JobKind::IfIdle(Lane::Forge),
+            TendPullRequests(_) => JobKind::Waits(Lane::Forge),
             Asked(Action::CleanUp { force }) => JobKind::CleanUp { force: *force },
             Asked(Action::Report(Report::Done { outcome, .. }))
                 if *outcome != Outcome::Delivered =>

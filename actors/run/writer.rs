@@ -172,6 +172,7 @@ impl Writer<'_> {
 fn step_name(change: &Change) -> String {
     let description = match change {
         Change::Messages(change) => format!("Messages{change:?}"),
+        Change::Forge(change) => format!("Forge{change:?}"),
         _ => format!("{change:?}"),
     };
     let name = description.split(|it: char| !it.is_alphabetic()).next();

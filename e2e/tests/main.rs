@@ -10,6 +10,7 @@ mod dispatch;
 mod doubt;
 mod fixtures;
 mod flow;
+mod forges;
 mod git;
 mod groundcrew;
 mod landing;

@@ -203,7 +203,7 @@ pub(crate) fn sweep(new: New, story: impl Fn(&Scenario, Window) + RefUnwindSafe)
 }
 
 /// Tells a story once to learn the points in its window, then once more for a kill at each.
-fn sweep_points(
+pub(crate) fn sweep_points(
     new: New,
     is_swept: fn(&str) -> bool,
     story: impl Fn(&Scenario, Window) + RefUnwindSafe,

@@ -114,9 +114,11 @@ impl Catalog {
         })
     }
 
-    /// The variables that hold these sources' secrets, which nothing else may inherit.
-    pub fn secret_names(&self, sources: &[crew_config::Source]) -> Vec<String> {
-        let bundles = sources.iter().filter_map(|it| self.bundles.get(&it.kind));
+    /// The variables that hold the secrets of its sources and forges, which nothing else may inherit.
+    pub fn secret_names(&self, config: &crew_config::Config) -> Vec<String> {
+        let sources = config.sources.iter().map(|it| &it.kind);
+        let kinds = sources.chain(config.forges.iter().map(|it| &it.kind));
+        let bundles = kinds.filter_map(|kind| self.bundles.get(kind));
         let names = bundles.flat_map(|bundle| bundle.manifest.secret_names());
         names.map(str::to_owned).collect()
     }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::Problem;
 
-/// Why a configured source cannot be called at all.
+/// Why a configured source or forge cannot be called at all.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unusable {
     #[error(
@@ -15,6 +15,15 @@ pub enum Unusable {
     },
     #[error(transparent)]
     Bundle(Problem),
+    #[error("the bundle {0} has no `list`, so it is no source; move it to `forges`")]
+    NoSource(String),
+    #[error("the bundle {0} has no forge commands; `crew source list` shows those that do")]
+    NoForge(String),
+    #[error("the bundle {kind} knows no host; set what its `forgeHosts` needs, {}, in the forge's \"environment\"", .templates.join(" or "))]
+    NoHost {
+        kind: String,
+        templates: Vec<String>,
+    },
 }
 
 /// A call that did not succeed. The message holds no secret.

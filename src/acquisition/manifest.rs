@@ -16,6 +16,9 @@ pub struct Manifest {
     /// The events that it wants beyond `claimed`, `progress` and `completed`.
     #[serde(default)]
     pub events: Vec<String>,
+    /// The hosts of the remotes that its forge commands serve.
+    #[serde(default)]
+    pub forge_hosts: Vec<String>,
     /// Variables without which the source is not called.
     #[serde(default)]
     pub secrets: Vec<String>,
@@ -39,27 +42,40 @@ pub struct Manifest {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Commands {
-    pub list: PathBuf,
+    /// Only a bundle that is nothing but a forge lacks it.
+    pub list: Option<PathBuf>,
     pub get: Option<PathBuf>,
     /// Gives a task's comments and files.
     pub brief: Option<PathBuf>,
     pub update: Option<PathBuf>,
     /// Takes the events that have queued up behind a call to `update`.
     pub update_many: Option<PathBuf>,
+    pub open_pull_request: Option<PathBuf>,
+    pub inspect_pull_request: Option<PathBuf>,
+    pub merge_pull_request: Option<PathBuf>,
 }
 
 impl Commands {
     /// The commands that the bundle has, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &Path)> {
         [
-            ("list", Some(&self.list)),
+            ("list", self.list.as_ref()),
             ("get", self.get.as_ref()),
             ("brief", self.brief.as_ref()),
             ("update", self.update.as_ref()),
             ("updateMany", self.update_many.as_ref()),
+            ("openPullRequest", self.open_pull_request.as_ref()),
+            ("inspectPullRequest", self.inspect_pull_request.as_ref()),
+            ("mergePullRequest", self.merge_pull_request.as_ref()),
         ]
         .into_iter()
         .filter_map(|(name, path)| Some((name, path?.as_path())))
+    }
+
+    pub fn serve_a_forge(&self) -> bool {
+        self.open_pull_request.is_some()
+            && self.inspect_pull_request.is_some()
+            && self.merge_pull_request.is_some()
     }
 }
 
@@ -79,6 +95,11 @@ impl Manifest {
 
     pub(crate) fn read(document: &Document) -> Result<Self, crew_config::Error> {
         let manifest: Self = document.deserialize()?;
+        if manifest.commands.list.is_none() && !manifest.commands.serve_a_forge() {
+            let problem =
+                "needs `list`, or all of openPullRequest, inspectPullRequest and mergePullRequest";
+            return Err(document.invalid(&["commands"], problem));
+        }
         for (name, path) in manifest.commands.iter() {
             let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
             if path.file_name().is_none() || !path.components().all(inside) {

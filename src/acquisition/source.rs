@@ -22,7 +22,7 @@ const ATTEMPTS: usize = 5;
 pub struct Source {
     configured: crew_config::Source,
     bundle: Bundle,
-    grants: Grants,
+    pub(crate) grants: Grants,
     paths: Paths,
     worktree_directory: PathBuf,
     secrets: Secrets,
@@ -41,7 +41,28 @@ impl Source {
         environment: &Environment,
     ) -> Result<Self, Unusable> {
         let bundle = catalog.find(&configured.kind)?;
-        Ok(Self {
+        if bundle.manifest.commands.list.is_none() {
+            return Err(Unusable::NoSource(bundle.kind.clone()));
+        }
+        Ok(Self::of(
+            bundle,
+            configured,
+            config,
+            paths,
+            secrets,
+            environment,
+        ))
+    }
+
+    pub(crate) fn of(
+        bundle: &Bundle,
+        configured: &crew_config::Source,
+        config: &Config,
+        paths: &Paths,
+        secrets: &Secrets,
+        environment: &Environment,
+    ) -> Self {
+        Self {
             grants: Grants::resolve(bundle, configured, config, paths, environment),
             configured: configured.clone(),
             bundle: bundle.clone(),
@@ -50,7 +71,7 @@ impl Source {
             secrets: secrets.clone(),
             host_environment: environment.clone(),
             timeout: Duration::from_millis(config.orchestrator.source_timeout_milliseconds),
-        })
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -152,7 +173,7 @@ impl Source {
 
     /// A reply counts only if the source's writable files are still the ones that it was shown.
     /// Otherwise the call is repeated, which the protocol allows for every event.
-    fn call(
+    pub(crate) fn call(
         &self,
         command: &str,
         request: Value,

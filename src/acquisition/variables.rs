@@ -31,6 +31,7 @@ const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"
 pub(crate) struct Grants {
     pub environment: Environment,
     pub network: Vec<String>,
+    pub forge_hosts: Vec<String>,
     pub readable_paths: Vec<PathBuf>,
     pub writable_paths: Vec<PathBuf>,
 }
@@ -100,6 +101,9 @@ impl Grants {
         Self {
             environment,
             network: (manifest.network.iter())
+                .filter_map(|template| host_of(expand(template, &variables)?))
+                .collect(),
+            forge_hosts: (manifest.forge_hosts.iter())
                 .filter_map(|template| host_of(expand(template, &variables)?))
                 .collect(),
             readable_paths: resolve_paths(&manifest.readable_paths),

@@ -21,8 +21,9 @@ pub use locate::{FILE_NAME, find_v1_config};
 pub use paths::{Paths, absolute_path};
 pub use secrets::Secrets;
 pub use settings::{
-    Agents, Budget, Config, Git, Landing, LandingMethod, Logging, Notifications, Orchestrator,
-    PRESETS, Presenter, Profile, Prompts, Repository, Sandbox, Source, WorkflowMode, Workspace,
+    Agents, Budget, Config, Forge, Git, Landing, LandingMethod, Logging, Notifications,
+    Orchestrator, PRESETS, Presenter, Profile, Prompts, Repository, Sandbox, Source, WorkflowMode,
+    Workspace,
 };
 pub use syntax::is_variable_name;
 pub use text::read_text;

@@ -25,6 +25,9 @@ impl Config {
                 source.name.clone_from(&source.kind);
             }
         }
+        for forge in config.forges.iter_mut().filter(|it| it.name.is_empty()) {
+            forge.name.clone_from(&forge.kind);
+        }
         validate::values(&config, &document)?;
         config.adopt_other_names();
         let home = Paths::from_environment(environment).home;
@@ -51,6 +54,14 @@ impl Config {
             .file
             .clone()
             .unwrap_or_else(|| paths.log_file())
+    }
+
+    /// What agents go by if crew pushes for them: no credential is theirs unless it is named.
+    pub fn for_agents_on_a_forge(&self) -> Self {
+        let mut config = self.clone();
+        config.sandbox.pass_environment.get_or_insert_default();
+        config.sandbox.ssh_agent.get_or_insert(false);
+        config
     }
 
     /// Moves each value from groundcrew v2's name of its key to the name that crew reads.

@@ -25,6 +25,9 @@ pub struct Config {
     /// Where tasks come from. Default: one todo-txt source.
     #[serde(default = "default_sources")]
     pub sources: Vec<Source>,
+    /// Where crew pushes deliveries and opens pull requests. Default: nowhere.
+    #[serde(default)]
+    pub forges: Vec<Forge>,
     /// Default: the presets found on PATH, with the first as the default profile.
     pub agents: Option<Agents>,
     #[serde(default)]
@@ -127,6 +130,23 @@ pub struct Source {
     #[serde(default = "yes")]
     pub sandbox: bool,
     /// Variables for the source's process, laid over those of its manifest.
+    #[serde(default)]
+    pub environment: BTreeMap<String, String>,
+}
+
+/// It serves the repositories whose remote is on its host.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Forge {
+    /// The bundle that serves this forge, such as github or gitea.
+    pub kind: String,
+    /// Tells two forges of one kind apart. Default: the kind.
+    #[serde(default)]
+    pub name: String,
+    /// Whether the forge's process is confined.
+    #[serde(default = "yes")]
+    pub sandbox: bool,
+    /// Variables for the forge's process, laid over those of its manifest.
     #[serde(default)]
     pub environment: BTreeMap<String, String>,
 }
@@ -256,13 +276,13 @@ pub struct Sandbox {
     pub network: Option<Vec<String>>,
     /// More allowed hosts, as `host`, `*.domain` or `host:port`.
     pub additional_network: Vec<String>,
-    /// Credential variables that agents get all the same. Default: GH_TOKEN and GITHUB_TOKEN, unless hookEnvironment names them.
+    /// Credential variables that agents get all the same. Default: GH_TOKEN and GITHUB_TOKEN, unless hookEnvironment names them or the task is on a forge.
     pub pass_environment: Option<Vec<String>>,
     /// Variables or secrets that only the prepareWorktree hook gets, where no agent has been.
     pub hook_environment: Vec<String>,
     /// The room for all repos' downloaded packages; 0 has each task download its own.
     pub warm_cache_megabytes: u64,
-    /// Whether agents reach your SSH agent. Default: when one of the task's remotes uses SSH.
+    /// Whether agents reach your SSH agent. Default: when one of the task's remotes uses SSH, and the task is on no forge.
     pub ssh_agent: Option<bool>,
 }
 
@@ -303,6 +323,18 @@ impl Source {
             agent_profile: None,
             sandbox: true,
             environment: BTreeMap::new(),
+        }
+    }
+}
+
+impl Forge {
+    /// Its bundle runs as a source's does, under a name that no source can have.
+    pub fn as_source(&self) -> Source {
+        Source {
+            name: format!("forge+{}", self.name),
+            sandbox: self.sandbox,
+            environment: self.environment.clone(),
+            ..Source::of_kind(&self.kind)
         }
     }
 }

@@ -40,11 +40,13 @@ pub(crate) fn sections(document: &Document) -> Result<(), Error> {
             return refuse(&[section, map, name]);
         }
     }
-    let mut sources = root["sources"].as_array().into_iter().flatten();
-    match sources.position(serde_json::Value::is_array) {
-        Some(index) => refuse(&["sources", &format!("[{index}]")]),
-        None => Ok(()),
+    for list in ["sources", "forges"] {
+        let mut elements = root[list].as_array().into_iter().flatten();
+        if let Some(index) = elements.position(serde_json::Value::is_array) {
+            return refuse(&[list, &format!("[{index}]")]);
+        }
     }
+    Ok(())
 }
 
 pub(crate) fn values(config: &Config, document: &Document) -> Result<(), Error> {
@@ -52,6 +54,7 @@ pub(crate) fn values(config: &Config, document: &Document) -> Result<(), Error> 
     rules.workspace()?;
     rules.agents()?;
     rules.sources()?;
+    rules.forges()?;
     rules.numbers()?;
     rules.git()?;
     rules.sandbox()?;
@@ -174,12 +177,13 @@ impl Rules<'_> {
             .map_or(Ok(()), |name| self.one_of(key, "profile", name, &known))
     }
 
-    fn sources(&self) -> Checked {
-        let mut taken = BTreeMap::new();
-        for (index, source) in self.config.sources.iter().enumerate() {
+    /// `noun` is `source` or `forge`, and each entry is a kind and a name.
+    fn names<'a>(&self, noun: &str, entries: impl Iterator<Item = [&'a String; 2]>) -> Checked {
+        let (mut taken, list) = (BTreeMap::new(), format!("{noun}s"));
+        for (index, [kind, name]) in entries.enumerate() {
             let element = format!("[{index}]");
-            let key = |field| ["sources", &element, field];
-            for (field, name) in [("kind", &source.kind), ("name", &source.name)] {
+            let key = |field| [list.as_str(), &element, field];
+            for (field, name) in [("kind", kind), ("name", name)] {
                 self.require(
                     is_source_name(name),
                     &key(field),
@@ -187,13 +191,31 @@ impl Rules<'_> {
                 )?;
             }
             // Names become file names, and some file systems ignore case.
-            if let Some(first) = taken.insert(source.name.to_lowercase(), index) {
-                let name = &source.name;
+            if let Some(first) = taken.insert(name.to_lowercase(), index) {
                 let problem = format!(
-                    "sources[{first}] is already called `{name}`; give each source its own `name`"
+                    "{list}[{first}] is already called `{name}`; give each {noun} its own `name`"
                 );
                 return Err(self.document.invalid(&key("name"), problem));
             }
+        }
+        Ok(())
+    }
+
+    fn forges(&self) -> Checked {
+        let forges = &self.config.forges;
+        self.names("forge", forges.iter().map(|it| [&it.kind, &it.name]))?;
+        forges.iter().enumerate().try_for_each(|(index, forge)| {
+            let key = ["forges", &format!("[{index}]"), "environment"];
+            self.environment(&key, &forge.environment)
+        })
+    }
+
+    fn sources(&self) -> Checked {
+        let sources = &self.config.sources;
+        self.names("source", sources.iter().map(|it| [&it.kind, &it.name]))?;
+        for (index, source) in sources.iter().enumerate() {
+            let element = format!("[{index}]");
+            let key = |field| ["sources", &element, field];
             let names = [
                 ("agent", &source.agent),
                 ("agentProfile", &source.agent_profile),

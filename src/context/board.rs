@@ -38,7 +38,9 @@ impl Saved {
             (None, Some(record)) => (&record.task_id, &record.pending_writebacks),
             (None, None) => return None,
         };
-        Some((task, writebacks.all().first()?))
+        let next = writebacks.all().first()?;
+        let is_held = (self.record.as_ref()).is_some_and(|it| it.holds_back(&next.event));
+        (!is_held).then_some((task, next))
     }
 }
 

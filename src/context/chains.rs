@@ -16,6 +16,9 @@ pub struct Chains<'a> {
     pub runs: &'a Runs,
 }
 
+/// With its run, unless nothing is left of that.
+type Blocker = (TaskId, Option<Arc<RunRecord>>);
+
 /// What a blocker gives its dependents in one repo.
 enum Contribution {
     Nothing,
@@ -36,6 +39,14 @@ impl Chains<'_> {
                 .map(|it| Arc::new(it.record))
         };
         self.runs.get(task).cloned().or_else(archived)
+    }
+
+    /// What the task's last workspace knew of the branch on the remote, before it was cleaned up.
+    pub fn archived_branch(&self, record: &RunRecord, repo: &str) -> crew_run::RemoteBranch {
+        let mut archives = self.store.archives(&record.slug).map(|it| it.record);
+        let last =
+            archives.find(|it| it.branch == record.branch && it.forge.repos.contains_key(repo));
+        last.map(|it| it.remote_branch(repo)).unwrap_or_default()
     }
 
     /// By repo, what a task with these blockers begins on.
@@ -147,6 +158,22 @@ impl Chains<'_> {
             commits.insert(task.clone(), commit);
         }
         Ok(Some(commits))
+    }
+
+    /// The blockers whose work a stacked worktree has and the default branch lacks, with their runs.
+    pub(crate) fn unmerged_blockers(&self, worktree: &Worktree) -> Result<Vec<Blocker>, Error> {
+        let mut unmerged = Vec::new();
+        for task in worktree.stack.iter().flat_map(|it| it.blockers.keys()) {
+            let (task, mut is_merged) = (TaskId(task.clone()), false);
+            let record = self.record(&task);
+            if let Some(record) = &record
+                && let Some(theirs) = record.worktrees.iter().find(|it| it.repo == worktree.repo)
+            {
+                is_merged = matches!(self.contribution(record, theirs)?, Contribution::Merged(_));
+            }
+            unmerged.extend((!is_merged).then_some((task, record)));
+        }
+        Ok(unmerged)
     }
 
     /// Nothing updates an archived record, so for one of those git is asked.

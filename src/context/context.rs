@@ -189,9 +189,9 @@ impl Context {
         .map_err(|error| error.to_string())
     }
 
-    /// The variables that hold sources' secrets, which nothing else may inherit.
+    /// The variables that hold sources' and forges' secrets, which nothing else may inherit.
     pub fn source_secrets(&self) -> Vec<String> {
-        self.catalog.secret_names(&self.config.sources)
+        self.catalog.secret_names(&self.config)
     }
 
     /// Where new sessions go. The first call may run the presenters to see which is usable.

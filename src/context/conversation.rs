@@ -56,6 +56,11 @@ pub(crate) fn describe_messages(record: &RunRecord, is_new_conversation: bool) -
         let said = match waiting.is_description {
             true if is_new_conversation => return None,
             true => format!("The task's description has changed. It now reads:\n\n{text}"),
+            false if waiting.feedback.is_some() => {
+                format!(
+                    "Your work has feedback. Your branch may have commits that you have not seen.\n\n{text}"
+                )
+            }
             false => format!("{author} wrote about this task:\n\n{}", text.trim()),
         };
         let files = describe_attachments(&waiting.brief, &record.workspace_directory);

@@ -6,7 +6,7 @@ use crew_run::{ParkingCause, RunRecord, State};
 use crew_session::Activity;
 use crew_types::{RestackStep, Worktree};
 
-use crate::Context;
+use crate::{Context, feedback, pull_requests};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need {
@@ -49,7 +49,14 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
         .iter()
         .filter(|_| !record.is_live() && !record.is_merged() && !record.task_terminal)
     {
-        if let Some((occasion, message, hint)) = restack_conflict(worktree, &task) {
+        let goes_to_agent = worktree.restack().is_some_and(|it| {
+            matches!(it.step, RestackStep::Conflicts { .. })
+                && record.is_delivered()
+                && record.will_hear(&worktree.repo, &feedback::restack_id(&it.base))
+        });
+        if let Some((occasion, message, hint)) =
+            restack_conflict(worktree, &task).filter(|_| !goes_to_agent)
+        {
             add("restack-conflict", occasion, message, hint);
         }
     }
@@ -67,12 +74,14 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
         let failed = record
             .verification
             .iter()
-            .filter(|it| !it.passed() && record.waiver.is_none());
+            .filter(|it| !it.passed() && record.waiver.is_none())
+            .filter(|it| !record.will_hear(&it.repo, &feedback::verification_id(&it.commit)));
         for evidence in failed.filter(|it| commits.clone().any(|commit| *commit == it.commit)) {
-            let message = format!(
-                "verification fails in {} since it was restacked",
-                evidence.repo
-            );
+            let cause = match record.remote_branch(&evidence.repo).times_taken_in {
+                0 => "it was restacked",
+                _ => "it was given other people's commits",
+            };
+            let message = format!("verification fails in {} since {cause}", evidence.repo);
             let hint = format!("crew resume {task} --message 'Run crew done, and fix what fails'");
             add(
                 "verification-failed",
@@ -81,12 +90,20 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
                 hint,
             );
         }
+        for need in pull_requests::needs(record) {
+            add(need.kind, need.occasion, need.message, need.hint);
+        }
     }
     if let Some(obstacle) =
         (record.message_obstacle()).filter(|it| it.is_final && !record.task_terminal)
     {
         let message = format!(
-            "a message from its ticket was not delivered: {}",
+            "a message from its {} was not delivered: {}",
+            if record.has_waiting_feedback() {
+                "pull request"
+            } else {
+                "ticket"
+            },
             obstacle.why
         );
         let occasion = record.waiting_messages().len().to_string();

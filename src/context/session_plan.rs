@@ -44,6 +44,7 @@ pub fn plan_session(
 ) -> anyhow::Result<(SessionPlan, String)> {
     context.save_as_last_good();
     let profile = context.profile_of(record).map_err(anyhow::Error::msg)?;
+    let credentials = context.credentials_in(&workspace.worktrees);
     let (conversation, session_id) = match prompting {
         Prompting::Start(message) => {
             let worktree = match workspace.worktrees.as_slice() {
@@ -62,6 +63,7 @@ pub fn plan_session(
             };
             let mut prompt = crew_session::prompt(&context.config, &task)?;
             prompt.extend(workspace.worktrees.iter().filter_map(describe_base));
+            prompt.extend(describe_pushing(&credentials.pushed_repos));
             prompt.extend(message.map(|message| format!("\n\n{message}")));
             (Conversation::Start { prompt }, None)
         }
@@ -69,7 +71,7 @@ pub fn plan_session(
     };
     let session_id = session_id.unwrap_or_else(crew_session::new_session_id);
     let mut environment = crew_session::session_environment(&EnvironmentRequest {
-        config: &context.config,
+        config: &credentials.config,
         profile,
         environment: &context.environment,
         source_secrets: &context.source_secrets(),
@@ -78,6 +80,7 @@ pub fn plan_session(
         workspace: &workspace.directory,
         crew_programs: &confinement::crew_programs(),
     });
+    credentials.withhold_from(&mut environment);
     let socket = context.session_files(&record.slug).socket();
     environment.insert(SESSION_SOCKET_VARIABLE.into(), socket.into());
     environment.extend(ports.map(|it| ("GROUNDCREW_PORT".into(), it.first.to_string().into())));
@@ -92,7 +95,14 @@ pub fn plan_session(
         environment,
     })?;
     let confinement = match context.sandboxed {
-        true => confinement::for_session(context, record, &workspace.worktrees, &mut launch, ports),
+        true => confinement::for_session(
+            context,
+            record,
+            &workspace.worktrees,
+            &credentials,
+            &mut launch,
+            ports,
+        ),
         false => Confinement::Off,
     };
     let session_id = launch.session_id.clone().unwrap_or(session_id);
@@ -131,6 +141,13 @@ fn describe_base(worktree: &Worktree) -> Option<String> {
         .filter(|_| worktree.continues_branch)?;
     Some(format!(
         "\n\nIn {repo}, you continue the existing branch {branch}. Read what it has so far, and add commits without rewriting those."
+    ))
+}
+
+fn describe_pushing(repos: &[String]) -> Option<String> {
+    (!repos.is_empty()).then(|| format!(
+        "\n\nAfter `crew done`, crew pushes your commits in {} and opens a pull request, with your summary as its text. Do not push or open one yourself. Reviews and failed checks will come back to you as messages.",
+        repos.join(", ")
     ))
 }
 

@@ -31,6 +31,8 @@ struct Confined {
     ledger: Option<PathBuf>,
     /// A backlog task's, which holds its attachments.
     workspace: Option<PathBuf>,
+    /// A backlog task's.
+    repo: Option<Worktree>,
 }
 
 /// A repository's workflows, under crew's config if there is one and under its defaults if not.
@@ -57,6 +59,7 @@ pub fn workflow_in_repository(
         task: None,
         ledger: None,
         workspace: None,
+        repo: None,
     };
     Ok(Workflow::new(store, Arc::new(tools), scratch))
 }
@@ -100,6 +103,7 @@ impl Context {
             task,
             ledger: Some(self.paths.ledger(record.slug.as_str())),
             workspace: Some(record.workspace_directory.clone()),
+            repo: Some(worktree.clone()),
         };
         Ok(TaskWorkflow::new(
             &directory,
@@ -267,8 +271,9 @@ impl Tools for Confined {
                 "the {role} role runs unconfined, because GROUNDCREW_SANDBOX=off"
             );
         }
+        let credentials = context.credentials_in(self.repo.as_slice());
         let mut environment = crew_session::session_environment(&EnvironmentRequest {
-            config: &context.config,
+            config: &credentials.config,
             profile: &profile,
             environment: &crew_control::without_session(&context.environment),
             source_secrets: &context.source_secrets(),
@@ -280,6 +285,7 @@ impl Tools for Confined {
             workspace: directory,
             crew_programs: &confinement::crew_programs(),
         });
+        credentials.withhold_from(&mut environment);
         environment.insert(ROLE_VARIABLE.into(), role.word().into());
         let request = HeadlessRequest {
             profile: &profile,

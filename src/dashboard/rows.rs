@@ -129,6 +129,8 @@ fn state(run: &Run) -> Span {
             kind @ ("gate-pending" | "question" | "host-refused" | "stale-delivery" | "parked"
             | "over-budget"),
         ) => Tone::Warning.of(kind),
+        Some("feedback-limit") => Tone::Warning.of("feedback"),
+        Some("pull-request-closed") => Tone::Warning.of("closed"),
         Some("verification-failed") => Tone::Bad.of("verify-failed"),
         Some(kind) => Tone::Bad.of(kind),
         None => words::state(run),
@@ -173,6 +175,12 @@ fn note(run: &Run, report: &Report) -> Span {
             None => conflict.branch.as_deref().unwrap_or_default(),
         };
         return Tone::Warning.of(format!("conflicts with {other}"));
+    }
+    if !run.pull_requests.is_empty() && run.state == State::Complete {
+        let standings = Vec::from_iter(run.pull_requests.iter().map(|it| it.standing()));
+        let worst = standings.iter().find(|it| it.tone == Tone::Warning);
+        let text = Vec::from_iter(standings.iter().map(Span::text)).join("; ");
+        return worst.unwrap_or(&standings[0]).tone.of(text);
     }
     let repos = run.observed.repos.iter();
     let commits: usize = repos.filter_map(|repo| repo.commits_ahead).sum();

@@ -187,7 +187,9 @@ pub fn decide<'a>(
 /// Its source offers it as ready again, and no longer with the messages that wait for the old run.
 fn is_requeued(run: &RunRecord, task: &Task) -> bool {
     let mut waiting = run.waiting_messages().iter();
+    // A source that hears nothing offers its tasks for ever.
     run.is_complete()
+        && !(run.read_only_source && run.has_waiting_feedback())
         && !waiting.any(|it| {
             task.messages
                 .iter()

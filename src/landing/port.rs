@@ -2,6 +2,8 @@
 
 use crew_run::{Commits, TaskId};
 
+use crate::Hindrance;
+
 /// A delivered task whose work is to land.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Delivery {
@@ -27,6 +29,8 @@ pub enum Verdict {
 
 pub enum Pushed {
     Yes,
+    /// A forge has merged the work, as this commit of its own.
+    As(String),
     /// The branch has left the commit on which the work was combined.
     BranchMoved,
 }
@@ -52,6 +56,10 @@ pub enum Obstacle {
     Protected {
         repo: String,
         words: String,
+    },
+    PullRequest {
+        repo: String,
+        hindrance: Hindrance,
     },
     KeepsMoving {
         repo: String,

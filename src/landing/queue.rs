@@ -136,9 +136,17 @@ impl<'a, R: Repositories> Queue<'a, R> {
     /// Whether all of the batch went in. It stops at the first repo that does not take its part.
     async fn push(&mut self, batch: &Batch) -> bool {
         for (repo, commit) in batch.results() {
+            let is_in_push = |it: &&Entry| it.combined.iter().any(|it| it.contains_key(&repo));
             let obstacle = match self.repositories.push(&repo, &commit).await {
                 Ok(Pushed::Yes) => {
                     self.note_pushed(batch, |it| *it == repo).await;
+                    continue;
+                }
+                Ok(Pushed::As(merge)) => {
+                    for entry in batch.entries.iter().filter(is_in_push) {
+                        self.note_landed(&entry.delivery.task, &repo, &merge, true)
+                            .await;
+                    }
                     continue;
                 }
                 Ok(Pushed::BranchMoved) if self.moves < MOVES => {
@@ -148,7 +156,6 @@ impl<'a, R: Repositories> Queue<'a, R> {
                 Ok(Pushed::BranchMoved) => Obstacle::KeepsMoving { repo: repo.clone() },
                 Err(obstacle) => obstacle,
             };
-            let is_in_push = |it: &&Entry| it.combined.iter().any(|it| it.contains_key(&repo));
             for entry in batch.entries.iter().filter(is_in_push) {
                 self.keep_out(&entry.delivery.task, &obstacle);
             }
@@ -174,8 +181,10 @@ impl<'a, R: Repositories> Queue<'a, R> {
         for Entry { delivery, combined } in batch.entries {
             for report in self.report(&delivery.task) {
                 match combined.clone() {
-                    Ok(commits) => {
-                        report.landed.extend(commits);
+                    Ok(mut commits) => {
+                        // What has been noted is truer, since a forge makes its own commits.
+                        commits.append(&mut report.landed);
+                        report.landed = commits;
                         report.is_new = true;
                     }
                     Err(obstacle) => report.obstacle = Some(obstacle),

@@ -2,6 +2,7 @@
 //! nothing else. Fields may be added, never renamed or retyped.
 
 mod conversation;
+mod forge;
 mod usage;
 
 use serde::{Deserialize, Deserializer, Serialize};
@@ -9,6 +10,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 pub use conversation::{
     Attachment, Brief, BriefRequest, LARGEST_ATTACHMENT, MOST_ATTACHED_BYTES, MOST_ATTACHMENTS,
     Message, Omission,
+};
+pub use forge::{
+    Check, CheckState, Description, InspectRequest, Inspection, MergeRequest, MergeResult,
+    OpenRequest, Opened, PullRequestState, ReviewComment, ReviewState,
 };
 pub use usage::{Dollars, Usage, grouped};
 
@@ -115,6 +120,7 @@ impl Task {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 #[cfg_attr(debug_assertions, derive(schemars::JsonSchema))]
 pub struct Artifact {
     /// An open set: `pr`, `branch`, `document`, `file`, `ticket` and so on.
@@ -124,6 +130,9 @@ pub struct Artifact {
     pub title: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repo: Option<String>,
+    /// It is a pull request that crew keeps, and not the agent's word.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub by_crew: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

@@ -6,8 +6,8 @@ use crew_protocol::{Artifact, Outcome, Reason, Usage, Verification};
 use crew_types::Worktree;
 
 use crate::{
-    Commits, InboxChange, LandingChange, Nudge, Parked, Removal, RunId, SessionEnd, SessionMark,
-    State, TaskId,
+    Commits, ForgeChange, InboxChange, LandingChange, Nudge, Parked, Removal, RunId, SessionEnd,
+    SessionMark, State, TaskId,
 };
 
 #[derive(Clone, Debug)]
@@ -97,6 +97,7 @@ pub enum Change {
     },
     /// With the run whose delivery it is about.
     Landing(RunId, LandingChange),
+    Forge(ForgeChange),
     TaskTerminal(bool),
     ReapSkipped {
         why: String,
@@ -107,6 +108,13 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn delivers(&self) -> bool {
+        matches!(
+            self,
+            Self::CompletionRequested(it) | Self::FollowUpCompleted(it) if it.outcome == Outcome::Delivered
+        )
+    }
+
     /// Whether the record should first be told what the agent has used.
     pub fn ends_work(&self) -> bool {
         use Change::*;

@@ -7,7 +7,7 @@ use crew_protocol::{Attachment, Brief, Message, Omission, Task};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Phase, RunRecord};
+use crate::{FeedbackOrigin, Phase, RunRecord};
 
 /// For a run and its follow-ups. A source that makes up a new id at each poll must not keep an agent
 /// at work all night.
@@ -41,6 +41,9 @@ pub struct WaitingMessage {
     /// Its text is the task's new description.
     #[serde(default)]
     pub is_description: bool,
+    /// Set if its text is feedback from the task's pull requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<FeedbackOrigin>,
     /// The files that came with it, and those that could not.
     #[serde(default)]
     pub brief: Brief,
@@ -164,7 +167,7 @@ impl RunRecord {
         self.note_omissions(&brief.omissions, now);
         self.brief = brief;
         for message in messages {
-            self.take(message, false, now);
+            self.take(message, false, None, now);
         }
     }
 
@@ -176,8 +179,11 @@ impl RunRecord {
                 for delivered in self.remove_waiting(&ids) {
                     let account = account.clone().unwrap_or_else(|| delivered.origin());
                     self.note("message_delivered", Some(account), now);
-                    self.renew_allowance();
                     self.unpark(now);
+                    if !delivered.is_from_a_person() {
+                        continue;
+                    }
+                    self.renew_allowance();
                     // For `crew resume --fresh`, whose conversation has not heard it.
                     if !delivered.is_description {
                         self.brief.comments.push(delivered.message);
@@ -214,11 +220,11 @@ impl RunRecord {
                 ..Message::default()
             };
             if is_comparable {
-                self.take(message, true, now);
+                self.take(message, true, None, now);
             }
         }
         for message in news.messages {
-            self.take(message, false, now);
+            self.take(message, false, None, now);
         }
         let is_new =
             |file: &&Attachment| !self.brief.attachments.iter().any(|it| it.file == file.file);
@@ -253,7 +259,39 @@ impl RunRecord {
         }
     }
 
-    fn take(&mut self, message: Message, is_description: bool, now: Timestamp) {
+    pub(crate) fn put_in_inbox(&mut self, text: String, origin: FeedbackOrigin, now: Timestamp) {
+        let received = self.inbox.get_or_insert_default().received;
+        let message = Message {
+            id: format!("feedback-{}-{received}", self.run_id),
+            author: "its pull request".into(),
+            text,
+            created_at: None,
+        };
+        self.take(message, false, Some(origin), now);
+    }
+
+    /// What a launch may have already is left to be settled.
+    pub(crate) fn drop_feedback(&mut self) {
+        self.forge.is_feedback_held = false;
+        let handed = self.handed_messages().map_or(&[][..], |it| &it.ids);
+        let feedback = self
+            .waiting_messages()
+            .iter()
+            .filter(|it| it.feedback.is_some());
+        let ids = feedback.map(|it| it.message.id.clone());
+        let ids = Vec::from_iter(ids.filter(|id| !handed.contains(id)));
+        if !ids.is_empty() {
+            self.remove_waiting(&ids);
+        }
+    }
+
+    fn take(
+        &mut self,
+        message: Message,
+        is_description: bool,
+        feedback: Option<FeedbackOrigin>,
+        now: Timestamp,
+    ) {
         let inbox = self.inbox.get_or_insert_default();
         if inbox.taken.contains(&message.id) || inbox.received >= MOST_MESSAGES {
             return;
@@ -264,6 +302,7 @@ impl RunRecord {
             message,
             arrived_at: now,
             is_description,
+            feedback,
             brief: Brief::default(),
         };
         let origin = waiting.origin();
@@ -288,6 +327,10 @@ impl RunRecord {
 }
 
 impl WaitingMessage {
+    pub fn is_from_a_person(&self) -> bool {
+        self.feedback != Some(FeedbackOrigin::Machine)
+    }
+
     /// It follows the words "the message".
     pub fn origin(&self) -> String {
         match self.is_description {

@@ -12,6 +12,8 @@ pub enum Lane {
     Verification,
     /// The roles of the gated workflow.
     Roles,
+    /// Pushes, and the calls about pull requests.
+    Forge,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -51,6 +51,9 @@ pub struct Setback {
     pub is_automatic: bool,
     /// Trying again may be enough.
     pub may_pass: bool,
+    /// The forge refused, and may not once the reviews or the checks have changed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_the_forges: bool,
     /// How many attempts came before this one.
     pub earlier: u32,
 }
@@ -111,6 +114,12 @@ impl RunRecord {
     pub fn has_delivered_in(&self, worktree: &Worktree) -> bool {
         let commit = (self.completion.as_ref()).and_then(|it| it.commits.get(&worktree.repo));
         self.is_delivered() && commit != Some(&worktree.base_commit)
+    }
+
+    /// Whether the default branch is known to have what the run completed with in this repo.
+    pub fn has_landed_in(&self, repo: &str) -> bool {
+        let commit = self.completion.as_ref().and_then(|it| it.commits.get(repo));
+        commit.is_some_and(|commit| self.landing.commit_with(repo, commit).is_some())
     }
 
     pub fn is_merged(&self) -> bool {

@@ -5,6 +5,8 @@ mod artifact_kind;
 mod blockers;
 mod change;
 mod driver;
+mod feedback;
+mod forge;
 mod gate_reply;
 mod inbox;
 mod job_order;
@@ -23,6 +25,8 @@ pub use artifact_kind::guess_artifact_kind;
 pub use blockers::Blockers;
 pub use change::{Change, Conclusion, Effect, Refusal};
 pub use driver::{Driver, SessionMark, WorkflowMark};
+pub use feedback::{Feedback, FeedbackOrigin, MOST_ROUNDS};
+pub use forge::{Delay, ForgeChange, ForgeRepo, ForgeState, PullRequest, RemoteBranch};
 pub use gate_reply::GateReply;
 pub use inbox::{Handed, Inbox, InboxChange, MOST_MESSAGES, News, Obstacle, Route, WaitingMessage};
 pub use job_order::{Admission, JobKind, JobOrder, Lane};
@@ -37,6 +41,8 @@ pub use recovery::{Observed, ObservedSession, Repair, repair};
 pub use store::{ArchivedRun, Records, Store, Unreadable};
 pub use writeback::{Undelivered, Writeback};
 
+#[cfg(test)]
+mod forge_tests;
 #[cfg(test)]
 mod inbox_tests;
 #[cfg(test)]

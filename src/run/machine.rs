@@ -210,6 +210,7 @@ impl RunRecord {
             Change::BlockersMissing(blockers) => self.missing_blockers = blockers,
             Change::StackChanged { worktree, head } => self.change_stack(*worktree, head, now),
             Change::Landing(run_id, change) => return self.change_landing(run_id, change, now),
+            Change::Forge(change) => return self.change_forge(change, now),
             Change::TaskTerminal(terminal) => self.task_terminal = terminal,
             Change::ReapSkipped { why, gives_up } => {
                 if let Phase::Complete {
@@ -418,6 +419,7 @@ impl RunRecord {
             self.note("verification_waived", waiver.clone(), now);
             self.waiver = waiver;
         }
+        self.list_pull_requests();
         self.tell(Event::Completed {
             run_id: self.run_id.0.clone(),
             outcome,
@@ -447,6 +449,7 @@ impl RunRecord {
             return Err(Refusal::WrongState(self.state()));
         };
         self.phase = Phase::complete(completion.outcome, completion.reason);
+        self.forge.holds_writeback = false;
         if let Driver::Workflow(workflow) = &mut self.driver {
             (workflow.waiting, workflow.gate) = (None, None);
         }

@@ -127,6 +127,7 @@ impl RunRecord {
 
     /// A person has resumed the run, or sent its agent a message.
     pub(crate) fn renew_allowance(&mut self) {
+        (self.forge.rounds, self.forge.is_feedback_held) = (0, false);
         let oversight = &mut self.oversight;
         (oversight.nudges, oversight.nudges_after_limits) = (0, 0);
         if std::mem::take(&mut oversight.is_over_budget) {

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blockers, Driver, Inbox, Landing, Oversight, Phase, RunId, SessionMark, Slug, Stage, State,
-    TaskId, Undelivered, WorkflowMark,
+    Blockers, Driver, ForgeState, Inbox, Landing, Oversight, Phase, RunId, SessionMark, Slug,
+    Stage, State, TaskId, Undelivered, WorkflowMark,
 };
 
 pub(crate) const VERSION: u32 = 1;
@@ -102,6 +102,8 @@ pub struct RunRecord {
     pub oversight: Oversight,
     #[serde(default, skip_serializing_if = "Landing::is_empty")]
     pub landing: Landing,
+    #[serde(default, skip_serializing_if = "ForgeState::is_empty")]
+    pub forge: ForgeState,
     /// The source lists the task as terminal, yet the run is unfinished or was not reaped.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub task_terminal: bool,
@@ -234,6 +236,11 @@ impl RunRecord {
             self.resume_count = previous.resume_count + 1;
         }
         self.landing = previous.landing.for_next_run();
+        self.forge = previous.forge.clone();
+        // A person has put the task back in the queue.
+        if !self.follow_up {
+            self.renew_allowance();
+        }
         self.pending_writebacks = std::mem::take(&mut previous.pending_writebacks);
         self.earlier_runs = previous.earlier_runs.clone();
         self.earlier_runs.push(EarlierRun {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crew_protocol::Event;
+use crew_protocol::{Artifact, Event};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,19 @@ impl Undelivered {
         for writeback in later.0 {
             if self.0.iter().all(|known| known.id != writeback.id) {
                 self.0.push(writeback);
+            }
+        }
+    }
+
+    /// Only for a completion that has not been sent.
+    pub(crate) fn set_artifacts(&mut self, run: &str, all: &[Artifact]) {
+        for writeback in &mut self.0 {
+            if let Event::Completed {
+                run_id, artifacts, ..
+            } = &mut writeback.event
+                && run_id == run
+            {
+                *artifacts = all.to_vec();
             }
         }
     }

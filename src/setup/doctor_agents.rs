@@ -22,7 +22,7 @@ pub(crate) fn examine(
         );
         return report.add(Failure, "agents", detail);
     }
-    let source_secrets = catalog.secret_names(&config.sources);
+    let source_secrets = catalog.secret_names(config);
     for profile in profiles.iter() {
         let name = format!("agent {}", profile.name);
         let default = if profiles.default_name() == Some(&profile.name) {

@@ -9,6 +9,8 @@ use crate::{Report, Surroundings, counted};
 
 /// A source may have a warning for every task that it lists.
 const WARNINGS_SHOWN: usize = 5;
+pub(crate) const UNSANDBOXED: &str =
+    "it runs unsandboxed, with all your access; remove its `\"sandbox\": false` to confine it";
 
 pub(crate) fn examine(
     config: &Config,
@@ -49,8 +51,7 @@ pub(crate) fn examine(
                 call(&source, &name, &mut report);
             }
             if !configured.sandbox {
-                let detail = "it runs unsandboxed, with all your access; remove its `\"sandbox\": false` to confine it";
-                report.add(Warning, &name, detail);
+                report.add(Warning, &name, UNSANDBOXED);
             }
         }
         report.checks
@@ -66,9 +67,10 @@ pub(crate) fn examine(
             );
         }
     });
+    (report.checks).extend(crate::forges::examine(config, catalog, &secrets, surroundings).checks);
 }
 
-fn has_its_needs(
+pub(crate) fn has_its_needs(
     source: &Source,
     name: &str,
     secrets: &Secrets,

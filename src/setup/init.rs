@@ -9,7 +9,7 @@ use crew_config::{Config, FILE_NAME, PRESETS, Secrets, absolute_path, find_v1_co
 use crew_session::Profiles;
 use serde_json::{Map, Value, json};
 
-use crate::{Error, Report, SCHEMA_FILE, Surroundings, abbreviated, counted, doctor, v1};
+use crate::{Error, Report, SCHEMA_FILE, Surroundings, abbreviated, counted, doctor, forges, v1};
 
 const USUAL_BASE_DIRECTORIES: [&str; 4] = ["dev", "code", "src", "projects"];
 const TODO_KIND: &str = "todo-txt";
@@ -98,17 +98,22 @@ pub fn run(
         }
     }
 
-    let mut settings = match v1_file {
+    let (mut settings, is_from_v1) = match v1_file {
         Some(v1_file)
             if init.interview.confirm(
                 &format!("Convert the v1 config {}?", v1_file.display()),
                 true,
             )? =>
         {
-            init.convert(&v1_file)?
+            (init.convert(&v1_file)?, true)
         }
-        _ => init.ask_for_settings()?,
+        _ => (init.ask_for_settings()?, false),
     };
+    let so_far = Config::parse(&init.render(settings.clone()), &init.file, environment)?;
+    let forges = forges::offer(&so_far, is_from_v1, surroundings, init.interview)?;
+    if !forges.is_empty() {
+        settings["forges"] = forges.into();
+    }
     // It is off when absent only so that an upgrade changes no existing config.
     settings["orchestrator"]["stackDependents"] = true.into();
     let text = init.render(settings);
@@ -254,6 +259,7 @@ impl Init<'_> {
         };
         let mut choices: Vec<_> = catalog
             .bundles()
+            .filter(|bundle| bundle.manifest.commands.list.is_some())
             .map(|bundle| (bundle.kind.clone(), is_ready(bundle)))
             .collect();
         if choices.iter().all(|(_, chosen)| !chosen) {

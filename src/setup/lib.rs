@@ -4,6 +4,7 @@ mod credentials;
 pub mod doctor;
 mod doctor_agents;
 mod doctor_sources;
+mod forges;
 pub mod init;
 mod report;
 pub mod sandbox_trial;

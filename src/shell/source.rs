@@ -17,9 +17,9 @@ pub(crate) struct SourceArguments {
 
 #[derive(clap::Subcommand)]
 enum SourceCommand {
-    /// List the bundles that a source can use: those shipped with crew, and your own
+    /// List the bundles that a source or a forge can use: those shipped with crew, and your own
     List(Format),
-    /// Make a real call to each configured source
+    /// Make a real call to each configured source and forge
     Doctor(Format),
 }
 
@@ -84,6 +84,16 @@ fn commands(bundle: &Bundle) -> Vec<&'static str> {
         .collect()
 }
 
+/// The forge commands have long names, and come together.
+fn describe_commands(bundle: &Bundle) -> String {
+    let mut names = commands(bundle);
+    if bundle.manifest.commands.serve_a_forge() {
+        names.retain(|name| !name.ends_with("PullRequest"));
+        names.push("forge commands");
+    }
+    names.join(", ")
+}
+
 fn directory(bundle: &Bundle) -> Option<String> {
     match &bundle.origin {
         Origin::User(directory) => Some(directory.display().to_string()),
@@ -93,7 +103,8 @@ fn directory(bundle: &Bundle) -> Option<String> {
 
 fn row(bundle: &Bundle, users: &[&str]) -> Vec<Span> {
     let notes = [
-        bundle.read_only().then(|| "read-only".to_owned()),
+        (bundle.read_only() && bundle.manifest.commands.list.is_some())
+            .then(|| "read-only".to_owned()),
         bundle
             .overrides
             .then(|| "overrides the shipped bundle".to_owned()),
@@ -103,7 +114,7 @@ fn row(bundle: &Bundle, users: &[&str]) -> Vec<Span> {
         Tone::Strong.of(&bundle.kind),
         Tone::Plain.of(&bundle.origin),
         Tone::Plain.of(bundle.manifest.protocol_version),
-        Tone::Plain.of(commands(bundle).join(", ")),
+        Tone::Plain.of(describe_commands(bundle)),
         Tone::Plain.of(users.join(", ")),
         Tone::Plain.of(Vec::from_iter(notes.into_iter().flatten()).join("; ")),
     ]

@@ -11,6 +11,7 @@ mod json;
 mod leftovers;
 mod merges;
 mod overview_page;
+mod pull_requests;
 pub mod report;
 mod run_view;
 #[cfg(debug_assertions)]

@@ -183,7 +183,7 @@ pub(crate) fn layers(run: &Run) -> Vec<Vec<Span>> {
     ]
     .concat();
 
-    let artifacts = &run.reported.artifacts;
+    let artifacts = Vec::from_iter(run.reported.artifacts.iter().filter(|it| !it.by_crew));
     let note = (run.reported.message.as_ref()).or(run.reported.progress.as_ref());
     let note = note.map(|note| Tone::Plain.of(note).cut(100));
     let shown = artifacts.iter().take(ARTIFACTS_SHOWN);
@@ -215,6 +215,10 @@ pub(crate) fn layers(run: &Run) -> Vec<Vec<Span>> {
     if delivered || run.verified.state != VerifiedState::NotVerified {
         rows.extend(labelled("verified", [words::verified(run)]));
     }
+    rows.extend(labelled(
+        "pull request",
+        run.pull_requests.iter().map(|it| it.line()),
+    ));
     rows
 }
 

@@ -4,7 +4,9 @@
 use std::path::PathBuf;
 
 use crew_dispatch::Verdict;
-use crew_protocol::{Artifact, Outcome, Usage, Verification};
+use crew_protocol::{
+    Artifact, CheckState, Outcome, PullRequestState, ReviewState, Usage, Verification,
+};
 use crew_run::{EarlierRun, ParkingCause, RemovalCause, RunId, Slug, State, TaskId, WorkflowMark};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -137,6 +139,8 @@ pub struct Run {
     pub stacked_on: Vec<TaskId>,
     /// It was delivered, and all of its commits are on their default branches.
     pub merged: bool,
+    /// As of crew's last look at the forge.
+    pub pull_requests: Vec<PullRequest>,
     #[serde(skip)]
     pub has_repos: bool,
     pub session: Session,
@@ -155,6 +159,19 @@ pub struct Run {
     pub earlier_runs: Option<Vec<EarlierRun>>,
     /// What `crew cleanup` would do.
     pub cleanup: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(debug_assertions, derive(schemars::JsonSchema))]
+pub struct PullRequest {
+    pub repo: String,
+    pub number: u64,
+    pub url: String,
+    pub state: PullRequestState,
+    /// The branch that it targets.
+    pub base: String,
+    pub review: ReviewState,
+    pub checks: CheckState,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -11,7 +11,7 @@ use crate::report::{
     Evidence, Flag, Layer, Moment, Observed, Parked, PendingWriteback, Repo, Reported, Run,
     Session, SessionState, Verified, VerifiedState,
 };
-use crate::words;
+use crate::{pull_requests, words};
 
 #[derive(Default)]
 pub(crate) struct Seen {
@@ -60,6 +60,7 @@ pub(crate) fn view(record: &RunRecord, mut seen: Seen, context: &Context) -> Run
         continues_branch: record.continues_branch,
         stacked_on: stacked_on(record),
         merged: is_merged(record, &seen.repos),
+        pull_requests: pull_requests::of(record),
         has_repos: !record.repos.is_empty(),
         workflow: record.workflow().cloned(),
         needs: needs_of(record, &seen, context),
@@ -229,6 +230,7 @@ fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, context: &Conte
                 format!("{} is behind its blockers; {next}", worktree.repo),
             ))
         }));
+        flags.extend(pull_requests::flags(record));
         let setback = record
             .landing
             .setback

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::overview_page::{flags, layers, more, needs};
-use crate::report::{Archived, Layer, Moment, Queued, Run, SessionState, TaskReport};
+use crate::report::{Archived, Layer, Moment, PullRequest, Queued, Run, SessionState, TaskReport};
 use crate::text::{Page, Span, Tone};
 use crate::words;
 
@@ -27,6 +27,11 @@ pub fn task_page(report: &TaskReport, zone: &TimeZone) -> Page {
         }
         reported(&mut page, run, now);
         verified(&mut page, run);
+        if !run.pull_requests.is_empty() {
+            page.heading("Pull requests", Some("as crew last saw them".to_owned()));
+            let row = |it: &PullRequest| vec![Tone::Plain.of(&it.repo), it.line()];
+            page.table(2, run.pull_requests.iter().map(row).collect());
+        }
         if let Some(history) = &run.history {
             page.heading("History", None);
             page.table(2, history_rows(history, zone));
@@ -282,7 +287,7 @@ fn reported(page: &mut Page, run: &Run, now: Timestamp) {
             page.block(2, Tone::Plain, &format!("{label}: {note}"));
         }
     }
-    for artifact in &reported.artifacts {
+    for artifact in reported.artifacts.iter().filter(|it| !it.by_crew) {
         page.line(2, [Tone::Plain.of(words::artifact(artifact))]);
     }
     if page.lines.len() == before {
@@ -293,7 +298,7 @@ fn reported(page: &mut Page, run: &Run, now: Timestamp) {
         let end = end.map(|end| format!(", {} {}", end.outcome, words::ago(end.at, now)));
         let line = format!("earlier run {}{}", earlier.run_id, end.unwrap_or_default());
         page.line(2, [Tone::Dim.of(line)]);
-        for artifact in &earlier.artifacts {
+        for artifact in earlier.artifacts.iter().filter(|it| !it.by_crew) {
             page.line(4, [Tone::Plain.of(words::artifact(artifact))]);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crew_process::Environment;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// Where the clones are.
     pub base_directory: PathBuf,

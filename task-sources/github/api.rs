@@ -1,14 +1,13 @@
-//! GitHub's REST API: its pages, its ways of throttling, and the shapes of its replies.
+//! GitHub's REST API for issues, and the shapes of its replies.
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
 use crate::bundle::Result;
-use crate::tracker::http::{Client, Reply, Token};
-use crate::tracker::{Named, every_page};
+use crate::tracker::Named;
+use crate::tracker::http::{Client, Token};
 
 /// The full media type adds rendered text, which has the signed addresses of private images.
 const HEADERS: &[(&str, &str)] = &[
@@ -94,34 +93,17 @@ impl Api {
 
     /// An address under a repository's issues.
     pub fn issues(&self, repository: &str, rest: &[&str], query: &[(&str, &str)]) -> Url {
-        let repository: Vec<_> = repository.split('/').collect();
-        let segments = [&["repos"], &repository[..], &["issues"], rest].concat();
-        self.0.url(&segments, query)
+        (self.0).in_repository(repository, &[&["issues"], rest].concat(), query)
     }
 
     pub fn login(&self) -> Result<String> {
-        let reply = self.send("GET", &self.0.url(&["user"], &[]), None)?;
+        let reply = self.0.ask("GET", &self.0.url(&["user"], &[]), None)?;
         // An app's token has no user.
-        if reply.status == 403 && message(&reply).contains("integration") {
+        if reply.status == 403 && reply.message().contains("integration") {
             return Ok(format!("{}{APP}", self.viewer()?.trim_end_matches(APP)));
         }
-        let reply = self.require(reply, "say whose token this is")?;
+        let reply = self.0.require(reply, "say whose token this is")?;
         self.0.parse(reply.body).map(|user: User| user.login)
-    }
-
-    pub fn may_write(&self, repository: &str, login: &str) -> Result<bool> {
-        let (owner, name) = repository.split_once('/').unwrap_or_default();
-        let url = self.0.url(
-            &["repos", owner, name, "collaborators", login, "permission"],
-            &[],
-        );
-        let reply = self.send("GET", &url, None)?;
-        if is_absent(&reply) {
-            return Ok(false);
-        }
-        let reply = self.require(reply, &format!("say who may write to {repository}"))?;
-        let permission: String = self.0.parse(reply.body["permission"].clone())?;
-        Ok(["admin", "maintain", "write"].contains(&permission.as_str()))
     }
 
     /// A repository that is no longer configured may be gone for good, so it need not be in reach.
@@ -131,96 +113,33 @@ impl Api {
         number: &str,
         is_configured: bool,
     ) -> Result<Option<Issue>> {
-        let reply = self.send("GET", &self.issues(repository, &[number], &[]), None)?;
-        if is_absent(&reply) {
+        let reply = self
+            .0
+            .ask("GET", &self.issues(repository, &[number], &[]), None)?;
+        if reply.is_absent() {
             // GitHub answers for an issue that the token may not see as it does for one that never was.
             if reply.status == 404 && is_configured {
                 let url = self.issues(repository, &[], &[("per_page", "1")]);
-                self.get(&url, &format!("list the issues of {repository}"))?;
+                self.0
+                    .get(&url, &format!("list the issues of {repository}"))?;
             }
             return Ok(None);
         }
-        let reply = self.require(reply, "read an issue")?;
+        let reply = self.0.require(reply, "read an issue")?;
         self.0.parse(reply.body).map(Some)
     }
 
     /// The name that a repository has now, as its issues give it. `None` if it shows no issue.
     pub fn current_name(&self, repository: &str) -> Result<Option<String>> {
         let url = self.issues(repository, &[], &[("state", "all"), ("per_page", "1")]);
-        let reply = self.send("GET", &url, None)?;
-        if is_absent(&reply) || reply.status == 403 {
+        let reply = self.0.ask("GET", &url, None)?;
+        if reply.is_absent() || reply.status == 403 {
             return Ok(None);
         }
-        let reply = self.require(reply, &format!("list the issues of {repository}"))?;
+        let reply = self
+            .0
+            .require(reply, &format!("list the issues of {repository}"))?;
         let issues: Vec<Issue> = self.0.parse(reply.body)?;
         Ok(issues.first().map(Issue::repository))
     }
-
-    pub fn all<T: DeserializeOwned>(&self, mut first: Url, action: &str) -> Result<Vec<T>> {
-        first.query_pairs_mut().append_pair("per_page", "100");
-        every_page(|next| {
-            let url = next.and_then(|next| first.join(next).ok());
-            let reply = self.get(url.as_ref().unwrap_or(&first), action)?;
-            let next = reply.header("link").and_then(next_link);
-            Ok((self.0.parse(reply.body)?, next))
-        })
-    }
-
-    fn get(&self, url: &Url, action: &str) -> Result<Reply> {
-        self.require(self.send("GET", url, None)?, action)
-    }
-
-    pub fn post(&self, url: &Url, body: &Value, action: &str) -> Result<()> {
-        self.require(self.send("POST", url, Some(body))?, action)
-            .map(drop)
-    }
-
-    pub fn patch(&self, url: &Url, body: &Value, action: &str) -> Result<()> {
-        self.require(self.send("PATCH", url, Some(body))?, action)
-            .map(drop)
-    }
-
-    pub fn delete(&self, url: &Url, action: &str) -> Result<()> {
-        let reply = self.send("DELETE", url, None)?;
-        if is_absent(&reply) {
-            return Ok(());
-        }
-        self.require(reply, action).map(drop)
-    }
-
-    pub fn send(&self, method: &str, url: &Url, body: Option<&Value>) -> Result<Reply> {
-        let reply = self.0.send(method, url, body)?;
-        let is_throttled = reply.header("retry-after").is_some()
-            || reply.number("x-ratelimit-remaining") == Some(0)
-            || message(&reply).contains("rate limit");
-        let mut errors = reply.body["errors"].as_array().into_iter().flatten();
-        let is_abuse = reply.status == 422 && errors.any(|error| error["code"] == "abuse");
-        if is_abuse || (reply.status == 403 && is_throttled) {
-            return Err(self.0.throttled(&reply, None));
-        }
-        Ok(reply)
-    }
-
-    pub fn require(&self, reply: Reply, action: &str) -> Result<Reply> {
-        let explanation = match reply.status {
-            200..300 => return Ok(reply),
-            404 => "it does not exist, or the token may not see it",
-            _ => message(&reply),
-        };
-        Err(self.0.refused(&reply, action, explanation))
-    }
-}
-
-fn message(reply: &Reply) -> &str {
-    reply.body["message"].as_str().unwrap_or_default()
-}
-
-fn is_absent(reply: &Reply) -> bool {
-    [404, 410].contains(&reply.status) && reply.body.is_object()
-}
-
-fn next_link(header: &str) -> Option<String> {
-    let mut links = header.split('<').filter_map(|link| link.split_once('>'));
-    let (url, _) = links.find(|(_, parameters)| parameters.contains(r#"rel="next""#))?;
-    Some(url.to_owned())
 }

@@ -32,7 +32,9 @@ impl Api {
             url.path().trim_end_matches('/').trim_end_matches("/v3")
         ));
         let body = json!({"query": query, "variables": variables});
-        let mut reply = self.require(self.send("POST", &url, Some(&body))?, action)?;
+        let mut reply = self
+            .0
+            .require(self.0.ask("POST", &url, Some(&body))?, action)?;
         let error = &reply.body["errors"][0];
         if error["type"] == "RATE_LIMITED" || error["type"] == "RATE_LIMIT" {
             return Err(self.0.throttled(&reply, None));

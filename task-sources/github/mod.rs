@@ -1,8 +1,9 @@
 //! The `github` bundle: issues in the configured repositories that are assigned to me and carry an
-//! `agent-<profile>` label. An issue is only open or closed, so two more labels hold its stage.
+//! `agent-<profile>` label, and pull requests.
 
 mod api;
 mod graphql;
+mod pull_requests;
 mod uploads;
 
 use std::cell::{OnceCell, RefCell};
@@ -14,11 +15,11 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::attachments::Contents;
-use crate::bundle::{Error, Result, setting, variable};
+use crate::bundle::{Error, Result, variable};
 use crate::markdown::Markup;
-use crate::priority;
 use crate::tracker::authorship::Authorship;
 use crate::tracker::brief::Upload;
+use crate::tracker::labelled::Labelled;
 use crate::tracker::note::Note;
 use crate::tracker::trust::Author;
 use crate::tracker::{self, Blockers, Comment, Search, Stage, Ticket, Tracker};
@@ -26,17 +27,14 @@ use api::{Api, Issue, IssueComment, State, User};
 
 pub struct GitHub {
     api: Api,
-    repositories: Vec<String>,
-    label_prefix: String,
-    in_progress: String,
-    in_review: String,
+    issues: Labelled,
     login: OnceCell<String>,
     assignee: Option<String>,
     /// What GraphQL said of who wrote issues, by their node ids.
     authorships: RefCell<HashMap<String, Value>>,
     /// The comments that this call has read, as GitHub renders them.
     rendered_comments: RefCell<Vec<String>>,
-    /// What GitHub now calls each of `repositories`.
+    /// What GitHub now calls each of the configured repositories.
     current_names: OnceCell<Vec<Option<String>>>,
 }
 
@@ -70,17 +68,12 @@ impl GitHub {
         })
     }
 
-    fn configured(&self, repository: &str) -> Option<&str> {
-        let mut names = self.repositories.iter().map(String::as_str);
-        names.find(|name| name.eq_ignore_ascii_case(repository))
-    }
-
     /// The id that a listing gives the issue. Its repository may be configured under a former name.
     fn listed_id(&self, issue: &Issue) -> Result<String> {
         let repository = issue.repository();
-        let configured = match self.configured(&repository) {
+        let configured = match self.issues.configured(&repository) {
             Some(name) => Some(name),
-            None => (self.repositories.iter().zip(self.current_names()?))
+            None => (self.issues.repositories.iter().zip(self.current_names()?))
                 .find(|(_, current)| current.as_ref() == Some(&repository))
                 .map(|(name, _)| name.as_str()),
         };
@@ -96,6 +89,7 @@ impl GitHub {
             return Ok(names);
         }
         let names = self
+            .issues
             .repositories
             .iter()
             .map(|name| self.api.current_name(name));
@@ -103,44 +97,24 @@ impl GitHub {
         Ok(self.current_names.get_or_init(|| names))
     }
 
-    fn profile<'a>(&self, issue: &'a Issue) -> Option<&'a str> {
-        (issue.labels.iter())
-            .find_map(|label| tracker::after_prefix(&label.name, &self.label_prefix))
-    }
-
     fn read(&self, repository: &str, issue: Issue) -> Ticket<Issue> {
-        let (stage, state) = if issue.state == State::Closed {
-            (Stage::Closed, "closed".to_owned())
-        } else if has_label(&issue, &self.in_progress) {
-            (Stage::InProgress, format!("labelled {}", self.in_progress))
-        } else if has_label(&issue, &self.in_review) {
-            (Stage::InReview, format!("labelled {}", self.in_review))
-        } else {
-            (Stage::Ready, "open".to_owned())
-        };
+        let (stage, state) = (self.issues).stage(issue.state == State::Closed, &issue.labels);
         let (id, body) = (
             format!("{repository}#{}", issue.number),
             issue.body.as_deref(),
         );
-        let mut task = tracker::task(id, &issue.title, body.unwrap_or_default(), Self::MARKUP);
-        if task.repos.is_empty() {
-            task.repos.push(repository.to_owned());
-        }
-        let labels = issue.labels.iter().map(|label| label.name.as_str());
-        let rank = labels.filter_map(priority::rank_of_label).min();
+        let task = tracker::task(id, &issue.title, body.unwrap_or_default(), Self::MARKUP);
         let children = issue.sub_issues_summary.as_ref();
         Ticket {
             task: Task {
-                priority: rank.map(priority::from_rank),
-                agent: self.profile(&issue).map(str::to_owned),
                 url: Some(issue.html_url.clone()),
-                ..task
+                ..self.issues.complete(task, repository, &issue.labels)
             },
             stage,
             state,
             is_parent: children.is_some_and(|children| children.total > 0),
             // The label alone decides whether its text is checked. A claim also needs the assignee.
-            is_opted_in: Some(self.profile(&issue).is_some()),
+            is_opted_in: Some(self.issues.profile(&issue.labels).is_some()),
             // The time is in whole seconds, so it can miss a comment that the count shows.
             revision: format!("{} {} {}", issue.node_id, issue.updated_at, issue.comments),
             group: issue.repository(),
@@ -166,24 +140,9 @@ impl Tracker for GitHub {
     const HAS_STRANGERS: bool = true;
 
     fn connect() -> Result<Self> {
-        let example = "repositories such as acme/web,acme/api";
-        let listed = setting("GITHUB_REPOSITORIES", example)?;
-        let names = listed.split([',', ' ']).filter(|name| !name.is_empty());
-        let repositories: Vec<_> = names.map(str::to_owned).collect();
-        if let Some(name) = repositories.iter().find(|name| !is_repository(name)) {
-            return Err(Error::new(format!(
-                "{name} in GITHUB_REPOSITORIES is not owner/name; list {example}"
-            )));
-        }
         Ok(Self {
+            issues: Labelled::from_variables("GITHUB")?,
             api: Api::connect()?,
-            repositories,
-            label_prefix: setting(
-                "GITHUB_GROUNDCREW_LABEL_PREFIX",
-                "the start of the labels that opt in, such as agent-",
-            )?,
-            in_progress: setting("GITHUB_LABEL_IN_PROGRESS", "a label's name")?,
-            in_review: setting("GITHUB_LABEL_IN_REVIEW", "a label's name")?,
             login: OnceCell::new(),
             assignee: variable("GITHUB_ASSIGNEE"),
             authorships: RefCell::default(),
@@ -199,32 +158,13 @@ impl Tracker for GitHub {
             ("sort", "created"),
             ("direction", "asc"),
         ];
-        let (mut search, mut failures) = (Search::from(Vec::new()), Vec::new());
-        for repository in &self.repositories {
+        self.issues.search(|repository| {
             let url = self.api.issues(repository, &[], &query);
-            match self
-                .api
-                .all::<Issue>(url, &format!("list the issues of {repository}"))
-            {
-                Ok(mut issues) => {
-                    issues.retain(|it| it.pull_request.is_none() && self.profile(it).is_some());
-                    (search.tickets).extend(issues.into_iter().map(|it| self.read(repository, it)));
-                }
-                Err(error) if error.is_general => return Err(error),
-                Err(error) => {
-                    search
-                        .warnings
-                        .push(format!("{repository} is left out of the queue: {error}"));
-                    search.unreachable.push(format!("{repository}#"));
-                    failures.push(error);
-                }
-            }
-        }
-        let has_all_failed = failures.len() == self.repositories.len();
-        failures
-            .into_iter()
-            .find(|_| has_all_failed)
-            .map_or(Ok(search), Err)
+            let issues: Vec<Issue> =
+                (self.api.0).all(url, &format!("list the issues of {repository}"))?;
+            let issues = issues.into_iter().filter(|it| it.pull_request.is_none());
+            Ok(issues.map(|it| self.read(repository, it)).collect())
+        })
     }
 
     fn tickets(&self, ids: &[&str]) -> Result<Vec<Ticket<Issue>>> {
@@ -248,7 +188,7 @@ impl Tracker for GitHub {
     }
 
     fn is_trusted(&self, repository: &str, login: &str) -> Result<bool> {
-        self.api.may_write(repository, login)
+        self.api.0.may_write(repository, login)
     }
 
     fn prefetch_authorship(&self, tickets: &[&Ticket<Issue>]) -> Result<()> {
@@ -269,7 +209,7 @@ impl Tracker for GitHub {
             Some(node) => node,
             None => (self.api.authorships(&[&issue.node_id])?.pop()).unwrap_or_default(),
         };
-        graphql::authorship(&node, issue, &self.label_prefix, self.login()?)
+        graphql::authorship(&node, issue, &self.issues.label_prefix, self.login()?)
     }
 
     fn uploads(&self, ticket: &Ticket<Issue>, texts: &[&str]) -> Result<Vec<Upload>> {
@@ -283,21 +223,18 @@ impl Tracker for GitHub {
     }
 
     fn ticket(&self, id: &str) -> Result<Option<Ticket<Issue>>> {
-        let parts = id.split_once('#');
-        let Some((repository, number)) =
-            parts.filter(|(name, number)| is_repository(name) && number.parse::<u64>().is_ok())
-        else {
+        let Some((repository, number)) = self.issues.locate(id) else {
             return Ok(None);
         };
-        // Spelled as in a listing, or one issue would have two ids.
-        let configured = self.configured(repository);
-        let repository = configured.unwrap_or(repository);
-        let issue = self.api.issue(repository, number, configured.is_some())?;
+        let is_configured = self.issues.configured(repository).is_some();
+        let issue = self
+            .api
+            .issue(repository, &number.to_string(), is_configured)?;
         let issue = issue.filter(|issue| issue.pull_request.is_none());
         Ok(issue.map(|issue| {
             let mut ticket = self.read(repository, issue);
             // A transferred issue has another number where it went.
-            ticket.task.id = format!("{repository}#{}", number.trim_start_matches(['+', '0']));
+            ticket.task.id = format!("{repository}#{number}");
             ticket
         }))
     }
@@ -310,7 +247,7 @@ impl Tracker for GitHub {
             return Ok(Blockers::default());
         };
         let url = self.under(&ticket.details, &["dependencies", "blocked_by"]);
-        let shown: Vec<Issue> = self.api.all(url, "list an issue's blockers")?;
+        let shown: Vec<Issue> = self.api.0.all(url, "list an issue's blockers")?;
         let mut blockers: Blockers = (shown.iter())
             .map(|blocker| Ok((self.listed_id(blocker)?, blocker.state == State::Closed)))
             .collect::<Result<_>>()?;
@@ -323,7 +260,7 @@ impl Tracker for GitHub {
 
     fn comments(&self, ticket: &Ticket<Issue>) -> Result<Vec<Comment>> {
         let url = self.under(&ticket.details, &["comments"]);
-        let mut comments: Vec<IssueComment> = self.api.all(url, "list an issue's comments")?;
+        let mut comments: Vec<IssueComment> = self.api.0.all(url, "list an issue's comments")?;
         comments.sort_by_key(|comment| comment.id);
         let html = comments.iter_mut().filter_map(|it| it.body_html.take());
         self.rendered_comments.replace(html.collect());
@@ -342,21 +279,22 @@ impl Tracker for GitHub {
     fn add_comment(&self, ticket: &Ticket<Issue>, note: &Note) -> Result<()> {
         let url = self.under(&ticket.details, &["comments"]);
         self.api
+            .0
             .post(&url, &json!({"body": note.markdown()}), "add a comment")
+            .map(drop)
     }
 
     fn delete_comment(&self, ticket: &Ticket<Issue>, id: &str) -> Result<()> {
         let url = self
             .api
             .issues(&ticket.details.repository(), &["comments", id], &[]);
-        self.api.delete(&url, "delete a comment")
+        self.api.0.delete(&url, "delete a comment")
     }
 
     fn route(&self, _: &Ticket<Issue>, to: Stage) -> Result<Option<Stage>> {
         Ok(Some(to))
     }
 
-    /// Adds before it removes, so that the issue never looks ready in between.
     fn follow(&self, ticket: &Ticket<Issue>, to: Stage) -> Result<()> {
         let issue = &ticket.details;
         // The label stays, so that an issue which a person reopens does not run again by itself.
@@ -364,40 +302,16 @@ impl Tracker for GitHub {
             let body = json!({"state": "closed", "state_reason": "completed"});
             return self
                 .api
+                .0
                 .patch(&self.under(issue, &[]), &body, "close an issue");
         }
-        let labels = [
-            (Stage::InProgress, &self.in_progress),
-            (Stage::InReview, &self.in_review),
-        ];
-        if let Some((_, label)) = labels.iter().find(|(stage, _)| *stage == to) {
+        let (added, removed) = self.issues.changes(&issue.labels, to);
+        if let Some(label) = added {
             let (url, body) = (self.under(issue, &["labels"]), json!({"labels": [label]}));
-            self.api.post(&url, &body, "add a label")?;
+            self.api.0.post(&url, &body, "add a label")?;
         }
-        for (stage, label) in labels {
-            if stage != to && has_label(issue, label) {
-                let url = self.under(issue, &["labels", label]);
-                self.api.delete(&url, "remove a label")?;
-            }
-        }
-        Ok(())
+        removed.into_iter().try_for_each(|label| {
+            (self.api.0).delete(&self.under(issue, &["labels", label]), "remove a label")
+        })
     }
-}
-
-fn has_label(issue: &Issue, name: &str) -> bool {
-    issue
-        .labels
-        .iter()
-        .any(|label| label.name.eq_ignore_ascii_case(name))
-}
-
-fn is_repository(name: &str) -> bool {
-    let is_part = |part: &str| {
-        !part.trim_matches('.').is_empty()
-            && part
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-    };
-    name.split_once('/')
-        .is_some_and(|(owner, name)| is_part(owner) && is_part(name))
 }

@@ -54,7 +54,8 @@ pub fn dispute<T: Tracker>(
     }
     Ok(match provenance(trust, ticket, None)? {
         Provenance::Disputed(why) => Some(format!(
-            "{why}; to release it, somebody with write access must read it, remove its agent label and add it again"
+            "{why}; to release it, somebody with write access must {}",
+            T::RELEASE
         )),
         _ => None,
     })

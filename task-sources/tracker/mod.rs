@@ -1,4 +1,4 @@
-//! What Linear, Jira and GitHub share. A tracker's folder translates its API into [`Tracker`];
+//! What Linear, Jira, GitHub and Gitea share. A tracker's folder translates its API into [`Tracker`];
 //! which tickets are offered, who wins a claim and what a comment says are decided once, here.
 
 pub mod authorship;
@@ -8,8 +8,9 @@ mod claim;
 mod description;
 mod history;
 pub mod http;
+pub mod labelled;
 mod listing;
-mod news;
+pub mod news;
 pub mod note;
 mod offer;
 mod opt_in;
@@ -158,6 +159,8 @@ pub trait Tracker: Sized {
     const MARKUP: Markup;
     /// Anybody may write a ticket and edit it later, so even one in the queue needs checking.
     const HAS_STRANGERS: bool = false;
+    /// Completes "to release it, somebody with write access must …" for a stranger's text.
+    const RELEASE: &'static str = "read it, remove its agent label and add it again";
     /// What to do if a landed ticket has no route to [`Stage::Closed`].
     const DONE_CURE: &'static str = "check its workflow";
     /// Variables of earlier versions that have no effect, each with what to do instead.

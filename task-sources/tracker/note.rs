@@ -68,16 +68,16 @@ impl Note {
             (None, Outcome::Failed) => "The agent failed at this.",
             (None, Outcome::Stopped) => "Work on this was stopped.",
         };
-        let reported = artifacts.iter().map(artifact).collect();
-        let verified = verification.iter().flat_map(commands).collect();
+        let list = |by_crew| {
+            let artifacts = artifacts.iter().filter(|it| it.by_crew == by_crew);
+            artifacts.map(artifact).collect()
+        };
         let mut note = Self::default()
             .say(headline)
             .say(message.as_deref().unwrap_or_default())
-            .list("Reported by the agent:", reported)
-            .list("Run by crew:", verified);
-        if let Some(waiver) = waiver {
-            note = note.say(&format!("Verification was waived: {waiver}"));
-        }
+            .list("Opened by crew:", list(true))
+            .list("Reported by the agent:", list(false))
+            .evidence(verification, waiver.as_deref());
         if let Some(usage) = usage {
             note = note.say(&format!("Usage, as the agent reports it: {usage}"));
         }
@@ -92,6 +92,15 @@ impl Note {
         Self::default()
             .say("crew landed this.")
             .list("Commits:", commits)
+    }
+
+    pub fn evidence(self, verification: &[Verification], waiver: Option<&str>) -> Self {
+        let waiver = waiver.map(|reason| format!("Verification was waived: {reason}"));
+        self.list(
+            "Run by crew:",
+            verification.iter().flat_map(commands).collect(),
+        )
+        .say(&waiver.unwrap_or_default())
     }
 
     pub fn marked(mut self, mark: String) -> Self {
@@ -112,7 +121,7 @@ impl Note {
         self
     }
 
-    fn list(mut self, heading: &str, mut items: Vec<Vec<Span>>) -> Self {
+    pub fn list(mut self, heading: &str, mut items: Vec<Vec<Span>>) -> Self {
         if items.is_empty() {
             return self;
         }
@@ -158,6 +167,18 @@ impl Note {
 }
 
 impl Span {
+    /// A link, unless the text could be more than an address.
+    pub fn address(text: &str) -> Self {
+        let text = one_line(text);
+        let is_link = (text.starts_with("https://") || text.starts_with("http://"))
+            && !text.contains([' ', '<', '>', '[', ']', '|']);
+        if is_link {
+            Self::Link(text)
+        } else {
+            Self::Code(text)
+        }
+    }
+
     pub fn text(&self) -> &str {
         let (Self::Text(text) | Self::Code(text) | Self::Link(text)) = self;
         text
@@ -196,19 +217,12 @@ fn one_line(text: &str) -> String {
 }
 
 fn artifact(artifact: &Artifact) -> Vec<Span> {
-    let locator = one_line(&artifact.locator);
-    let is_link = (locator.starts_with("https://") || locator.starts_with("http://"))
-        && !locator.contains([' ', '<', '>', '[', ']', '|']);
     let mut label = artifact.kind.clone();
     label.extend(artifact.repo.iter().map(|repo| format!(" in {repo}")));
     label.extend(artifact.title.iter().map(|title| format!(", {title}")));
     vec![
         Span::Text(format!("{}: ", one_line(&label))),
-        if is_link {
-            Span::Link(locator)
-        } else {
-            Span::Code(locator)
-        },
+        Span::address(&artifact.locator),
     ]
 }
 

@@ -88,7 +88,13 @@ pub(super) async fn deliver(job: &Job, allowed: Route) -> Fallible<Notices> {
 
 async fn reopen(job: &Job, record: &Record) -> Fallible<Notices> {
     resume::require_workspace(job, record).await?;
-    job.apply(Change::PersonSteppedIn).await?;
+    if record
+        .waiting_messages()
+        .iter()
+        .any(|it| it.is_from_a_person())
+    {
+        job.apply(Change::PersonSteppedIn).await?;
+    }
     let mut notices = match record.state() {
         State::Complete => resume::follow_up(job, record, Prompting::Resume(None)).await?,
         _ => resume::reopen(job, record, Prompting::Resume(None), None).await?,

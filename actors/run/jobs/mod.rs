@@ -10,7 +10,9 @@ mod intervention;
 mod launch;
 mod messages;
 mod provision;
+mod pull_requests;
 mod recovery;
+mod remote_branch;
 mod report;
 mod restack;
 mod resume;
@@ -86,6 +88,8 @@ pub(super) async fn carry_out(
         JobRequest::ResumeIfLost => intervention::resume_if_lost(job).await,
         JobRequest::Save(change) => job.apply(*change).await.and(Ok(Vec::new())),
         JobRequest::Restack(repo) => restack::restack(job, repo).await,
+        JobRequest::TendPullRequests(tending) => pull_requests::tend(job, tending).await,
+        JobRequest::TakeIn(take_in) => remote_branch::take_in(job, take_in).await,
         JobRequest::Verify(checks) => verification::verify(job, checks).await,
         JobRequest::RunRoles | JobRequest::RunRolesIfIdle => workflow::run_roles(job).await,
         JobRequest::RolesEnded(run_id, advanced, stop) => {

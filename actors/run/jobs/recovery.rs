@@ -73,10 +73,7 @@ async fn make_repair(job: &Job, mut record: Record, repair: Repair) -> Fallible<
             log_run!(info workspace::removal_finished, record,
                 "finished a removal that was interrupted");
         }
-        Repair::SettleCompletion => {
-            job.try_delivery().await;
-            job.apply(Change::CompletionSettled).await?;
-        }
+        Repair::SettleCompletion => drop(job.settle(&record).await?),
         Repair::ArchiveStale => {
             match job.look_at(&record).await? {
                 (_, liveness) if liveness.live => return Ok(None),

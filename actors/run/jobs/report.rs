@@ -36,6 +36,7 @@ pub(super) async fn report(job: &Job, report: Report) -> Fallible<Notices> {
                 locator,
                 title,
                 repo,
+                by_crew: false,
             };
             let reported = job.apply_once(Change::ArtifactReported(artifact.clone()));
             let record = reported.await.map_err(Failure::of_report)?;

@@ -10,7 +10,7 @@ use crew_workspace::{Error, Method, Recipe, Workspaces, Worktree};
 use super::verification;
 use crate::results::{Fallible, Notices, Record};
 use crate::run::job::{Job, log_run};
-use crate::run::message::JobRequest;
+use crate::run::message::{JobRequest, Tending};
 
 /// What the blockers ask of the worktree.
 enum Finding {
@@ -30,8 +30,11 @@ pub(super) async fn restack(job: &Job, repo: String) -> Fallible<Notices> {
             .worktrees
             .iter()
             .find(|it| it.repo == repo && it.stack.is_some());
-        let is_wanted =
-            (is_open || record.is_delivered()) && !record.is_merged() && !record.task_terminal;
+        // New commits would call for another pull request.
+        let is_over = (record.pull_request(&repo)).is_some_and(|it| !it.is_open());
+        let is_wanted = (is_open || (record.is_delivered() && !is_over))
+            && !record.is_merged()
+            && !record.task_terminal;
         let Some(worktree) = worktree.filter(|_| is_wanted).cloned() else {
             return Ok(Vec::new());
         };
@@ -171,7 +174,7 @@ fn with_restack(worktree: &Worktree, restack: Restack) -> Worktree {
     worktree
 }
 
-/// A delivery whose commit crew has replaced is verified again.
+/// A delivery whose commit crew has replaced is verified again, and then pushed.
 async fn save(job: &Job, worktree: Worktree, head: Option<String>) -> Fallible<()> {
     let (is_moved, worktree) = (head.is_some(), Box::new(worktree));
     let record = job.apply(Change::StackChanged { worktree, head }).await?;
@@ -187,6 +190,9 @@ async fn save(job: &Job, worktree: Worktree, head: Option<String>) -> Fallible<(
         && !due.is_empty()
     {
         job.begin(JobRequest::Verify(due));
+    }
+    if is_moved && job.context.has_forges() {
+        job.begin(JobRequest::TendPullRequests(Tending::Delivery));
     }
     Ok(())
 }
@@ -265,7 +271,7 @@ async fn follow(
     }
 }
 
-async fn occupant(
+pub(super) async fn occupant(
     job: &Job,
     record: &Record,
     worktree: &Worktree,

@@ -55,7 +55,7 @@ pub(super) async fn resume(
     require_directory(&record)?;
     let takes_effect = match record.workflow() {
         Some(_) => record.state() == State::Paused && message.is_none(),
-        None => record.state() == State::Paused || (record.is_live() && message.is_some()),
+        None => !record.is_live() || message.is_some(),
     };
     if takes_effect {
         job.apply(Change::PersonSteppedIn).await?;

@@ -131,6 +131,7 @@ async fn deliver(job: &Job, record: &Record, delivery: Delivery) -> Fallible<()>
             locator,
             title,
             repo,
+            by_crew: false,
         }))
     };
     for (name, path) in delivery.documents {

@@ -19,6 +19,7 @@ use crew_workspace::{CommandRunner, Unconfined, Worktree};
 use self::runner::ConfinedRunner;
 pub use self::task_shell::{TaskShell, task_shell};
 use crate::context::Context;
+use crate::forges::AgentCredentials;
 
 /// Short, whatever the length of the state directory's path.
 const SESSION_SOCKET: &str = "/run/groundcrew-sandbox/session.sock";
@@ -72,9 +73,13 @@ pub(crate) fn agent_policy(
     host: &Host,
     workspace: &Path,
     worktrees: &[Worktree],
+    credentials: &AgentCredentials,
     launch: &Launch,
 ) -> (Policy, Baseline) {
-    let mut policy = Policy::agent(host, workspace);
+    let mut policy = match credentials.has_logins {
+        true => Policy::agent(host, workspace),
+        false => Policy::agent_without_logins(host, workspace),
+    };
     let baseline = policy.configure(
         host,
         &context.config,
@@ -82,11 +87,11 @@ pub(crate) fn agent_policy(
         &launch.hosts,
         worktrees,
     );
-    policy.configure_ssh_agent(host, &context.config, worktrees);
+    policy.configure_ssh_agent(host, &credentials.config, worktrees);
     policy.readable.extend_from_slice(&launch.readable);
     policy.writable.extend_from_slice(&launch.writable);
     for worktree in worktrees {
-        grant_git(&mut policy, host, worktree, GitAccess::Agent);
+        grant_git(&mut policy, host, worktree, GitAccess::of(credentials));
     }
     (policy, baseline)
 }
@@ -96,6 +101,7 @@ pub(crate) fn for_session(
     context: &Context,
     record: &RunRecord,
     worktrees: &[Worktree],
+    credentials: &AgentCredentials,
     launch: &mut Launch,
     ports: Option<PortBlock>,
 ) -> Confinement {
@@ -108,6 +114,7 @@ pub(crate) fn for_session(
         &host,
         &record.workspace_directory,
         &worktrees,
+        credentials,
         launch,
     );
     policy.readable.extend(crew_programs());
@@ -141,9 +148,10 @@ pub fn widen(
     let host = host(context);
     let mut policy = Policy::default();
     let baseline: Baseline = policy.configure(&host, config, paths, &[], worktrees);
-    policy.configure_ssh_agent(&host, config, worktrees);
+    let credentials = context.credentials_in(worktrees);
+    policy.configure_ssh_agent(&host, &credentials.config, worktrees);
     for worktree in worktrees.iter().filter(|it| crew_workspace::is_present(it)) {
-        grant_git(&mut policy, &host, worktree, GitAccess::Agent);
+        grant_git(&mut policy, &host, worktree, GitAccess::of(&credentials));
     }
     let file = SessionFiles::new(paths, &record.slug).confinement();
     crew_durable::write_json(&file, &(policy, baseline))
@@ -182,6 +190,16 @@ pub(crate) enum GitAccess {
     Inspection,
     /// The same, without the worktree's files.
     Store,
+}
+
+impl GitAccess {
+    fn of(credentials: &AgentCredentials) -> Self {
+        if credentials.has_logins {
+            Self::Agent
+        } else {
+            Self::Tool
+        }
+    }
 }
 
 /// Grants what the clone's settings and hooks point to, unless it must stay hidden.

@@ -17,11 +17,11 @@ pub(crate) fn grant_identity(policy: &mut Policy, host: &Host) {
         host.path_in("GH_CONFIG_DIR")
             .or_else(|| Some(configuration(host)?.join("gh"))),
     );
-    policy.known_hosts = host
-        .home()
-        .map(|home| home.join(".ssh/known_hosts"))
-        .filter(|file| file.is_file());
     policy.redacted.extend(packages::settings::files(host));
+}
+
+pub(crate) fn known_hosts(host: &Host) -> Option<PathBuf> {
+    Some(host.home()?.join(".ssh/known_hosts")).filter(|file| file.is_file())
 }
 
 pub(crate) fn grant_settings(policy: &mut Policy, host: &Host) {

@@ -149,8 +149,18 @@ impl Policy {
     pub fn agent(host: &Host, workspace: &Path) -> Self {
         let mut policy = Self::base(host);
         identity::grant_identity(&mut policy, host);
-        policy.writable.push(workspace.to_owned());
-        policy
+        policy.at_work_in(host, workspace)
+    }
+
+    /// The same, with the credentials taken out of git's settings, and without `gh`'s.
+    pub fn agent_without_logins(host: &Host, workspace: &Path) -> Self {
+        Self::tools(host).at_work_in(host, workspace)
+    }
+
+    fn at_work_in(mut self, host: &Host, workspace: &Path) -> Self {
+        self.known_hosts = identity::known_hosts(host);
+        self.writable.push(workspace.to_owned());
+        self
     }
 
     /// For a hook, a verification command or a git inspection: toolchains, and no credentials. The caller adds the

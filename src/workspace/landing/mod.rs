@@ -8,9 +8,11 @@
 //! | `finding` | finds work on the default branch, however it got there |
 //! | `stacking` | joins blockers, and moves a dependent's branch |
 //! | `pushing` | fetches and moves the default branch |
+//! | `remote_branch` | fetches and pushes the task branch, for a pull request |
 
 pub(crate) mod combining;
 mod finding;
 pub(crate) mod merging;
 pub(crate) mod pushing;
+mod remote_branch;
 pub(crate) mod stacking;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::provision::origin::Freshness;
 use crate::{Error, Repository, Workspaces, Worktree, files, git};
 
-const PUSH_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub(super) const PUSH_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// A repo's default branch, as it was when it was fetched.
 #[derive(Clone, Debug)]
@@ -68,7 +68,7 @@ impl Workspaces {
     pub fn push(&self, target: &Target, commit: &str) -> Result<Push, Error> {
         let repo = &target.repo;
         let refusal = match target.has_remote {
-            true => self.push_to_remote(repo, commit),
+            true => self.push_to_remote(repo, commit, &repo.default_branch, None),
             false => self.fast_forward(repo, commit, true).map(|()| None),
         };
         if !target.has_remote && refusal.is_ok() {
@@ -85,9 +85,15 @@ impl Workspaces {
         }
     }
 
-    /// Returns the remote's words if it has declined.
-    fn push_to_remote(&self, repo: &Worktree, commit: &str) -> Result<Option<String>, Error> {
-        let (remote, branch) = (&self.settings.remote, &repo.default_branch);
+    /// Returns the remote's words if it has declined. With a `lease`, the push may overwrite that commit.
+    pub(super) fn push_to_remote(
+        &self,
+        repo: &Worktree,
+        commit: &str,
+        branch: &str,
+        lease: Option<&str>,
+    ) -> Result<Option<String>, Error> {
+        let remote = &self.settings.remote;
         let action = format!("push {branch} of {} to {remote}", repo.repo);
         let git = (self.git(&repo.clone).timeout(PUSH_TIMEOUT)).variable("LC_ALL", "C");
         // Git LFS uploads from the pre-push hook, and no hook runs here.
@@ -104,6 +110,7 @@ impl Workspaces {
                 "--no-follow-tags",
                 "--recurse-submodules=check",
             ])
+            .arguments(lease.map(|tip| format!("--force-with-lease=refs/heads/{branch}:{tip}")))
             .arguments(["--", remote, &format!("{commit}:refs/heads/{branch}")]);
         let output = self.attempt(&action, push)?;
         let (summary, stderr) = (git::text(&output.stdout), git::text(&output.stderr));

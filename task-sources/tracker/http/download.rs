@@ -16,14 +16,25 @@ impl Client {
         &self.base
     }
 
+    pub fn download(
+        &self,
+        url: Url,
+        with_token: bool,
+        is_storage: impl Fn(&Url) -> bool,
+    ) -> Contents {
+        let body = self.open_file(url, with_token, is_storage)?;
+        attachments::check_size(body.content_length().unwrap_or(0))?;
+        attachments::read(body.into_reader())
+    }
+
     /// Goes only to the tracker's own address and to the hosts that `is_storage` accepts. The
     /// caller decides whether the first of them may have the token.
-    pub fn download(
+    pub fn open_file(
         &self,
         mut url: Url,
         mut with_token: bool,
         is_storage: impl Fn(&Url) -> bool,
-    ) -> Contents {
+    ) -> Result<ureq::Body, String> {
         for _ in 0..=MOST_REDIRECTS {
             if !self.is_own(&url) && !is_storage(&url) {
                 return Err(format!(
@@ -48,11 +59,7 @@ impl Client {
                 (200, _) if is_page => {
                     return Err("the tracker sent a web page, such as a login, in its place".into());
                 }
-                (200, _) => {
-                    let length = header("content-length").and_then(|it| it.parse().ok());
-                    attachments::check_size(length.unwrap_or(0))?;
-                    return attachments::read(response.into_body().into_reader());
-                }
+                (200, _) => return Ok(response.into_body()),
                 (status, _) => return Err(format!("it could not be downloaded (HTTP {status})")),
             }
         }

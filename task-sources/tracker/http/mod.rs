@@ -1,7 +1,9 @@
 //! One tracker's API over HTTP. The token goes to that origin alone and into no message, and once
 //! the tracker asks for a pause, every later call of this source keeps it, read or write.
 
+mod conditional;
 mod download;
+mod rest;
 
 use std::fs;
 use std::path::PathBuf;
@@ -56,6 +58,7 @@ pub struct Client {
     headers: &'static [(&'static str, &'static str)],
     agent: ureq::Agent,
     pause_file: PathBuf,
+    is_conditional: bool,
 }
 
 pub struct Reply {
@@ -129,7 +132,14 @@ impl Client {
             headers,
             agent: config.build().new_agent(),
             pause_file: scratch()?.join("paused-until"),
+            is_conditional: false,
         })
+    }
+
+    /// For a site whose API is under this path.
+    pub fn under(mut self, segments: &[&str]) -> Self {
+        self.base = self.url(segments, &[]);
+        self
     }
 
     /// The address with these path segments added, each escaped.
@@ -214,6 +224,10 @@ impl Client {
             request = request.header(*name, *value);
         }
         request = request.header("Authorization", &self.authorization);
+        let saved = self.saved_reply(method, url);
+        if let Some(saved) = &saved {
+            request = request.header("If-None-Match", &saved.etag);
+        }
         let response = match body {
             Some(body) => {
                 let request = request.header("Content-Type", "application/json");
@@ -223,10 +237,14 @@ impl Client {
         };
         let (parts, body) = response.into_parts();
         let bytes = body.into_with_config().limit(REPLY_LIMIT).read_to_vec()?;
-        Ok(Reply {
+        let reply = Reply {
             status: parts.status.as_u16(),
             headers: parts.headers,
             body: serde_json::from_slice(&bytes).unwrap_or_default(),
+        };
+        Ok(match method {
+            "GET" => self.settle(url, saved, reply),
+            _ => reply,
         })
     }
 

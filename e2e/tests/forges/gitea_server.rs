@@ -1,0 +1,121 @@
+//! A real Gitea on loopback, with its data in a directory of its own.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+
+use crew_e2e::*;
+use tempfile::TempDir;
+
+/// Gitea refuses to run as root.
+const NOBODY: u32 = 65534;
+
+pub struct Gitea {
+    pub address: String,
+    /// By login.
+    pub tokens: BTreeMap<&'static str, String>,
+    directory: TempDir,
+    server: Mutex<Option<Child>>,
+}
+
+impl Gitea {
+    pub fn start(logins: &[&'static str]) -> Self {
+        let directory = tempfile::tempdir_in("/var/tmp").unwrap();
+        let (root, port) = (text(&directory), free_port());
+        write(
+            directory.path().join("app.ini"),
+            format!(
+                "WORK_PATH={root}\n[server]\nHTTP_ADDR=127.0.0.1\nHTTP_PORT={port}\n\
+                 ROOT_URL=http://127.0.0.1:{port}/\nDISABLE_SSH=true\nOFFLINE_MODE=true\n\
+                 [database]\nDB_TYPE=sqlite3\nSQLITE_JOURNAL_MODE=WAL\nSQLITE_TIMEOUT=20000\n\
+                 [security]\nINSTALL_LOCK=true\nPASSWORD_HASH_ALGO=pbkdf2_v1\n\
+                 [cron]\nENABLED=false\n[cron.update_checker]\nENABLED=false\n[log]\nLEVEL=Warn\n"
+            ),
+        );
+        // Another user cannot reach root's own cache.
+        let (installed, program) = (installed(), directory.path().join("gitea"));
+        if std::fs::hard_link(&installed, &program).is_err() {
+            let mut copy = Command::new("cp");
+            copy.arg(&installed).arg(&program);
+            Output::of(copy).success();
+        }
+        if is_root() {
+            for path in [directory.path(), &directory.path().join("app.ini")] {
+                chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
+        }
+        let mut gitea = Self {
+            address: format!("http://127.0.0.1:{port}"),
+            tokens: BTreeMap::new(),
+            directory,
+            server: Mutex::new(None),
+        };
+        Output::of(gitea.command("migrate")).success();
+        for login in logins {
+            let create = format!(
+                "admin user create --username {login} --password test-password-1 \
+                 --email {login}@example.test --must-change-password=false --access-token"
+            );
+            let created = Output::of(gitea.command(&create)).success().stdout;
+            let mut words = created.split_whitespace();
+            let token = words.find(|word| word.len() == 40).expect("a token");
+            gitea.tokens.insert(login, token.to_owned());
+        }
+        gitea.serve();
+        gitea
+    }
+
+    pub fn serve(&self) {
+        let mut web = self.command("web");
+        web.stdout(Stdio::null()).stderr(Stdio::null());
+        *self.server.lock().unwrap() = Some(web.spawn().unwrap());
+        wait_until("Gitea to answer", || {
+            let health = ureq::get(format!("{}/api/healthz", self.address));
+            health.config().proxy(None).build().call().is_ok()
+        });
+    }
+
+    pub fn stop(&self) {
+        if let Some(mut server) = self.server.lock().unwrap().take() {
+            server.kill().unwrap();
+            server.wait().unwrap();
+        }
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let root = self.directory.path();
+        let mut command = Command::new(root.join("gitea"));
+        command.arg("-c").arg(root.join("app.ini"));
+        command.args(line.split(' ')).current_dir(root).env_clear();
+        command.envs([("HOME", &*text(root)), ("USER", "gitea")]);
+        command.env("PATH", "/usr/bin:/bin:/usr/local/bin");
+        if is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+}
+
+impl Drop for Gitea {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn installed() -> PathBuf {
+    model_server::test_tool("gitea").join("gitea")
+}
+
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// It is below the range that the system hands out, so no other test gets it while Gitea is stopped.
+fn free_port() -> u16 {
+    let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(10_000..19_000));
+    ports.find(is_free).unwrap()
+}
