@@ -164,6 +164,7 @@ fn an_approval_does_not_count_before_its_question_has_reached_the_ticket() {
             ..Message::default()
         };
         let waiting = WaitingMessage {
+            feedback: None,
             message,
             arrived_at: at(900),
             is_description: false,
