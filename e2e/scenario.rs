@@ -321,7 +321,14 @@ impl Scenario {
         let deadline = std::time::Instant::now() + crate::patience();
         // A dying session can start a temporary host, so look again until none is left.
         while std::time::Instant::now() < deadline {
-            let processes = self.processes();
+            let mut processes = self.processes();
+            // A session that outlived its terminal, however briefly, would report that a person closed it.
+            processes.sort_by_key(|it| {
+                it.command
+                    .split(' ')
+                    .next()
+                    .is_some_and(|it| it.ends_with("tmux"))
+            });
             // A killed process loses the environment that marks it before it loses its locks.
             if processes.is_empty() && !self.has_any_host() {
                 break;

@@ -231,7 +231,7 @@ impl Repositories for Steps<'_> {
 
     async fn push(&mut self, repo: &str, commit: &str) -> Result<Pushed, Obstacle> {
         if let Some(place) = self.forges.get(repo).cloned() {
-            return self.merge(place).await;
+            return self.merge(place, commit).await;
         }
         let (target, pushed) = (self.targets[repo].clone(), commit.to_owned());
         let push = self.in_git(move |it| it.push(&target, &pushed)).await;

@@ -63,6 +63,15 @@ impl Steps<'_> {
             let delay = record.forge.repos.get(repo).and_then(|it| it.delay.clone());
             let found = match (record.pull_request(repo), delay.filter(|_| !self.dry_run)) {
                 (_, Some(delay)) => Some(Hindrance::Missing(delay.message)),
+                (Some(it), None)
+                    if it.merge_commit.is_some()
+                        && !self.dry_run
+                        && !record.is_in_pull_request(repo) =>
+                {
+                    Some(Hindrance::Missing(
+                        "it was merged before its last commits reached it".into(),
+                    ))
+                }
                 (Some(it), None) => hindrance(
                     it,
                     &worktree.default_branch,
@@ -77,7 +86,11 @@ impl Steps<'_> {
     }
 
     /// A forge merges one task at a time, so that task is the only candidate.
-    pub(super) async fn merge(&mut self, place: OnForge) -> Result<Pushed, Obstacle> {
+    pub(super) async fn merge(
+        &mut self,
+        place: OnForge,
+        combined: &str,
+    ) -> Result<Pushed, Obstacle> {
         let repo = &place.worktree.repo;
         let found = self
             .candidates
@@ -93,6 +106,12 @@ impl Steps<'_> {
         if self.refresh_target(repo).await.map_err(Obstacle::Trouble)? != verified {
             return Ok(Pushed::BranchMoved);
         }
+        let (worktree, head, combined) =
+            (place.worktree.clone(), commit.clone(), combined.to_owned());
+        let is_same = self.in_git(move |it| it.merges_to(&worktree, [&verified, &head], &combined));
+        if !is_same.await.map_err(Obstacle::Trouble)? {
+            return Err(obstacle(repo, Hindrance::Outdated));
+        }
         let method = match self.context.landing(repo).method {
             LandingMethod::Squash => "squash",
             LandingMethod::Rebase => "rebase",
@@ -102,6 +121,7 @@ impl Steps<'_> {
             repository: place.repository.clone(),
             number,
             commit,
+            base: place.worktree.default_branch.clone(),
             method: method.into(),
         };
         let merged = self

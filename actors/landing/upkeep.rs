@@ -30,7 +30,8 @@ pub(super) async fn tend(
         note_merges(peers, context, repo, stop).await;
     }
     let mut notices = Vec::new();
-    let runs = due_to_land(context, &peers.published.board(), repo, upkeep);
+    let (looking, board, name) = (context.clone(), peers.published.board(), repo.to_owned());
+    let runs = blocking(move || due_to_land(&looking, &board, &name, upkeep)).await;
     if !runs.is_empty() {
         let order = Order {
             context: context.clone(),
@@ -145,11 +146,12 @@ fn due_to_land(context: &Context, board: &Board, repo: &str, upkeep: Upkeep) -> 
 
 /// A pull request gets one poll's time for its checks to start, and waits for them and for its agent.
 fn is_ready_on_forge(context: &Context, run: &Record, worktree: &Worktree) -> bool {
-    let on_forge = run.forge.repos.get(&worktree.repo);
-    let Some(on_forge) =
-        on_forge.filter(|_| context.has_forges() && !run.has_landed_in(&worktree.repo))
-    else {
+    let places = context.on_forges(std::slice::from_ref(worktree));
+    if run.has_landed_in(&worktree.repo) || places.is_ok_and(|it| it.is_empty()) {
         return true;
+    }
+    let Some(on_forge) = run.forge.repos.get(&worktree.repo) else {
+        return false;
     };
     let has_had_time = |at| at + context.poll_interval() <= Timestamp::now();
     let is_unhindered = |it| crew_landing::hindrance(it, &worktree.default_branch, false).is_none();

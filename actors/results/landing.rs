@@ -172,8 +172,11 @@ impl LandingResult {
         let task = self.record.task_id.quoted();
         let again = format!("crew land {task}");
         let url = (self.record.pull_request(repo)).map_or("its pull request", |it| &it.url);
-        let overruled =
-            |why| format!("{why} on {url}. Wait, or name the task to merge it all the same");
+        let overruled = |why| {
+            format!(
+                "{why} on {url}. Land it once that has changed, or name the task to merge it all the same"
+            )
+        };
         match hindrance {
             Hindrance::Missing(why) => (
                 format!("its pull request in {repo} is not ready: {why}"),
@@ -193,12 +196,19 @@ impl LandingResult {
                 format!("{url} targets {base}, and crew merges only into the default branch"),
                 format!("crew status {task}"),
             ),
+            Hindrance::Outdated => (
+                format!(
+                    "{url} still has commits that have landed, so the forge would merge other files than crew verified. crew brings it up to date once nothing else is going on in its workspace"
+                ),
+                again,
+            ),
             Hindrance::ChangesRequested => (overruled("changes are requested"), again),
             Hindrance::ChecksFailed => (overruled("checks fail"), again),
             Hindrance::ChecksPending => (overruled("checks have not finished"), again),
-            Hindrance::Rejected(words) => {
-                (format!("the forge would not merge {url}: {words}"), again)
-            }
+            Hindrance::Rejected(words) => (
+                format!("the forge would not merge {url}: {words}. See to that on the forge"),
+                again,
+            ),
         }
     }
 

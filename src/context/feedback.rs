@@ -99,6 +99,7 @@ fn of_comment(repo: &str, comment: &ReviewComment) -> Feedback {
         } else {
             FeedbackOrigin::Person
         },
+        is_fault: false,
         ..by_machine(repo, format!("comment {}", comment.id), text)
     }
 }
@@ -121,6 +122,7 @@ fn by_machine(repo: &str, id: String, mut text: String) -> Feedback {
         id,
         text,
         origin: FeedbackOrigin::Machine,
+        is_fault: true,
     }
 }
 

@@ -26,8 +26,8 @@ pub(crate) struct AgentCredentials<'a> {
     pub config: Cow<'a, Config>,
     /// Whether it may read `gh`'s settings, and the credentials in git's.
     pub has_logins: bool,
-    /// The repos that crew pushes for it.
-    pub pushed_repos: Vec<String>,
+    /// The repos that crew pushes for it, so far. It is `None` if nothing is withheld from it.
+    pub pushed_repos: Option<Vec<String>>,
 }
 
 impl Context {
@@ -78,7 +78,7 @@ impl Context {
             return AgentCredentials {
                 config: Cow::Borrowed(&self.config),
                 has_logins: true,
-                pushed_repos: Vec::new(),
+                pushed_repos: None,
             };
         }
         let config = self.config.for_agents_on_a_forge();
@@ -92,7 +92,9 @@ impl Context {
         AgentCredentials {
             config: Cow::Owned(config),
             has_logins,
-            pushed_repos: Vec::from_iter(found.into_iter().flatten().map(|it| it.worktree.repo)),
+            pushed_repos: Some(Vec::from_iter(
+                found.into_iter().flatten().map(|it| it.worktree.repo),
+            )),
         }
     }
 }
@@ -100,7 +102,7 @@ impl Context {
 impl AgentCredentials<'_> {
     /// With the sandbox off, this variable is all that leads to the SSH agent.
     pub fn withhold_from(&self, environment: &mut Environment) {
-        if matches!(&self.config, Cow::Owned(config) if config.sandbox.ssh_agent == Some(false)) {
+        if self.pushed_repos.is_some() && self.config.sandbox.ssh_agent == Some(false) {
             environment.remove(OsStr::new("SSH_AUTH_SOCK"));
         }
     }

@@ -35,6 +35,7 @@ impl Need {
 /// to see to needs nobody.
 pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<Need> {
     let task = record.task_id.quoted();
+    let will_hear = |repo: &str, id: String| context.has_forges() && record.will_hear(repo, &id);
     let mut needs = Vec::new();
     let mut add = |kind, occasion: String, message: String, hint: String| {
         needs.push(Need {
@@ -52,7 +53,7 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
         let goes_to_agent = worktree.restack().is_some_and(|it| {
             matches!(it.step, RestackStep::Conflicts { .. })
                 && record.is_delivered()
-                && record.will_hear(&worktree.repo, &feedback::restack_id(&it.base))
+                && will_hear(&worktree.repo, feedback::restack_id(&it.base))
         });
         if let Some((occasion, message, hint)) =
             restack_conflict(worktree, &task).filter(|_| !goes_to_agent)
@@ -75,7 +76,7 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
             .verification
             .iter()
             .filter(|it| !it.passed() && record.waiver.is_none())
-            .filter(|it| !record.will_hear(&it.repo, &feedback::verification_id(&it.commit)));
+            .filter(|it| !will_hear(&it.repo, feedback::verification_id(&it.commit)));
         for evidence in failed.filter(|it| commits.clone().any(|commit| *commit == it.commit)) {
             let cause = match record.remote_branch(&evidence.repo).times_taken_in {
                 0 => "it was restacked",

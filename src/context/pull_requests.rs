@@ -113,8 +113,10 @@ pub(crate) fn needs(record: &RunRecord) -> Vec<Need> {
         if let Some(PullRequest {
             state: PullRequestState::Closed,
             url,
+            closed_in,
             ..
         }) = &on_forge.pull_request
+            && (closed_in.as_ref() == Some(&record.run_id) || on_forge.delay.is_none())
         {
             needs.push(Need {
                 kind: "pull-request-closed",
@@ -127,10 +129,15 @@ pub(crate) fn needs(record: &RunRecord) -> Vec<Need> {
     if record.forge.is_feedback_held {
         let (why, hint) = match record.workflow() {
             Some(_) => (
-                "a workflow cannot be reopened".into(),
-                format!("crew status {task}"),
+                "a workflow cannot be reopened; answer it on the forge, or add a task for it"
+                    .into(),
+                format!("crew land {task}"),
             ),
             None if record.takes_no_more_messages() => ("it takes no more messages".into(), resume),
+            None if record.forge.rounds < MOST_ROUNDS => (
+                "its agent has delivered again without mending it".into(),
+                resume,
+            ),
             None => (
                 format!("its agent has had {MOST_ROUNDS} rounds with no person's word"),
                 resume,

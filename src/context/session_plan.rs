@@ -63,7 +63,7 @@ pub fn plan_session(
             };
             let mut prompt = crew_session::prompt(&context.config, &task)?;
             prompt.extend(workspace.worktrees.iter().filter_map(describe_base));
-            prompt.extend(describe_pushing(&credentials.pushed_repos));
+            prompt.extend(credentials.pushed_repos.as_deref().map(describe_pushing));
             prompt.extend(message.map(|message| format!("\n\n{message}")));
             (Conversation::Start { prompt }, None)
         }
@@ -144,11 +144,14 @@ fn describe_base(worktree: &Worktree) -> Option<String> {
     ))
 }
 
-fn describe_pushing(repos: &[String]) -> Option<String> {
-    (!repos.is_empty()).then(|| format!(
-        "\n\nAfter `crew done`, crew pushes your commits in {} and opens a pull request, with your summary as its text. Do not push or open one yourself. Reviews and failed checks will come back to you as messages.",
-        repos.join(", ")
-    ))
+fn describe_pushing(repos: &[String]) -> String {
+    let repos = match repos {
+        [] => "each repo that is on a forge".into(),
+        _ => repos.join(", "),
+    };
+    format!(
+        "\n\nAfter `crew done`, crew pushes your commits in {repos} and opens a pull request, with your summary as its text. Do not push or open one yourself. Reviews and failed checks will come back to you as messages."
+    )
 }
 
 fn starting_directory(context: &Context, workspace: &Workspace) -> anyhow::Result<PathBuf> {

@@ -53,6 +53,8 @@ pub enum Hindrance {
     NewCommits,
     /// With the branch that it targets.
     OtherBase(String),
+    /// Its branch has commits that have landed as copies, so the forge would merge other files than crew verified.
+    Outdated,
     ChangesRequested,
     ChecksFailed,
     ChecksPending,

@@ -28,6 +28,8 @@ pub struct Inspection {
     pub head: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merge_commit: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closed_at: Option<jiff::Timestamp>,
     /// crew then looks for itself, so a doubt counts.
     #[serde(
         default,
@@ -163,6 +165,8 @@ pub struct MergeRequest {
     pub number: u64,
     /// The forge must refuse if the head is any other.
     pub commit: String,
+    /// The forge must refuse if it targets any other branch.
+    pub base: String,
     /// `squash`, `rebase` or `merge`.
     pub method: String,
 }

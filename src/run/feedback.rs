@@ -18,6 +18,8 @@ pub struct Feedback {
     pub id: String,
     pub text: String,
     pub origin: FeedbackOrigin,
+    /// Unlike a comment, it is gone once it has been mended.
+    pub is_fault: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,11 +44,14 @@ impl RunRecord {
     }
 
     fn has_taken(&self, repo: &str, id: &str) -> bool {
-        (self.pull_request(repo)).is_none_or(|it| it.taken.iter().any(|taken| taken == id))
+        (self.forge.repos.get(repo)).is_some_and(|it| it.taken.iter().any(|taken| taken == id))
     }
 
     /// One write puts it in the inbox and marks it as taken, so no crash can repeat or lose it.
     pub(crate) fn take_feedback(&mut self, mut feedback: Vec<Feedback>, now: Timestamp) {
+        let is_unmended = self.is_delivered()
+            && !self.has_waiting_feedback()
+            && (feedback.iter()).any(|it| it.is_fault && self.has_taken(&it.repo, &it.id));
         // A machine's word is about a delivery, so it waits for the next one.
         feedback.retain(|it| {
             !self.has_taken(&it.repo, &it.id)
@@ -54,7 +59,7 @@ impl RunRecord {
         });
         feedback.sort_by_key(|it| it.origin);
         let Some(origin) = feedback.first().map(|it| it.origin) else {
-            self.forge.is_feedback_held = false;
+            self.forge.is_feedback_held = is_unmended;
             return;
         };
         let rounds = match origin {
@@ -77,15 +82,12 @@ impl RunRecord {
             return;
         }
         self.forge.rounds = rounds;
+        if !self.has_waiting_feedback() {
+            (self.forge.repos.values_mut()).for_each(|it| it.heard = it.taken.len());
+        }
         for Feedback { repo, id, .. } in &fitting {
-            let pull_request = self
-                .forge
-                .repos
-                .get_mut(repo)
-                .and_then(|it| it.pull_request.as_mut());
-            pull_request
-                .into_iter()
-                .for_each(|it| it.taken.push(id.clone()));
+            let on_forge = self.forge.repos.entry(repo.clone()).or_default();
+            on_forge.taken.push(id.clone());
         }
         let text = Vec::from_iter(fitting.iter().map(|it| it.text.as_str())).join("\n\n");
         self.put_in_inbox(text, origin, now);

@@ -37,6 +37,10 @@ pub struct ForgeRepo {
     pub branch: RemoteBranch,
     pub pull_request: Option<PullRequest>,
     pub delay: Option<Delay>,
+    /// The ids of the feedback that has gone to the inbox, since this pull request was opened.
+    pub taken: Vec<String>,
+    /// How many of those the agent had when the feedback that waits now arrived.
+    pub heard: usize,
 }
 
 /// What crew knows of the task branch on the remote.
@@ -50,7 +54,7 @@ pub struct RemoteBranch {
     pub pushing: Option<String>,
     /// Saved before the worktree moves here, so that after a crash this is not taken for new work.
     pub taking: Option<String>,
-    /// Each as its author, date and subject, which a rebase keeps.
+    /// Each as a digest of its author, date, subject and change, which a rebase keeps.
     pub reviewers_commits: Vec<String>,
     pub times_taken_in: u32,
 }
@@ -70,14 +74,12 @@ pub struct PullRequest {
     /// The task's newest commit that is known to have reached it while it was open.
     pub delivered: Option<String>,
     pub first_run: RunId,
-    /// The run in which crew saw it closed.
+    /// The run during which it was closed.
     pub closed_in: Option<RunId>,
     /// The base that crew last chose. Any other is a person's choice.
     pub targeted: Option<String>,
     /// A digest of the description that it was last given.
     pub described: Option<String>,
-    /// The ids of the feedback that has gone to the inbox.
-    pub taken: Vec<String>,
 }
 
 /// Why crew could not finish its last look at a repo's pull request.
@@ -246,9 +248,13 @@ impl RunRecord {
                     Some(format!("{repo} is at {commit:.8}")),
                     now,
                 );
-                let branch = &mut self.on_forge(&repo).branch;
+                let on_forge = self.on_forge(&repo);
+                if let Some(open) = on_forge.pull_request.as_mut().filter(|it| it.is_open()) {
+                    open.delivered = tip.clone();
+                }
+                let branch = &mut on_forge.branch;
+                branch.times_taken_in += u32::from(branch.agreed != tip);
                 (branch.agreed, branch.agreed_at, branch.taking) = (tip, Some(now), None);
-                branch.times_taken_in += 1;
                 self.landing.setback = None;
                 if let Some(completion) = &mut self.completion {
                     completion.commits.insert(repo, commit);
@@ -298,6 +304,7 @@ impl RunRecord {
         {
             return Vec::new();
         }
+        self.on_forge(repo).taken.clear();
         self.on_forge(repo).pull_request = Some(PullRequest {
             number,
             url: url.to_owned(),
@@ -332,8 +339,16 @@ impl RunRecord {
         self.artifacts.extend(own);
     }
 
+    /// This run, or the one before it if that time is before this one began.
+    fn run_at(&self, time: Option<Timestamp>) -> RunId {
+        let began = self.events.first().map(|it| it.ts);
+        let is_earlier = time.zip(began).is_some_and(|(time, began)| time < began);
+        let earlier = self.earlier_runs.last().filter(|_| is_earlier);
+        earlier.map_or(&self.run_id, |it| &it.run_id).clone()
+    }
+
     fn take_inspection(&mut self, repo: &str, seen: Inspection, now: Timestamp) {
-        let (branch, run_id) = (self.remote_branch(repo), self.run_id.clone());
+        let (branch, closed_in) = (self.remote_branch(repo), self.run_at(seen.closed_at));
         let completed = self
             .completion
             .as_ref()
@@ -359,7 +374,7 @@ impl RunRecord {
             known.review = seen.review;
         }
         known.closed_in =
-            (seen.state == PullRequestState::Closed).then(|| before.closed_in.unwrap_or(run_id));
+            (seen.state == PullRequestState::Closed).then(|| before.closed_in.unwrap_or(closed_in));
         (known.state, known.base, known.head) = (seen.state, seen.base, seen.head);
         (known.merge_commit, known.warnings) = (seen.merge_commit, seen.warnings);
         // What the forge refused to merge, it may take now.

@@ -140,6 +140,7 @@ proptest! {
         for (number, (is_person, is_delivered, length)) in steps.into_iter().enumerate() {
             standing.push(Feedback {
                 repo: "web".into(),
+                is_fault: false,
                 id: number.to_string(),
                 text: format!("<{number}>{}", "x".repeat(length)),
                 origin: if is_person { FeedbackOrigin::Person } else { FeedbackOrigin::Machine },
@@ -157,7 +158,7 @@ proptest! {
         }
         heard.extend(record.waiting_messages().iter().map(|it| it.message.text.as_str()));
         for Feedback { id, .. } in standing {
-            let is_taken = record.pull_request("web").unwrap().taken.contains(&id);
+            let is_taken = record.forge.repos["web"].taken.contains(&id);
             prop_assert_eq!(heard.matches(&format!("<{id}>")).count(), usize::from(is_taken));
         }
     }

@@ -282,6 +282,8 @@ impl RunRecord {
         let ids = Vec::from_iter(ids.filter(|id| !handed.contains(id)));
         if !ids.is_empty() {
             self.remove_waiting(&ids);
+            // A pull request that is reopened brings it again.
+            (self.forge.repos.values_mut()).for_each(|it| it.taken.truncate(it.heard));
         }
     }
 

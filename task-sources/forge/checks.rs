@@ -111,7 +111,8 @@ fn end_of(log: impl Read) -> io::Result<String> {
     let (mut latest, mut up_to_error) = (VecDeque::new(), None);
     for line in BufReader::new(log.take(LONGEST_LOG)).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
-        let is_error = line.contains("##[error]");
+        // GitHub's runner, and Gitea's.
+        let is_error = line.contains("##[error]") || line.contains("❌  Failure");
         latest.push_back(line);
         if latest.len() > LOG_LINES {
             latest.pop_front();

@@ -31,6 +31,9 @@ pub trait Forge {
     const BOTS: &'static str;
 
     fn client() -> Result<Client>;
+    fn may_write(repository: &Repository, login: &str) -> Result<bool> {
+        repository.client.may_write(&repository.name, login)
+    }
     /// The repository's pull requests that may be from this branch, newest first.
     fn candidates(repository: &Repository, branch: &str) -> Result<Vec<Pull>>;
     fn head(_: &Repository, pull: &Pull) -> Result<String> {
@@ -59,6 +62,7 @@ pub struct Pull {
     state: String,
     body: Option<String>,
     merged_at: Option<String>,
+    closed_at: Option<jiff::Timestamp>,
     merge_commit_sha: Option<String>,
     /// It is null while GitHub works it out.
     mergeable: Option<bool>,
@@ -167,6 +171,7 @@ fn inspect<F: Forge>(request: InspectRequest) -> Result<Option<Inspection>> {
         base: pull.base.r#ref.clone(),
         head: F::head(&repository, &pull)?,
         merge_commit: pull.merge_commit(),
+        closed_at: pull.closed_at,
         ..Inspection::default()
     };
     if inspection.state == PullRequestState::Open {
@@ -219,7 +224,15 @@ fn merge<F: Forge>(request: MergeRequest) -> Result<MergeResult> {
     loop {
         tries_left -= 1;
         let pull = repository.pull(request.number)?;
+        if pull.base.r#ref != request.base {
+            let reason = format!("it targets {} now", pull.base.r#ref);
+            return Ok(MergeResult::Rejected { reason });
+        }
         if let Some(commit) = pull.merge_commit() {
+            if F::head(&repository, &pull)? != request.commit {
+                let reason = "it has been merged with another commit as its last".into();
+                return Ok(MergeResult::Rejected { reason });
+            }
             return Ok(MergeResult::Merged { commit });
         }
         if tries_left == 0 || (pull.mergeable == Some(true) && pull.head.sha == request.commit) {

@@ -57,6 +57,8 @@ enum Voice {
     Person,
     Bot,
     Nobody,
+    /// The forge would not say. Their words are withheld, and their objection stands.
+    Unknown,
 }
 
 impl Review {
@@ -92,6 +94,7 @@ impl Remark {
 /// Asks the forge about each account once.
 struct Voices<'a> {
     repository: &'a Repository,
+    may_write: fn(&Repository, &str) -> Result<bool>,
     bots: Vec<String>,
     known: BTreeMap<String, Voice>,
     /// Why the forge would not say who has write access.
@@ -104,17 +107,17 @@ impl Voices<'_> {
         else {
             return Ok(Voice::Nobody);
         };
-        let (Repository { client, name }, login) = (self.repository, &account.login);
+        let login = &account.login;
         let voice = match self.known.get(login) {
             Some(voice) => *voice,
             None if is_among(login, &self.bots) => Voice::Bot,
             None if account.is_app() => Voice::Nobody,
-            None => match client.may_write(name, login) {
+            None => match (self.may_write)(self.repository, login) {
                 Ok(true) => Voice::Person,
                 Ok(false) => Voice::Nobody,
                 Err(error) if error.is_permanent => {
                     self.refusal = Some(error.to_string());
-                    Voice::Nobody
+                    Voice::Unknown
                 }
                 Err(error) => return Err(error),
             },
@@ -152,17 +155,21 @@ pub fn read<F: Forge>(
     let bots = variable(F::BOTS).unwrap_or_default();
     let mut voices = Voices {
         repository,
+        may_write: F::may_write,
         bots: bots.split([',', ' ']).map(String::from).collect(),
         known: BTreeMap::new(),
         refusal: None,
     };
     let mut verdicts = BTreeMap::new();
     for review in &reviews {
-        if let (Some(verdict), Some(account)) = (review.verdict(), &review.remark.user)
-            && voices.of(&review.remark)? != Voice::Nobody
-        {
-            verdicts.insert(&account.login, verdict);
-        }
+        let (Some(verdict), Some(account)) = (review.verdict(), &review.remark.user) else {
+            continue;
+        };
+        let verdict = match (voices.of(&review.remark)?, verdict) {
+            (Voice::Nobody, _) | (Voice::Unknown, ReviewState::Approved) => ReviewState::None,
+            _ => verdict,
+        };
+        verdicts.insert(&account.login, verdict);
     }
     inspection.review = verdicts.into_values().max().unwrap_or_default();
 
@@ -180,7 +187,7 @@ pub fn read<F: Forge>(
         match voices.of(remark)? {
             // Most apps only report, as on coverage, and nobody misses that.
             Voice::Nobody if account.is_app() && kind == "comment" => {}
-            Voice::Nobody => drop(ignored.insert(author)),
+            Voice::Nobody | Voice::Unknown => drop(ignored.insert(author)),
             voice => inspection.comments.push(ReviewComment {
                 id: format!("{kind}-{}", remark.id),
                 author,

@@ -1,6 +1,7 @@
 //! The `gitea` bundle: issues in the configured repositories that are assigned to me and carry an
 //! `agent-<profile>` label, and pull requests.
 
+mod access;
 mod api;
 mod pull_requests;
 
@@ -169,7 +170,7 @@ impl Tracker for Gitea {
     }
 
     fn is_trusted(&self, repository: &str, login: &str) -> Result<bool> {
-        self.client.may_write(repository, login)
+        access::may_write(&self.client, repository, login)
     }
 
     /// Only its author and people with write access can edit an issue, and the API shows no edits.

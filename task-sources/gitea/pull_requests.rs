@@ -17,6 +17,10 @@ impl Forge for Gitea {
         api::connect()
     }
 
+    fn may_write(repository: &Repository, login: &str) -> Result<bool> {
+        super::access::may_write(&repository.client, &repository.name, login)
+    }
+
     /// Gitea cannot filter by branch, so of the closed ones only the latest page is looked at.
     fn candidates(repository: &Repository, _: &str) -> Result<Vec<Pull>> {
         let client = &repository.client;

@@ -155,7 +155,7 @@ pub(super) async fn settle(job: &Job, record: &Record) -> Fallible<Record> {
     if ids.is_empty() {
         return Ok(record.clone());
     }
-    log_run!(info run::messages_delivered, record, count = ids.len(), "its agent has the ticket's messages");
+    log_run!(info run::messages_delivered, record, count = ids.len(), "its agent has the messages that waited for it");
     apply(job, InboxChange::Delivered(ids, None)).await
 }
 

@@ -90,11 +90,18 @@ async fn tend_repo(job: &Job, place: &OnForge, tending: Tending) -> Fallible<Ten
     let known = record.pull_request(repo);
     let mut seen = None;
     if known.map_or(commit.is_some(), |it| it.state != PullRequestState::Merged) {
-        seen = inspect(job, place, commit.as_deref()).await?;
+        let number = known.map(|it| it.number);
+        seen = inspect(job, place, number, commit.as_deref()).await?;
     }
     note_merge(job, place).await?;
+    remote_branch::take_in_landed(job, place).await?;
 
-    let (record, commit) = unmerged_delivery(job, place).await?;
+    let (mut record, commit) = unmerged_delivery(job, place).await?;
+    // A person may have opened another from the same branch.
+    if commit.is_some() && record.pull_request(repo).is_some_and(|it| !it.is_open()) {
+        seen = inspect(job, place, None, None).await?;
+        record = job.record().await?;
+    }
     let known = record.pull_request(repo);
     let is_open = known.is_some_and(|it| it.is_open());
     let needs_one =
@@ -108,7 +115,6 @@ async fn tend_repo(job: &Job, place: &OnForge, tending: Tending) -> Fallible<Ten
             }
             if known.is_some() {
                 apply(job, ForgeChange::Superseded(repo.clone())).await?;
-                seen = inspect(job, place, None).await?;
             }
         }
         // A forge shows a push late, and a landing must not rely on that.
@@ -132,7 +138,8 @@ async fn tend_repo(job: &Job, place: &OnForge, tending: Tending) -> Fallible<Ten
         open_or_update(job, place, false).await?;
     }
     if has_changed {
-        seen = inspect(job, place, None).await?;
+        let number = job.record().await?.pull_request(repo).map(|it| it.number);
+        seen = inspect(job, place, number, None).await?;
     }
     if let Some(seen) =
         seen.filter(|it| it.state == PullRequestState::Open && tending == Tending::Poll)
@@ -161,10 +168,15 @@ pub(super) async fn unmerged_delivery(
     .await
 }
 
-/// Saves what the forge says. A pull request that is over counts as the run's only if it has `commit`.
-async fn inspect(job: &Job, place: &OnForge, commit: Option<&str>) -> Fallible<Option<Inspection>> {
+/// Saves what the forge says of the pull request with this number, or else of the branch's. If that
+/// one is over, it counts as the run's only if it has `commit`.
+async fn inspect(
+    job: &Job,
+    place: &OnForge,
+    number: Option<u64>,
+    commit: Option<&str>,
+) -> Fallible<Option<Inspection>> {
     let repo = &place.worktree.repo;
-    let number = job.record().await?.pull_request(repo).map(|it| it.number);
     let request = InspectRequest {
         repository: place.repository.clone(),
         branch: place.branch.clone(),

@@ -1,9 +1,10 @@
 //! Makes the remote's task branch and the delivery the same commit, and loses nothing of a reviewer's.
 
+use crew_context::delivered::Part;
 use crew_context::{OnForge, feedback};
 use crew_durable::fault_point;
 use crew_landing::{Divergence, Occupant, PushAction, next_push};
-use crew_protocol::{Inspection, PullRequestState};
+use crew_protocol::{Inspection, PullRequestState, Verification};
 use crew_run::{Feedback, ForgeChange, Lane, RemoteBranch};
 use crew_workspace::{Error, Workspaces, Worktree};
 
@@ -42,7 +43,7 @@ pub(super) async fn bring_in_line(
     let tip = tip.await?;
     // Taking commits in gives another delivery, which may then have to be pushed.
     loop {
-        let is_verified = verify(job, repo).await?;
+        let evidence = verify(job, repo).await?;
         let (record, Some(commit)) = unmerged_delivery(job, place).await? else {
             return Ok(Standing::Waits("it has no delivery now".into()));
         };
@@ -58,7 +59,7 @@ pub(super) async fn bring_in_line(
             return Ok(standing);
         };
         let (Some(tip), PushAction::TakeTip | PushAction::Merge) = (tip.clone(), action) else {
-            if !is_verified(&commit) {
+            if evidence.is_some_and(|it| it.commit != commit || !it.passed()) {
                 return Ok(Standing::Waits(format!(
                     "{commit:.8} has not passed verification"
                 )));
@@ -108,8 +109,8 @@ pub(super) async fn bring_in_line(
     }
 }
 
-/// Verifies a delivery whose commit crew has replaced. What it returns says which commit may be pushed.
-async fn verify(job: &Job, repo: &str) -> Fallible<impl Fn(&String) -> bool + use<>> {
+/// Verifies a delivery whose commit crew has replaced. Returns the evidence, if a push needs any.
+async fn verify(job: &Job, repo: &str) -> Fallible<Option<Verification>> {
     let evidence = |record: &Record| {
         let evidence = record.verification.iter().find(|it| it.repo == repo);
         evidence.filter(|_| record.waiver.is_none()).cloned()
@@ -132,10 +133,39 @@ async fn verify(job: &Job, repo: &str) -> Fallible<impl Fn(&String) -> bool + us
         }
         record = job.record().await?;
     }
-    let evidence = evidence(&record);
-    Ok(move |commit: &String| {
-        (evidence.as_ref()).is_none_or(|it| it.commit == *commit && it.passed())
-    })
+    Ok(evidence(&record))
+}
+
+/// Gives a follow-up the commit by which its task's earlier work has landed, unless its workspace is in use.
+pub(super) async fn take_in_landed(job: &Job, place: &OnForge) -> Fallible<()> {
+    let ((record, commit), worktree) = (unmerged_delivery(job, place).await?, &place.worktree);
+    let landed = record.landing.landed.get(&worktree.repo).cloned();
+    let tip = record.remote_branch(&worktree.repo).agreed;
+    let (Some(from), Some(landed), Some(tip)) = (commit, landed, tip) else {
+        return Ok(());
+    };
+    let (repo, head) = (worktree.clone(), from.clone());
+    let merged = job.on_disk(move |job| {
+        let workspaces = job.workspaces();
+        let work = Part::of(&workspaces, &record, repo.clone(), &head)?.work;
+        match workspaces.has_commit(&repo, &landed.commit, &work.base)?
+            || workspaces.has_commit(&repo, &head, &landed.commit)?
+        {
+            true => Ok(None),
+            false => workspaces.merge_landed(&repo, &work, &landed.commit),
+        }
+    });
+    if let Some(to) = merged.await? {
+        let worktree = Box::new(worktree.clone());
+        let take_in = TakeIn {
+            worktree,
+            tip,
+            from,
+            to,
+        };
+        job.hand_over(JobRequest::TakeIn(take_in)).await?;
+    }
+    Ok(())
 }
 
 /// What is known of the branch once `tip` has been looked at, and what to do unless it is `commit`.
@@ -283,7 +313,7 @@ pub(super) async fn take_in(
             (Some(tip), to)
         }
     };
-    log_run!(info run::commits_taken_in, record, repo, "took in the commits that were added to its pull request");
+    log_run!(info run::commits_taken_in, record, repo, "took in commits from its forge");
     apply(job, ForgeChange::TookIn { repo, tip, commit }).await?;
     Ok(Vec::new())
 }

@@ -255,6 +255,12 @@ async fn follow(
             let rebased =
                 job.on_disk(move |job| job.workspaces().rebase(&repo, &old, &base, &recipe));
             let head = match rebased.await? {
+                // Its pull request was merged into its blocker's. Without commits it could never land.
+                Ok(head)
+                    if head == restack.base && record.pull_request(&worktree.repo).is_some() =>
+                {
+                    return Ok(());
+                }
                 Ok(head) => head,
                 Err(files) => return note(RestackStep::Conflicts { head, files }).await,
             };

@@ -4,7 +4,7 @@ use crew_e2e::*;
 
 use super::gitea_server::Gitea;
 use super::github_server::{GitHub, TOKEN_START};
-use super::{OWNER, REVIEWER, STRANGER, github_api};
+use super::{OWNER, REVIEWER, github_api};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -29,7 +29,7 @@ pub struct Hosted<'a> {
 impl Forge {
     pub fn start(kind: Kind) -> Self {
         match kind {
-            Kind::Gitea => Self::Gitea(Gitea::start(&[OWNER, REVIEWER, STRANGER, "helper"])),
+            Kind::Gitea => Self::Gitea(Gitea::start()),
             Kind::GitHub => Self::GitHub(GitHub::start()),
         }
     }

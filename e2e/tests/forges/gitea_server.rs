@@ -5,7 +5,7 @@ use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use crew_e2e::*;
 use tempfile::TempDir;
@@ -13,16 +13,20 @@ use tempfile::TempDir;
 /// Gitea refuses to run as root.
 const NOBODY: u32 = 65534;
 
+const LOGINS: [&str; 4] = [super::OWNER, super::REVIEWER, super::STRANGER, "helper"];
+
+/// By login.
+type Tokens = BTreeMap<&'static str, String>;
+
 pub struct Gitea {
     pub address: String,
-    /// By login.
-    pub tokens: BTreeMap<&'static str, String>,
+    pub tokens: Tokens,
     directory: TempDir,
     server: Mutex<Option<Child>>,
 }
 
 impl Gitea {
-    pub fn start(logins: &[&'static str]) -> Self {
+    pub fn start() -> Self {
         let directory = tempfile::tempdir_in("/var/tmp").unwrap();
         let (root, port) = (text(&directory), free_port());
         write(
@@ -30,7 +34,7 @@ impl Gitea {
             format!(
                 "WORK_PATH={root}\n[server]\nHTTP_ADDR=127.0.0.1\nHTTP_PORT={port}\n\
                  ROOT_URL=http://127.0.0.1:{port}/\nDISABLE_SSH=true\nOFFLINE_MODE=true\n\
-                 [database]\nDB_TYPE=sqlite3\nSQLITE_JOURNAL_MODE=WAL\nSQLITE_TIMEOUT=20000\n\
+                 [database]\nDB_TYPE=sqlite3\nPATH={root}/gitea.db\nSQLITE_TIMEOUT=20000\n\
                  [security]\nINSTALL_LOCK=true\nPASSWORD_HASH_ALGO=pbkdf2_v1\n\
                  [cron]\nENABLED=false\n[cron.update_checker]\nENABLED=false\n[log]\nLEVEL=Warn\n"
             ),
@@ -53,19 +57,32 @@ impl Gitea {
             directory,
             server: Mutex::new(None),
         };
-        Output::of(gitea.command("migrate")).success();
-        for login in logins {
+        // Making a database and its users takes longer than most scenarios, so each gets a copy of the first.
+        static FIRST: OnceLock<(Vec<u8>, Tokens)> = OnceLock::new();
+        let (database, tokens) = FIRST.get_or_init(|| gitea.make_database());
+        let copy = gitea.directory.path().join("gitea.db");
+        std::fs::write(&copy, database).unwrap();
+        if is_root() {
+            chown(&copy, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        gitea.tokens = tokens.clone();
+        gitea.serve();
+        gitea
+    }
+
+    fn make_database(&self) -> (Vec<u8>, Tokens) {
+        Output::of(self.command("migrate")).success();
+        let tokens = LOGINS.map(|login| {
             let create = format!(
                 "admin user create --username {login} --password test-password-1 \
                  --email {login}@example.test --must-change-password=false --access-token"
             );
-            let created = Output::of(gitea.command(&create)).success().stdout;
-            let mut words = created.split_whitespace();
-            let token = words.find(|word| word.len() == 40).expect("a token");
-            gitea.tokens.insert(login, token.to_owned());
-        }
-        gitea.serve();
-        gitea
+            let created = Output::of(self.command(&create)).success().stdout;
+            let token = created.split_whitespace().find(|word| word.len() == 40);
+            (login, token.expect("a token").to_owned())
+        });
+        let database = std::fs::read(self.directory.path().join("gitea.db"));
+        (database.unwrap(), tokens.into())
     }
 
     pub fn serve(&self) {

@@ -143,6 +143,9 @@ pub fn answer(
                     "base" => pull["base"]["ref"] = value.clone(),
                     _ => pull[field] = value.clone(),
                 }
+                if field == "state" {
+                    pull["closed_at"] = json!((value == "closed").then(jiff::Timestamp::now));
+                }
             }
             (200, pull.clone())
         }

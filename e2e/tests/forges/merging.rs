@@ -6,6 +6,7 @@ on_every_forge!(
     a_stack_of_two_merges_in_order,
     a_merge_on_the_forge_lands_the_task_and_retargets_its_dependent,
     a_merge_during_a_follow_up_is_not_missed,
+    a_dependent_that_its_blocker_has_taken_in_lands_with_it,
     a_closed_pull_request_is_flagged_and_left_alone,
     only_a_person_who_names_the_task_overrules_its_checks_and_reviews,
     an_automatic_landing_waits_for_the_checks,
@@ -86,6 +87,25 @@ fn a_merge_on_the_forge_lands_the_task_and_retargets_its_dependent(forge: &Forge
         [web.tip("main")]
     );
     assert!(scenario.source().events("T-2", "landed").is_empty());
+}
+
+fn a_dependent_that_its_blocker_has_taken_in_lands_with_it(forge: &Forge) {
+    let scenario = scenario(forge);
+    let web = forge.host(&scenario, "web", "");
+    let [first, second] = stack(&scenario);
+    let work = read(second.worktree("web").join("T-2.txt"));
+    // The blocker's branch shows the work before the dependent's pull request shows as merged.
+    let taken = web.push_as_reviewer(&first.branch(), "T-2.txt", &work);
+    poll_until(&scenario, "the commit", || {
+        first.record()["completion"]["commits"]["web"] == taken
+    });
+    poll(&scenario);
+
+    scenario.crew(["land", "T-1"]).success();
+
+    poll_until(&scenario, "the dependent", || {
+        second.status()["merged"] == true
+    });
 }
 
 fn a_merge_during_a_follow_up_is_not_missed(forge: &Forge) {

@@ -21,6 +21,7 @@ mod crashes;
 mod credentials;
 mod feedback;
 mod forge;
+mod gitea_cases;
 mod gitea_issues;
 mod gitea_server;
 mod github_api;
@@ -29,6 +30,7 @@ mod github_server;
 mod merging;
 mod opening;
 mod reviewers_commits;
+mod second_tries;
 mod setup;
 
 use crew_e2e::*;

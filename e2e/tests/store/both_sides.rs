@@ -110,6 +110,24 @@ fn a_branch_that_the_agent_deleted_does_not_come_back() {
 }
 
 #[test]
+fn a_lock_that_a_killed_crew_left_does_not_keep_the_stores_branches_behind() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    let run = scenario.start_task("T-1", &["web"]);
+    let lock = "$(git rev-parse --git-common-dir)/refs/remotes/origin";
+    in_web(
+        &run,
+        &format!("mkdir -p {lock}; touch -t 200001010000 {lock}/main.lock"),
+    );
+    scenario.crew(["pause", "T-1"]).success();
+    let newer = web.publish("newer.txt", "x");
+
+    resume(&scenario, &[], 2);
+
+    assert_eq!(in_web(&run, "git rev-parse origin/main"), newer);
+}
+
+#[test]
 fn commits_that_the_agent_fetched_are_not_counted_as_its_own() {
     let scenario = Scenario::sandboxed();
     let web = scenario.repo("web");

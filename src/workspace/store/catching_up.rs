@@ -25,8 +25,10 @@ while [ $# -gt 0 ]; do
   shift 2
 done"#;
 
-/// `$1` holds the ids of annotated tags, of which the store needs its own copies.
+/// `$1` holds the ids of annotated tags, of which the store needs its own copies. A crew that
+/// was killed here has left locks behind, and no git that is alive holds one for a minute.
 const MOVE_REFERENCES: &str = r#"
+find "$(git rev-parse --git-common-dir)/refs" -name '*.lock' -mmin +1 -delete || :
 if [ -n "$1" ]; then
   pack=$(git rev-parse --git-path objects/pack/pack)
   : >"$pack-$(printf %s "$1" | git pack-objects --quiet --window=0 "$pack").keep"
