@@ -27,6 +27,7 @@
 //! | [`Source`] | a bundle that journals each call and misbehaves on request |
 //! | [`Run`] | one task's record, verdict, workspace and session |
 //! | [`Agent`] | the scripted agent of one task, driven step by step |
+//! | [`ReviewPage`], [`Browser`] | a running `crew status --web`; real Chromium |
 //! | [`Tmux`] | the scenario's tmux server |
 //!
 //! A scenario that panics prints its log, state, source calls and screens.
@@ -40,6 +41,7 @@
 
 mod acting;
 mod agent;
+mod browser;
 mod clock;
 mod command;
 mod diagnosis;
@@ -59,6 +61,7 @@ mod wait;
 
 pub use acting::acted_task;
 pub use agent::{Agent, Launch};
+pub use browser::{Browser, DESKTOP, PHONE, ReviewPage, http};
 pub use clock::Clock;
 pub use command::{Background, Output, crew_binary, quote};
 pub use faults::Trap;

@@ -18,7 +18,7 @@ fi
 # Naming the libraries that these crates link skips their build scripts, which would compile C.
 ring=$(sed -n '/^name = "ring"$/{n;s/^version = "\(.*\)"$/\1/p;}' Cargo.lock | tr . _)
 set --
-for library in git2 z "ring_core_${ring}_"; do
+for library in git2 onig z "ring_core_${ring}_"; do
     set -- "$@" --config "target.$target.$library.rustc-link-lib=[]"
 done
 

@@ -27,7 +27,7 @@ missing=
 for pair in cc:build-essential git:git tmux:tmux bwrap:bubblewrap jq:jq curl:curl ssh:openssh-client \
     perl:perl ps:procps openssl:openssl faketime:faketime zsh:zsh fish:fish ip:iproute2 \
     shellcheck:shellcheck git-lfs:git-lfs git-crypt:git-crypt python3:python3 mvn:maven \
-    javac:default-jdk-headless; do
+    javac:default-jdk-headless chromedriver:chromium-driver; do
     command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 # Maven's scenario serves these as its repository.

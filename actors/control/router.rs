@@ -115,11 +115,24 @@ impl Router {
                     context,
                     fix,
                     dry_run,
+                    seen: None,
                 };
                 Ok(or_else(
                     self.landings.land(order).await,
                     Notice::NothingToLand,
                 ))
+            }
+            Request::LandAsSeen { task, fix, seen } => {
+                let order = Order {
+                    runs: self.runs_to_land(&context, &[task]).await?,
+                    occasion: Occasion::Named,
+                    caller_left: Cancellation::new(),
+                    context,
+                    fix,
+                    dry_run: false,
+                    seen: Some(seen.commits),
+                };
+                Ok(self.landings.land(order).await)
             }
             Request::ResumeAll => Ok(self.resume_all(context).await),
             Request::Run { task, action } => {
@@ -161,7 +174,7 @@ impl Router {
         }
         if matches!(
             envelope.request,
-            Request::Start { .. } | Request::Land { .. }
+            Request::Start { .. } | Request::Land { .. } | Request::LandAsSeen { .. }
         ) && context.is_foreign(file.as_deref())
         {
             return Err(Failure::OtherConfig);

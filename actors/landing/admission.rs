@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crew_context::Context;
 use crew_context::delivered::{self, Part};
 use crew_landing::{Obstacle, Withdrawal};
+use crew_run::Commits;
 
 use super::steps::Peers;
 use crate::results::Record;
@@ -57,6 +58,17 @@ async fn is_open(peers: &Peers, context: &Arc<Context>, record: &Record) -> Resu
             "{source} could not say whether the task is still open: {failure}"
         ))
     })
+}
+
+pub(super) fn require_seen(seen: Option<&Commits>, parts: &[Part]) -> Result<(), Obstacle> {
+    let is_unseen =
+        |part: &&Part| seen.is_some_and(|it| it.get(&part.worktree.repo) != Some(&part.work.head));
+    match parts.iter().find(is_unseen) {
+        Some(part) => Err(Obstacle::Withdrawn(Withdrawal::Unseen(
+            part.worktree.repo.clone(),
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Only what crew has verified lands without a person.

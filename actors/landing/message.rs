@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crew_context::{Board, Context};
 use crew_process::Cancellation;
-use crew_run::RunRecord;
+use crew_run::{Commits, RunRecord};
 use futures::future::join_all;
 
 use crate::results::{Failure, Notice, Notices, Record};
@@ -31,6 +31,8 @@ pub(crate) struct Order {
     pub occasion: Occasion,
     pub fix: bool,
     pub dry_run: bool,
+    /// Only these commits may land.
+    pub seen: Option<Commits>,
     pub caller_left: Cancellation,
 }
 

@@ -8,7 +8,7 @@ use crew_landing::{Delivery, Obstacle, Report, Repositories, Withdrawal};
 use crew_process::Cancellation;
 use crew_run::TaskId;
 
-use super::admission::{admit, require_verified};
+use super::admission::{admit, require_seen, require_verified};
 use super::conclusion::conclude;
 use super::message::{Occasion, Order};
 use super::steps::{Candidate, Peers, Steps};
@@ -56,6 +56,7 @@ async fn carry_out(
         interruption,
         occasion: order.occasion,
         dry_run: order.dry_run,
+        seen: order.seen.clone(),
         candidates: BTreeMap::new(),
         targets: BTreeMap::new(),
         forges: BTreeMap::new(),
@@ -187,7 +188,7 @@ async fn admit_all(steps: &mut Steps<'_>, runs: &[Record], refusals: &mut Vec<Re
             Occasion::Automatic if !record.is_merged() => {
                 require_verified(&record, &parts).and(Ok(parts))
             }
-            _ => Ok(parts),
+            _ => require_seen(steps.seen.as_ref(), &parts).and(Ok(parts)),
         });
         match admitted {
             Ok(parts) if parts.is_empty() => notices.push(Notice::NoCommitsToLand(record)),

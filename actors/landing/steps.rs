@@ -70,6 +70,7 @@ pub(super) struct Steps<'a> {
     pub interruption: Cancellation,
     pub occasion: Occasion,
     pub dry_run: bool,
+    pub seen: Option<Commits>,
     pub candidates: BTreeMap<TaskId, Candidate>,
     /// Each repo's default branch, as last fetched or pushed.
     pub targets: BTreeMap<String, Target>,

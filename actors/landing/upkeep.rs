@@ -39,6 +39,7 @@ pub(super) async fn tend(
             occasion: Occasion::Automatic,
             fix: false,
             dry_run: false,
+            seen: None,
             caller_left: Cancellation::new(),
         };
         // A landing that nobody asked for must not fail the command beside which it ran.

@@ -107,6 +107,10 @@ pub(crate) enum Failure {
     NotInWorkflow(TaskId),
     #[error("{0} waits for nobody: it is {1}")]
     WaitsForNobody(TaskId, State),
+    #[error(
+        "nothing was done, because {0} has moved on from what you had on screen; reload, and look again"
+    )]
+    NotAsSeen(TaskId),
     #[error("{0} waits for you: {1}")]
     WaitsForYou(TaskId, String),
     #[error("{0} went through the gated workflow, so it has no conversation to reopen")]

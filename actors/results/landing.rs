@@ -291,6 +291,12 @@ impl LandingResult {
                     "crew resume {task} --message 'I have changed your branch. Check it, and run crew done'"
                 ),
             ),
+            Withdrawal::Unseen(repo) => (
+                format!(
+                    "{repo} is no longer at the commit that you had on screen. Reload, and look at what has changed"
+                ),
+                format!("crew status {task} --diff"),
+            ),
             Withdrawal::NotVerified(repo) => (
                 format!(
                     "landing.automatic takes only deliveries that have passed verifyCommands, and this has not in {repo}"

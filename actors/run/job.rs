@@ -8,7 +8,7 @@ use crew_context::{Context, Saved, SessionLiveness};
 use crew_control::SessionFiles;
 use crew_dispatch::Subject;
 use crew_process::Cancellation;
-use crew_run::{Change, Effect, ForgeChange, RunRecord, Slug};
+use crew_run::{Change, Commits, Effect, ForgeChange, RunRecord, Slug};
 use crew_workspace::{Workspace, Workspaces};
 
 use super::message::{Caller, JobRequest, Message, Tending};
@@ -219,6 +219,30 @@ impl Job {
         let record = record.clone();
         self.on_disk(move |job| job.context.workspace_of(&record))
             .await
+    }
+
+    /// Where each repo stands, as far as git can say.
+    pub async fn heads(&self, record: &Record) -> Commits {
+        let worktrees = self
+            .workspace(record)
+            .await
+            .map(|it| it.worktrees)
+            .unwrap_or_default();
+        self.on_disk(move |job| {
+            let observed = job.workspaces().observe_each(&worktrees);
+            let heads = worktrees.into_iter().zip(observed);
+            heads
+                .filter_map(|(worktree, seen)| Some((worktree.repo, seen.ok()?.head?)))
+                .collect()
+        })
+        .await
+    }
+
+    /// A person is about to be heard, and will want to see what changes from here on.
+    pub async fn note_changes_asked_for(&self, record: &Record) -> Fallible<()> {
+        self.write(Change::ChangesAskedFor(self.heads(record).await))
+            .await
+            .map(drop)
     }
 
     /// Why the workspace is not clean, if it is not.

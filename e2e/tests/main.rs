@@ -20,6 +20,7 @@ mod multi;
 mod night;
 mod operator;
 mod overlap;
+mod page;
 mod panics;
 mod plugin;
 mod prefixes;

@@ -26,9 +26,10 @@ fn allowed(name: &str) -> Option<String> {
         "context" => &format!("{MODULES} control"),
         "actors" | "status" => &format!("{MODULES} context control logging"),
         "dashboard" => "control logging run session status",
-        "shell" => {
-            &format!("{MODULES} actors context control dashboard logging session-host setup status")
-        }
+        "web" => "control logging run session status workflow",
+        "shell" => &format!(
+            "{MODULES} actors context control dashboard logging session-host setup status web"
+        ),
         "groundcrew" => "sandbox shell task-sources",
         _ => return None,
     };

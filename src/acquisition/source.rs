@@ -324,7 +324,7 @@ impl Source {
             Origin::User(directory) => directory,
             Origin::Shipped => Path::new(&invocation.program),
         };
-        let host = Host::new(&self.host_environment, hidden);
+        let host = Host::new(&self.host_environment, hidden).keeping_from_review_pages(&self.paths);
         let mut policy = Policy::source(&host, bundle, &self.scratch());
         policy.readable.extend(self.grants.readable_paths.clone());
         policy.writable.extend(self.grants.writable_paths.clone());

@@ -57,6 +57,11 @@ impl Paths {
         self.runs_directory().join(format!("{slug}.json"))
     }
 
+    /// Each review page holds the lock of a file here, which is named by its port.
+    pub fn review_pages_directory(&self) -> PathBuf {
+        self.state_directory.join("review-pages")
+    }
+
     pub fn verdicts_file(&self) -> PathBuf {
         self.state_directory.join("dispatch.json")
     }

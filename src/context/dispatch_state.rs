@@ -32,6 +32,8 @@ pub struct DispatchState {
     starting_branches: GivenBranches,
     /// Attempts that came to nothing, and are not due again before the next timed poll.
     standing: HashMap<TaskId, Skip>,
+    /// For the tasks that the last decision has let go, since when their verdicts had stood.
+    waited: HashMap<TaskId, Timestamp>,
     queue: Vec<Queued>,
     held_profiles: Vec<Held>,
     held_repos: Vec<Held>,
@@ -316,6 +318,9 @@ impl DispatchState {
         let is_silent = |source: &str| {
             names.iter().any(|it| it == source) && listings.iter().all(|it| it.source != source)
         };
+        let released = decisions.iter().filter(|it| it.plan.is_ok());
+        let waited = |task: &TaskId| Some((task.clone(), self.verdict(task)?.ts));
+        self.waited = released.filter_map(|it| waited(&it.task_id)).collect();
         let count = self.verdicts.verdicts.len();
         let is_retried = |task: &TaskId| {
             decisions
@@ -440,6 +445,7 @@ impl DispatchState {
             agent_profile: plan.profile,
             repos: plan.repos,
             follow_up: false,
+            waited_since: (self.waited.remove(&task_id)).or(self.verdict(&task_id).map(|it| it.ts)),
             brief: Default::default(),
             workflow: workflow.map(|mode| WorkflowMark {
                 mode: format!("{mode:?}").to_lowercase(),

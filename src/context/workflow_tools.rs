@@ -83,6 +83,12 @@ impl Context {
             .map_err(|error| error.to_string())
     }
 
+    pub fn workflow_need(&self, record: &RunRecord) -> Option<crew_workflow::Need> {
+        record.workflow()?.waiting.as_ref()?;
+        TaskWorkflow::saved_need(&self.workflow_directory(record), record.worktrees.first()?)
+            .ok()?
+    }
+
     /// The gated workflow of a backlog task, whether or not it has started.
     pub fn task_workflow(self: &Arc<Self>, record: &RunRecord) -> Result<TaskWorkflow, String> {
         let workspace = self

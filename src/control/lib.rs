@@ -15,7 +15,7 @@ pub use answer::{Answer, Data, Exit, Frame, Line, Tone};
 pub use client::{Client, Error, Subscription, TEMPORARY_HOST_COMMAND, ask_session, ask_socket};
 pub use overview::{ActorHealth, Held, Overview, Queued, SourceView, Watcher};
 pub use request::{
-    Action, Envelope, PROTOCOL, Report, Request, Selection, Variables, WorkflowAnswer,
+    Action, Envelope, PROTOCOL, Report, Request, Seen, Selection, Variables, WorkflowAnswer,
 };
 pub use session::{
     Confinement, LAUNCHING_TIME, PUBLISH_COMMAND, SESSION_HOST_COMMAND, SESSION_SOCKET_VARIABLE,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crew_protocol::Outcome;
-use crew_run::{SessionEnd, TaskId};
+use crew_run::{Commits, SessionEnd, TaskId};
 use serde::{Deserialize, Serialize};
 
 /// Raised only for a change that an older session host, which outlives upgrades, cannot follow.
@@ -70,6 +70,12 @@ pub enum Request {
         /// Whether it goes on if the caller leaves before the push.
         outlives_caller: bool,
     },
+    /// Apart from [`Self::Land`], because an older watcher would ignore a new field and land any commit.
+    LandAsSeen {
+        task: String,
+        fix: bool,
+        seen: Seen,
+    },
     /// `crew resume --all`
     ResumeAll,
     Run {
@@ -86,6 +92,14 @@ pub enum Request {
     MakeWay,
     /// From the tree to a session host: its confinement file has changed.
     RefreshSandbox,
+}
+
+/// What a person had on screen when they decided. The request is refused if the task has moved on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seen {
+    pub commits: Commits,
+    /// For a workflow, which of its waits it was.
+    pub occasion: Option<String>,
 }
 
 /// Which of the runs that have no working agent.
@@ -113,6 +127,7 @@ pub enum Action {
         force: bool,
     },
     Workflow(WorkflowAnswer),
+    WorkflowAsSeen(WorkflowAnswer, Seen),
     Report(Report),
     /// From a session host; answered with [`crate::Data::SessionPlan`].
     SessionOpened,
@@ -176,8 +191,11 @@ impl Request {
             Self::Start { .. }
                 | Self::ResumeAll
                 | Self::Land { .. }
+                | Self::LandAsSeen { .. }
                 | Self::Run {
-                    action: Action::Resume { .. } | Action::Workflow(_),
+                    action: Action::Resume { .. }
+                        | Action::Workflow(_)
+                        | Action::WorkflowAsSeen(..),
                     ..
                 }
         )

@@ -280,9 +280,7 @@ fn detail(inspector: &Inspector, subject: &Subject) -> Result<Detail, String> {
             patch => Ok(Detail::Text(diff_page(&patch))),
         },
         Tab::Screen => {
-            let live = presenter(inspector, &record)?.read_screen(&record.session_name);
-            let last = record.session_end().and_then(|end| end.last_screen.clone());
-            let text = live.or_else(|error| last.ok_or(error.to_string()))?;
+            let text = inspector.screen(&record)?;
             let mut page = Page::default();
             page.block(0, Tone::Plain, &text);
             Ok(Detail::Text(page))

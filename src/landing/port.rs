@@ -79,6 +79,8 @@ pub enum Withdrawal {
     /// Whoever asked for the landing has left.
     Interrupted,
     Stale(Staleness),
+    /// With the repo, whose delivered commit is not the one that the person had on screen.
+    Unseen(String),
     /// With the repo. This stops only an automatic landing.
     NotVerified(String),
 }

@@ -67,6 +67,9 @@ pub enum Change {
     Worked(Duration),
     UsageCounted(Usage),
     HostRefused(String),
+    /// With where each repo stands.
+    ChangesAskedFor(Commits),
+    VerificationBegan,
     Verified {
         evidence: Verification,
         output: Option<String>,

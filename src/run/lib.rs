@@ -19,6 +19,7 @@ mod phase;
 mod record;
 mod recovery;
 mod store;
+mod timeline;
 mod writeback;
 
 pub use artifact_kind::guess_artifact_kind;
@@ -39,6 +40,7 @@ pub use phase::{Phase, Removal, RemovalCause, SessionEnd, Stage, State};
 pub use record::{Commits, Completion, EarlierRun, Event, NewRun, RunRecord};
 pub use recovery::{Observed, ObservedSession, Repair, repair};
 pub use store::{ArchivedRun, Records, Store, Unreadable};
+pub use timeline::{Mark, Stretch};
 pub use writeback::{Undelivered, Writeback};
 
 #[cfg(test)]

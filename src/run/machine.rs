@@ -121,6 +121,11 @@ impl RunRecord {
                     self.note("host_refused", Some(host), now);
                 }
             }
+            Change::ChangesAskedFor(commits) => self.changes_asked_at = commits,
+            Change::VerificationBegan => {
+                let (at, stretch) = (now, crate::Stretch::Verifying);
+                self.add_marks([crate::Mark { at, stretch }]);
+            }
             Change::Verified {
                 evidence,
                 output,

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blockers, Driver, ForgeState, Inbox, Landing, Oversight, Phase, RunId, SessionMark, Slug,
+    Blockers, Driver, ForgeState, Inbox, Landing, Mark, Oversight, Phase, RunId, SessionMark, Slug,
     Stage, State, TaskId, Undelivered, WorkflowMark,
 };
 
@@ -104,6 +104,12 @@ pub struct RunRecord {
     pub landing: Landing,
     #[serde(default, skip_serializing_if = "ForgeState::is_empty")]
     pub forge: ForgeState,
+    /// What the timeline has besides this run's events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<Mark>,
+    /// Where each repo stood when a person last sent the agent a message.
+    #[serde(default, skip_serializing_if = "Commits::is_empty")]
+    pub changes_asked_at: Commits,
     /// The source lists the task as terminal, yet the run is unfinished or was not reaped.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub task_terminal: bool,
@@ -167,6 +173,8 @@ pub struct NewRun {
     pub read_only_source: bool,
     pub follow_up: bool,
     pub workflow: Option<WorkflowMark>,
+    /// Since when its last verdict had stood.
+    pub waited_since: Option<Timestamp>,
 }
 
 impl RunRecord {
@@ -201,6 +209,8 @@ impl RunRecord {
             stage: Some(Stage::Claiming),
             previous: previous.map(|previous| record.inherit(previous)),
         };
+        let stretch = crate::Stretch::Waiting;
+        record.add_marks(new.waited_since.map(|at| Mark { at, stretch }));
         if !record.follow_up {
             record.open_inbox(new.brief, new.task.messages, now);
         }
@@ -231,11 +241,13 @@ impl RunRecord {
         self.inbox = previous.inbox.clone();
         if self.follow_up {
             self.brief = previous.brief.clone();
+            self.changes_asked_at = previous.changes_asked_at.clone();
             self.session_id = previous.session_id.clone();
             self.driver = previous.driver.clone();
             self.resume_count = previous.resume_count + 1;
         }
         self.landing = previous.landing.for_next_run();
+        self.add_marks(previous.timeline());
         self.forge = previous.forge.clone();
         // A person has put the task back in the queue.
         if !self.follow_up {
@@ -342,6 +354,12 @@ impl RunRecord {
         self.completion.is_some()
             && self.is_complete()
             && later.any(|it| matches!(&*it.event, "verification_passed" | "verification_failed"))
+    }
+
+    /// Tells one wait of a workflow from every other, even at the same gate.
+    pub fn pause_occasion(&self) -> String {
+        let pauses = self.events.iter().filter(|it| it.event == "state_paused");
+        format!("{} {}", self.run_id, pauses.count())
     }
 
     /// The latest `crew progress` note.

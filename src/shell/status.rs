@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, ensure};
 use crew_context::Purpose;
-use crew_control::Exit;
+use crew_control::{Answer, Exit};
 use crew_process::{Cancellation, Environment, Invocation};
 use crew_status::{Inspector, diff_page, overview_page, task_page, to_json, transcript_page};
 use jiff::tz::TimeZone;
@@ -17,7 +17,7 @@ use crate::shell::Shell;
 /// Show what is running, what is queued, and why
 ///
 /// What crew observed in git, what the agent reported and what crew verified are shown apart.
-/// Nothing is started or changed.
+/// Nothing is started or changed, unless you ask the dashboard or the review page to.
 #[derive(clap::Args)]
 pub(crate) struct StatusArguments {
     /// Explain this task alone, whether it is queued, running, finished or archived
@@ -31,6 +31,12 @@ pub(crate) struct StatusArguments {
     /// Open the live dashboard
     #[arg(long, conflicts_with_all = ["json", "refresh"])]
     watch: bool,
+    /// Serve the review page, on PORT or HOST:PORT if given, and print its address
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "0", conflicts_with_all = ["task", "json", "refresh", "watch"])]
+    web: Option<String>,
+    /// Let --web listen on another address than loopback. Its traffic is not encrypted
+    #[arg(long, requires = "web")]
+    allow_remote: bool,
     /// Page through the task's change against its base, across all its repos
     #[arg(long, requires = "task", conflicts_with_all = ["json", "refresh", "watch"])]
     diff: bool,
@@ -42,6 +48,9 @@ pub(crate) struct StatusArguments {
 pub(crate) fn run(mut arguments: StatusArguments, shell: &Shell) -> anyhow::Result<Exit> {
     let file = shell.config_file()?;
     let inspector = Inspector::load(&file, &shell.environment, shell.shipped)?;
+    if let Some(address) = &arguments.web {
+        return serve(inspector, address, arguments.allow_remote);
+    }
     let whole_name = |name: &str| shell.whole_name(&file, name, Purpose::Show);
     if arguments.watch || arguments.diff || arguments.transcript {
         arguments.task = arguments.task.as_deref().map(whole_name).transpose()?;
@@ -99,6 +108,16 @@ pub(crate) fn run(mut arguments: StatusArguments, shell: &Shell) -> anyhow::Resu
     drop(spinner);
     output::print(text);
     Ok(Exit::Success)
+}
+
+fn serve(inspector: Inspector, address: &str, allow_remote: bool) -> anyhow::Result<Exit> {
+    let server = crew_web::Server::bind(inspector, address, allow_remote)?;
+    if let Some(warning) = server.warning() {
+        output::show(&Answer::warning(warning));
+    }
+    output::print(server.address());
+    output::note("Open that address. It lets its holder act as you, until Ctrl-C stops the page");
+    match server.run()? {}
 }
 
 pub(crate) fn show_diff(

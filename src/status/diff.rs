@@ -1,7 +1,7 @@
 //! A task's whole change against its base, across its repos.
 
 use crew_logging::printable_lines;
-use crew_run::TaskId;
+use crew_run::{Commits, RunRecord, TaskId};
 
 use crate::text::{Page, Tone};
 use crate::{Error, Inspector};
@@ -21,6 +21,40 @@ impl Inspector {
             patch.extend(match implemented.map_err(Error::Workflow)? {
                 Some(implemented) => implemented,
                 None => self.workspaces.diff(&worktree)?,
+            });
+        }
+        Ok(patch)
+    }
+
+    /// What a person is to review. Of a delivery, that is exactly the commits in `heads`, since only
+    /// those can land. With `is_recent`, it is only what has changed since they last asked for changes.
+    pub fn diff_for_review(
+        &self,
+        record: &RunRecord,
+        heads: &Commits,
+        is_recent: bool,
+    ) -> Result<Vec<u8>, Error> {
+        if !record.is_delivered() && !is_recent {
+            return self.diff(record.task_id.as_str());
+        }
+        let (workspaces, mut patch) = (&self.workspaces, Vec::new());
+        for worktree in self.context.workspace_of(record)?.worktrees {
+            let repo = &worktree.repo;
+            let head = heads
+                .get(repo)
+                .ok_or_else(|| Error::Unreadable { repo: repo.clone() })?;
+            let work = workspaces.work(&worktree, head)?;
+            let base = match record.changes_asked_at.get(repo).filter(|_| is_recent) {
+                Some(earlier) => workspaces.earlier_work(
+                    &worktree,
+                    &workspaces.work(&worktree, earlier)?,
+                    &work,
+                )?,
+                None => work.base,
+            };
+            patch.extend(match record.is_delivered() {
+                true => workspaces.diff_between(&worktree, &base, head)?,
+                false => workspaces.diff_from(&worktree, &base)?,
             });
         }
         Ok(patch)

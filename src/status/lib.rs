@@ -10,9 +10,11 @@ mod inspector;
 mod json;
 mod leftovers;
 mod merges;
+mod night;
 mod overview_page;
 mod pull_requests;
 pub mod report;
+pub mod row;
 mod run_view;
 #[cfg(debug_assertions)]
 mod schema;
@@ -27,6 +29,7 @@ pub mod words;
 pub use diff::diff_page;
 pub use inspector::{Depth, Inspector};
 pub use json::to_json;
+pub use night::Lane;
 pub use overview_page::{health_page, overview_page};
 pub use report::{Report, TaskReport};
 #[cfg(debug_assertions)]
@@ -61,6 +64,8 @@ pub enum Error {
         "{name} has no transcript: crew reads those of claude, codex and pi, once a session has saved one, and keeps none of a workflow's roles. `crew status {name}` shows what there is"
     )]
     NoTranscript { name: String },
+    #[error("git cannot say which commit {repo} is at, so there is no diff")]
+    Unreadable { repo: String },
     #[error(transparent)]
     Workspace(#[from] crew_workspace::Error),
 }

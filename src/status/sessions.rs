@@ -52,6 +52,17 @@ impl Inspector {
         }
     }
 
+    /// What its session shows now, or else what it showed at its end.
+    pub fn screen(&self, record: &RunRecord) -> Result<String, String> {
+        let address = self
+            .context
+            .presenter_of(record)
+            .map_err(|it| it.to_string())?;
+        let presenter = crew_session::connect(&address, &self.context.environment);
+        let last = record.session_end().and_then(|end| end.last_screen.clone());
+        (presenter.read_screen(&record.session_name)).or_else(|error| last.ok_or(error.to_string()))
+    }
+
     /// Presenters that did not answer, and live sessions that no record claims.
     pub(crate) fn session_flags(&self, sessions: &Sessions, records: &[RunRecord]) -> Vec<Flag> {
         let mut flags = Vec::new();

@@ -55,6 +55,11 @@ impl Inspector {
         Ok(report)
     }
 
+    /// For a task that has no record, with a view of the tree that the caller has already.
+    pub fn queued_or_archived(&self, name: &str, tree: &TreeView) -> Result<TaskReport, Error> {
+        self.unrecorded(name, &self.context.store.load_all()?, tree)
+    }
+
     pub fn record(&self, name: &str) -> Result<Option<RunRecord>, Error> {
         Ok(find(name, &self.context.store.load_all()?)?.cloned())
     }

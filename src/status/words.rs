@@ -1,4 +1,4 @@
-//! The phrases that the overview, the task view and the dashboard share.
+//! The phrases that the overview, the task view, the dashboard and the review page share.
 
 use crew_protocol::{Artifact, Outcome};
 use crew_run::State;
@@ -29,7 +29,7 @@ pub fn ago(since: Timestamp, now: Timestamp) -> String {
     format!("{} ago", age(since, now))
 }
 
-pub(crate) fn time_of_day(time: Timestamp, zone: &TimeZone) -> String {
+pub fn time_of_day(time: Timestamp, zone: &TimeZone) -> String {
     let time = time.to_zoned_datetime(zone.clone());
     time.strftime("%b %d %H:%M:%S").to_string()
 }
@@ -44,7 +44,7 @@ pub fn some_of(names: &[String], shown: usize) -> String {
     }
 }
 
-pub(crate) fn short(commit: &str) -> &str {
+pub fn short(commit: &str) -> &str {
     commit.get(..8).unwrap_or(commit)
 }
 
@@ -81,7 +81,7 @@ pub fn verdict(queued: &Queued) -> Span {
     }
 }
 
-pub(crate) fn repo(repo: &Repo) -> String {
+pub fn repo(repo: &Repo) -> String {
     let commits = repo
         .commits_ahead
         .map(|ahead| match (&repo.merged_as, ahead) {
@@ -97,7 +97,7 @@ pub(crate) fn repo(repo: &Repo) -> String {
     format!("{}: {}", repo.repo, facts.join(", "))
 }
 
-pub(crate) fn artifact(artifact: &Artifact) -> String {
+pub fn artifact(artifact: &Artifact) -> String {
     let mut words = format!("{} {}", artifact.kind, artifact.locator);
     if let Some(title) = &artifact.title {
         words += &format!("  {title}");

@@ -100,6 +100,16 @@ impl TaskWorkflow {
         run_id.map(|id| store.read_patch(&id)).transpose()
     }
 
+    /// What it waits for, likewise.
+    pub fn saved_need(directory: &Path, worktree: &Worktree) -> Result<Option<Need>, Error> {
+        let store = store_of(directory, worktree);
+        let run = store
+            .active()?
+            .map(|id| store.load(Some(&id)))
+            .transpose()?;
+        Ok(run.as_ref().and_then(Need::of))
+    }
+
     /// The refs in the clone that hold what its removed worktrees held, oldest first.
     pub fn archived_refs(&self) -> Result<Vec<String>, Error> {
         const LIST: &str =

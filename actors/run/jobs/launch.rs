@@ -80,6 +80,7 @@ pub(super) fn new_follow_up(job: &Job, record: &RunRecord) -> Fallible<NewRun> {
         follow_up: true,
         brief: Default::default(),
         workflow: None,
+        waited_since: None,
     })
 }
 

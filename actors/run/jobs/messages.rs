@@ -65,6 +65,14 @@ pub(super) async fn deliver(job: &Job, allowed: Route) -> Fallible<Notices> {
     else {
         return Ok(Vec::new());
     };
+    if record.workflow().is_none()
+        && record
+            .waiting_messages()
+            .iter()
+            .any(|it| it.is_from_a_person())
+    {
+        job.note_changes_asked_for(&record).await?;
+    }
     let delivered = match (record.workflow(), route) {
         (Some(_), _) => ticket_gate::reply(job, record.clone()).await,
         (None, Route::Directly) => type_if_ready(job, &record).await,

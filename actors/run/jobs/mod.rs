@@ -61,6 +61,9 @@ pub(super) async fn carry_out(
             } => resume::resume(job, fresh, restore, message).await,
             Action::CleanUp { force } => cleanup::clean_up(job, force, came_for).await,
             Action::Workflow(answer) => workflow::answer(job, answer).await,
+            Action::WorkflowAsSeen(answer, seen) => {
+                workflow::answer_as_seen(job, answer, seen).await
+            }
             Action::Report(report) => report::report(job, report).await,
             // The actor answers these itself while a launch waits for them.
             Action::SessionOpened => Err(Failure::NotLaunching),

@@ -60,6 +60,9 @@ pub(super) async fn resume(
     if takes_effect {
         job.apply(Change::PersonSteppedIn).await?;
     }
+    if takes_effect && message.is_some() {
+        job.note_changes_asked_for(&record).await?;
+    }
     notices.push(Notice::Data(Data::Resumed(job.slug.clone())));
     if record.workflow().is_some() {
         // An ended workflow has nothing to reopen, so restoring it was the whole request.

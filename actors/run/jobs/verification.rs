@@ -79,6 +79,7 @@ fn checks(
 
 pub(super) async fn verify(job: &Job, checks: Vec<Check>) -> Fallible<Notices> {
     for check in checks {
+        job.apply(Change::VerificationBegan).await?;
         let (repo, commit) = (check.worktree.repo.clone(), check.commit.clone());
         let (results, leftovers) = job.on_disk(move |job| run_check(job, &check)).await?;
         let evidence = evidence(repo.clone(), commit, &results);

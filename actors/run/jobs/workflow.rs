@@ -193,6 +193,18 @@ pub(super) async fn answer(job: &Job, answer: WorkflowAnswer) -> Fallible<Notice
     Ok(notices)
 }
 
+pub(super) async fn answer_as_seen(
+    job: &Job,
+    word: WorkflowAnswer,
+    seen: crew_control::Seen,
+) -> Fallible<Notices> {
+    let record = job.record().await?;
+    if seen.occasion != Some(record.pause_occasion()) || seen.commits != job.heads(&record).await {
+        return Err(Failure::NotAsSeen(record.task_id.clone()));
+    }
+    answer(job, word).await
+}
+
 /// It changes only the workflow's own state.
 pub(super) async fn decide(job: &Job, record: &Record, answer: WorkflowAnswer) -> Fallible<()> {
     let decided = with_workflow(job, record, move |workflow| match answer {

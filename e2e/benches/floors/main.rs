@@ -7,6 +7,7 @@ mod landing;
 mod large_clone;
 #[cfg(target_os = "linux")]
 mod night;
+mod page;
 mod rig;
 #[cfg(target_os = "linux")]
 mod sandbox;
@@ -42,6 +43,8 @@ const ROWS: &[Row] = &[
     ("sandbox-launch", sandbox::launch),
     #[cfg(target_os = "linux")]
     ("proxy", sandbox::download),
+    ("page-inbox", page::inbox),
+    ("page-diff", page::diff),
     ("scale-runs", scale::runs),
     ("scale-queue", scale::queue),
     ("scale-archive", scale::archive),

@@ -3,7 +3,7 @@
 use super::*;
 
 /// A todo.txt backlog whose default profile has this `workflow`.
-pub(super) fn backlog(mode: &str, lines: &str) -> Scenario {
+pub fn backlog(mode: &str, lines: &str) -> Scenario {
     let scenario = Scenario::sandboxed();
     scenario.install("role", include_str!("role.sh"));
     let careful = json!({"headless": "role", "workflow": mode});
@@ -13,7 +13,7 @@ pub(super) fn backlog(mode: &str, lines: &str) -> Scenario {
 }
 
 #[track_caller]
-pub(super) fn wait_until_paused(run: &Run, because: &str) {
+pub fn wait_until_paused(run: &Run, because: &str) {
     run.wait_for_record(because, |record| {
         record["state"] == "paused"
             && record["workflow"]["waiting"]

@@ -1,6 +1,6 @@
 //! The gated workflow: over MCP, from the command line, and for backlog tasks.
 
-mod backlog;
+pub mod backlog;
 mod client;
 mod commands;
 mod crashes;
@@ -25,7 +25,7 @@ fn newcomer() -> Scenario {
 }
 
 /// What the role of `phase` does from now on; see role.sh.
-fn script(scenario: &Scenario, phase: &str, script: &str) {
+pub fn script(scenario: &Scenario, phase: &str, script: &str) {
     write(scenario.bin().join(format!("{phase}.sh")), script);
 }
 
@@ -34,7 +34,7 @@ fn release(scenario: &Scenario) {
 }
 
 /// A repo that applies, with only the mandatory gates, verified by `verify`.
-fn repo<'a>(scenario: &'a Scenario, verify: &str) -> Repo<'a> {
+pub fn repo<'a>(scenario: &'a Scenario, verify: &str) -> Repo<'a> {
     let repo = scenario.repo("web");
     let config = json!({"version": 1, "executionMode": "apply", "verifyCommands": [verify], "workflow": {"gates": []}});
     repo.publish(".devcrew/config.json", &config.to_string());

@@ -1,9 +1,11 @@
 //! The egress proxy: CONNECT and plain HTTP, to allowed destinations only.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use crew_durable::FileLock;
 use crew_process::Environment;
 use parking_lot::Mutex;
 use url::Url;
@@ -35,6 +37,7 @@ pub(crate) struct Proxy {
     refused: Mutex<Vec<String>>,
     on_refused_host: OnRefusedHost,
     upstreams: Upstreams,
+    review_pages: Option<PathBuf>,
     inquiry: Option<Mutex<Inquiry>>,
     /// The first destinations that it allowed.
     contacted: Mutex<Vec<Destination>>,
@@ -64,6 +67,7 @@ impl Proxy {
             refused: Mutex::default(),
             on_refused_host,
             upstreams: Upstreams::new(environment),
+            review_pages: policy.review_pages.clone(),
         }
     }
 
@@ -88,6 +92,15 @@ impl Proxy {
         };
         client.set_read_timeout(None)?;
         let addresses = match self.decide(&destination) {
+            Decision::Allowed(Ok(addresses))
+                if addresses.iter().any(|it| self.is_review_page(it)) =>
+            {
+                return answer(
+                    client,
+                    "403 Forbidden",
+                    "no sandbox may reach crew's review page",
+                );
+            }
             Decision::Allowed(addresses) => addresses,
             Decision::NotListed => {
                 return self.refuse(client, &destination, "is not on the allowlist");
@@ -127,6 +140,16 @@ impl Proxy {
             }
         }
         Ok(())
+    }
+
+    /// Only an address of this computer's own can be bound.
+    fn is_review_page(&self, address: &SocketAddr) -> bool {
+        let lock = self
+            .review_pages
+            .as_ref()
+            .map(|it| it.join(address.port().to_string()));
+        lock.is_some_and(|it| FileLock::is_held(&it))
+            && UdpSocket::bind((address.ip().to_canonical(), 0)).is_ok()
     }
 
     fn decide(&self, destination: &Destination) -> Decision {

@@ -77,6 +77,7 @@ pub struct Host {
     pub(crate) granted: Vec<PathBuf>,
     /// What the config adds to the environment of hooks and agents.
     pub(crate) added_variables: BTreeMap<String, String>,
+    pub(crate) review_pages: Option<PathBuf>,
 }
 
 impl Host {
@@ -89,6 +90,7 @@ impl Host {
             environment: environment.clone(),
             granted: Vec::new(),
             added_variables: BTreeMap::new(),
+            review_pages: None,
         };
         // `PATH` and links may spell a hidden directory by its real path.
         let real = host
@@ -115,6 +117,15 @@ impl Host {
             host.hidden.extend(ROOT_ONLY.iter().map(PathBuf::from));
         }
         host
+    }
+
+    /// See [`Policy::review_pages`](crate::Policy::review_pages).
+    pub fn keeping_from_review_pages(self, paths: &crew_config::Paths) -> Self {
+        let review_pages = Some(paths.review_pages_directory());
+        Self {
+            review_pages,
+            ..self
+        }
     }
 
     /// The SSH agent's socket, for [`Policy::ssh_agent`](crate::Policy::ssh_agent).

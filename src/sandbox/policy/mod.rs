@@ -40,6 +40,9 @@ pub struct Policy {
     pub network: Vec<String>,
     /// How to learn the package registries, if `network` holds a [`Baseline`](crate::Baseline).
     pub registries: Option<Registries>,
+    /// A port of this computer is closed, whatever `network` says, while a file of its name here is locked.
+    #[serde(with = "any_bytes", skip_serializing_if = "Option::is_none")]
+    pub review_pages: Option<PathBuf>,
     /// Reachable from the host's loopback; the first is `GROUNDCREW_PORT`.
     pub ports: Option<PortBlock>,
     /// Shares that sandbox's ports and proxy, in place of having its own.
@@ -186,6 +189,7 @@ impl Policy {
             hidden: host.hidden.clone(),
             home: host.home().map(Path::to_owned),
             runner: host.runner.clone(),
+            review_pages: host.review_pages.clone(),
             ..Self::default()
         }
     }

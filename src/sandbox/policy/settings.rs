@@ -51,7 +51,7 @@ impl Host {
         .concat();
         host.added_variables
             .clone_from(&config.workspace.environment);
-        host
+        host.keeping_from_review_pages(paths)
     }
 }
 

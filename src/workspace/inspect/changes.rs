@@ -240,16 +240,34 @@ impl Workspaces {
     /// with the repo's name, so the patches of several repos can be joined. It is an agent's text:
     /// not yet safe for a terminal.
     pub fn diff(&self, worktree: &Worktree) -> Result<Vec<u8>, Error> {
-        let prefixes = [("src", "a"), ("dst", "b")]
-            .map(|(side, letter)| format!("--{side}-prefix={letter}/{}/", worktree.repo));
         // A change that the clone refuses can still be looked at.
         let head = self.head(worktree).ok().and_then(|(_, head)| head);
         let work = self.work(worktree, head.as_ref().unwrap_or(&worktree.base_commit))?;
+        self.diff_from(worktree, &work.base)
+    }
+
+    /// The same, from this commit or tree.
+    pub fn diff_from(&self, worktree: &Worktree, base: &str) -> Result<Vec<u8>, Error> {
         let script = (self.script_in(worktree, DIFF))
-            .argument(work.base)
+            .argument(base)
             .argument(worktree.repository_directory().join("objects"))
-            .arguments(prefixes);
+            .arguments(prefixes(worktree));
         self.confined("read the changes", Purpose::Inspect, worktree, script)
+    }
+
+    /// The same, up to a commit. No worktree is entered, so no file of the agent's can hide a change.
+    pub fn diff_between(&self, repo: &Worktree, base: &str, head: &str) -> Result<Vec<u8>, Error> {
+        let diff = (self.git(&repo.clone))
+            .arguments([
+                "diff-tree",
+                "--patch",
+                "--find-renames",
+                "--no-ext-diff",
+                "--no-textconv",
+            ])
+            .arguments(prefixes(repo))
+            .arguments([base, head, "--"]);
+        self.host(&format!("read the changes in {}", repo.repo), diff)
     }
 
     /// The paths of the task's own change up to the commit `head`. No worktree is entered.
@@ -257,4 +275,9 @@ impl Workspaces {
         let paths = self.paths_of(worktree, &self.work(worktree, head)?)?;
         Ok(paths.iter().map(|path| git::text(path)).collect())
     }
+}
+
+fn prefixes(worktree: &Worktree) -> [String; 2] {
+    [("src", "a"), ("dst", "b")]
+        .map(|(side, letter)| format!("--{side}-prefix={letter}/{}/", worktree.repo))
 }

@@ -119,6 +119,20 @@ impl Workspaces {
         self.work_since(worktree, head, base)
     }
 
+    /// What the task had at its commit `earlier`, as a tree on the base that `now` has. A diff from
+    /// there leaves out whatever a rebase or a merge has brought since, unless that conflicts.
+    pub fn earlier_work(
+        &self,
+        worktree: &Worktree,
+        earlier: &Work,
+        now: &Work,
+    ) -> Result<String, Error> {
+        if earlier.base == now.base {
+            return Ok(earlier.head.clone());
+        }
+        Ok((self.apply(worktree, earlier, &now.base)?).unwrap_or(earlier.head.clone()))
+    }
+
     /// The change up to `head` from `base`, or from wherever `head` has taken the default branch since.
     pub fn work_since(&self, worktree: &Worktree, head: &str, base: &str) -> Result<Work, Error> {
         let query = (self
