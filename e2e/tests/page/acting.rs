@@ -100,3 +100,36 @@ fn an_empty_page_and_a_lost_one_say_what_to_do() {
 
     browser.wait_for_text("#offline", "crew status --web");
 }
+
+#[test]
+fn the_manuals_command_pushes_a_delivery_to_a_phone() {
+    let service = tiny_http::Server::http("127.0.0.1:0").unwrap();
+    let manual = include_str!("../../../docs/review-page.md");
+    let line = manual
+        .lines()
+        .find(|it| it.contains("\"command\":"))
+        .unwrap();
+    let line = line.replace(
+        "https://ntfy.sh",
+        &format!("http://{}", service.server_addr()),
+    );
+    let setting: Value =
+        serde_json::from_str(&format!("{{{}}}", line.trim_end_matches(','))).unwrap();
+    assert!(!setting.to_string().contains("https:"), "{setting}");
+    let scenario = scenario();
+    scenario.configure(json!({"notifications": setting}));
+    let run = scenario.start_task("T-1", &["web"]);
+
+    let pushed = std::thread::spawn(move || {
+        let mut request = service.recv_timeout(patience()).unwrap().unwrap();
+        std::io::read_to_string(request.as_reader()).unwrap()
+    });
+    deliver(&run, "echo one >a.txt");
+
+    assert!(
+        pushed
+            .join()
+            .unwrap()
+            .starts_with("Title of T-1: delivered")
+    );
+}

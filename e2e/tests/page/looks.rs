@@ -158,6 +158,7 @@ fn every_view_fits_and_shows_what_it_should() {
             &[
                 (".line.added", "status == 429"),
                 ("#file-list", "README.md"),
+                (".byline", "1 conflict"),
             ],
         ),
     ];

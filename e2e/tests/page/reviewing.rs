@@ -120,3 +120,34 @@ fn a_long_diff_comes_in_parts_as_it_is_scrolled() {
     assert!(lines.as_u64().unwrap() < 2000, "{lines}");
     assert_sound(&browser, "a long diff");
 }
+
+#[test]
+fn what_a_rebase_has_brought_is_not_among_the_news() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    let run = scenario.start_task("T-1", &["web"]);
+    deliver(&run, "echo one >first.txt");
+    scenario
+        .crew(["resume", "T-1", "--message", "More"])
+        .success();
+    web.publish("theirs.txt", "x");
+    web.git(["fetch"]);
+    deliver(
+        &run,
+        "git fetch -q; git rebase -q origin/main; echo two >second.txt",
+    );
+    let page = scenario.serve_page(&[]);
+    let (inbox, cookie) = page.enter();
+
+    let news = http().get(format!("{inbox}task?id=T-1&tab=diff&show=recent"));
+    let news = news
+        .header("Cookie", cookie)
+        .call()
+        .unwrap()
+        .into_body()
+        .read_to_string()
+        .unwrap();
+
+    let shown = ["first.txt", "theirs.txt", "second.txt"].map(|it| news.contains(it));
+    assert_eq!(shown, [false, false, true]);
+}

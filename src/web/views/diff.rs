@@ -37,6 +37,7 @@ pub fn tab(site: &Site, subject: &Subject, is_recent: bool) -> Markup {
                 p {
                     (words::count(patch.files.len(), "file")) " " (counts(&patch.files))
                     @if !record.is_delivered() { span.dim { " with what is not committed yet" } }
+                    @if !patch.files.is_empty() { small { " · choose a line to comment on it" } }
                 }
             }
             @if has_asked {

@@ -58,7 +58,7 @@ pub fn night(site: &Site, hours: Option<usize>) -> Page {
         .min();
     let start = first
         .unwrap_or(since)
-        .clamp(since, now - SignedDuration::from_mins(1));
+        .clamp(since, now - SignedDuration::from_secs(10));
     let (period, zone) = (Period { start, end: now }, TimeZone::system());
     let ticks = period.ticks(&zone);
     let most_tokens = lanes

@@ -158,6 +158,9 @@ fn byline(
                 @for (repo, commit) in &seen.commits { span { (line(repo)) " at " code { (words::short(commit)) } } }
                 @if run.state == crew_run::State::Complete && run.has_repos { span { (words::verified_briefly(run)) } }
                 @if let Some(usage) = summary::total_usage(run) { span { (cost(&usage)) } }
+                @if !task.conflicts.is_empty() {
+                    a.warning href=(task_address(task.task_id.as_str())) { (words::count(task.conflicts.len(), "conflict")) }
+                }
                 @for pull_request in &run.pull_requests { (toned(&pull_request.standing())) }
             }
         }
