@@ -6,6 +6,7 @@
 
 mod control;
 mod dispatcher;
+mod fleet;
 mod host;
 mod landing;
 mod notifier;

@@ -71,6 +71,10 @@ impl Scenario {
         browser.session += &format!("/{}", session["sessionId"].as_str().expect("an id"));
         browser.resize(size);
         browser.open(&page.address);
+        crate::wait_until("the inbox", || {
+            browser.text("#places").contains("Inbox")
+                && browser.evaluate("document.readyState") == "complete"
+        });
         browser
     }
 }
@@ -87,7 +91,11 @@ impl ReviewPage {
         let header = |name| reply.headers()[name].to_str().expect("text");
         let cookie = header("set-cookie").split(';').next().expect("a cookie");
         (
-            format!("{}{}", self.origin(), header("location")),
+            format!(
+                "{}{}",
+                self.origin(),
+                header("refresh").trim_start_matches("0; url=")
+            ),
             cookie.to_owned(),
         )
     }
@@ -215,7 +223,12 @@ impl Browser {
         )
     }
 
-    pub fn save_screenshot(&self, file: impl AsRef<Path>) {
+    /// Saves a picture in the directory `CREW_E2E_SCREENSHOTS`, if that is set.
+    pub fn keep_screenshot(&self, name: &str) {
+        let Some(directory) = std::env::var_os("CREW_E2E_SCREENSHOTS") else {
+            return;
+        };
+        let file = Path::new(&directory).join(format!("{name}.png"));
         let shot = self.developer_tools("Page.captureScreenshot", json!({}));
         let picture = base64::prelude::BASE64_STANDARD.decode(shot["data"].as_str().expect("text"));
         crate::write(file, picture.expect("base64"));

@@ -28,6 +28,7 @@
 //! | [`Run`] | one task's record, verdict, workspace and session |
 //! | [`Agent`] | the scripted agent of one task, driven step by step |
 //! | [`ReviewPage`], [`Browser`] | a running `crew status --web`; real Chromium |
+//! | [`Postgres`] | a real PostgreSQL on loopback, for a fleet |
 //! | [`Tmux`] | the scenario's tmux server |
 //!
 //! A scenario that panics prints its log, state, source calls and screens.
@@ -49,6 +50,7 @@ mod faults;
 mod files;
 pub mod measure;
 pub mod model_server;
+mod postgres;
 mod processes;
 mod registry;
 mod repo;
@@ -66,6 +68,7 @@ pub use clock::Clock;
 pub use command::{Background, Output, crew_binary, quote};
 pub use faults::Trap;
 pub use files::{read, read_json, read_json_lines, text, write, write_executable};
+pub use postgres::{Postgres, free_port};
 pub use processes::{Process, is_alive};
 pub use registry::{FileServer, Registry};
 pub use repo::Repo;

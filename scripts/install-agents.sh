@@ -1,12 +1,13 @@
 #!/bin/sh
-# Installs what the real-agent, presenter, project and forge scenarios drive: pinned Claude Code, Codex
-# and pi, a Node that runs them, zellij, uv and Gitea. Needs micromamba. Does nothing when all is in place.
+# Installs what the scenarios drive: pinned Claude Code, Codex and pi, a Node that runs them, zellij,
+# uv, Gitea and PostgreSQL. Needs micromamba. Does nothing when all is in place.
 set -eu
 
 node=24
 zellij=0.43.1
 uv=0.12.21
 gitea=1.25.5
+postgresql=18.6
 claude=2.1.358
 codex=0.177.3
 pi=1.10.0
@@ -34,6 +35,7 @@ from_conda node "nodejs=$node"
 from_conda zellij "zellij=$zellij"
 from_conda uv "uv=$uv"
 from_conda gitea "gitea=$gitea"
+from_conda postgresql "postgresql=$postgresql"
 
 set -- "@anthropic-ai/claude-code@$claude" "@openai/codex@$codex" "@earendil-works/pi-coding-agent@$pi"
 if ! current agents "$*"; then

@@ -50,7 +50,7 @@ if [ -n "$missing" ]; then
 fi
 for program in cargo micromamba; do
     command -v "$program" >/dev/null || {
-        echo "Install $program and run $0 again: cargo comes with rustup, and micromamba fetches zellij, uv, Gitea and Node" >&2
+        echo "Install $program and run $0 again: cargo comes with rustup, and micromamba fetches zellij, uv, Gitea, PostgreSQL and Node" >&2
         exit 1
     }
 done

@@ -130,7 +130,7 @@ impl Router {
                     context,
                     fix,
                     dry_run: false,
-                    seen: Some(seen.commits),
+                    seen: Some(seen.is_delivery.then_some(seen.commits).unwrap_or_default()),
                 };
                 Ok(self.landings.land(order).await)
             }

@@ -11,6 +11,7 @@ use futures::future::join_all;
 use tokio::task::JoinSet;
 
 use super::message::{Launch, Message, Occasion, RoundStep};
+use crate::fleet::message::Fleet;
 use crate::landing::message::{Landings, Upkeep};
 use crate::presenter::Presenters;
 use crate::published::Published;
@@ -23,10 +24,13 @@ use crate::{observer, reconciler, settings};
 /// How long the quick sources wait for a slow one, so that their tasks can compete by priority.
 const GRACE: Duration = Duration::from_secs(3);
 const SETBACKS_A_ROUND: usize = 3;
+/// Each costs a call to its source, at every poll until some machine has room for it.
+const DESERTED_TASKS_A_ROUND: usize = 10;
 
 /// The actors that dispatch uses, and what it reads.
 #[derive(Clone)]
 pub(crate) struct Peers {
+    pub fleet: Fleet,
     pub landings: Landings,
     pub runs: Runs,
     pub sources: Sources,
@@ -159,12 +163,22 @@ impl Round {
         if self.occasion != Occasion::Refresh {
             self.close_surplus_sessions().await;
         }
+        if self.occasion == Occasion::Start {
+            self.peers.fleet.changed(&self.context);
+        }
         Ok((notices, facts))
     }
 
-    async fn list(self, request: ListingRequest) -> (String, Option<Arc<Listing>>) {
-        let source = request.source.clone();
+    async fn list(self, mut request: ListingRequest) -> (String, Option<Arc<Listing>>) {
+        let (source, fleet) = (request.source.clone(), &self.peers.fleet);
+        let start = fleet.begin_listing(&self.context).await;
         let mut result = self.list_source(&source).await;
+        let tasks = result.as_ref().map_or(&[][..], |it| &it.tasks);
+        request.fleet = fleet.view(&self.context, start, &source, tasks).await;
+        if let Ok(listed) = &mut result {
+            let deserted = request.fleet.deserted(&source, &listed.tasks);
+            listed.tasks.extend(self.get_some_of(deserted).await);
+        }
         let started = (result.as_mut()).map(|it| std::mem::take(&mut it.started));
         let started = started.unwrap_or_default();
         let listing = self.ask(|reply| RoundStep::Listed(request, result, reply));
@@ -184,6 +198,24 @@ impl Round {
             join_all(news).await;
         }
         (source, listing)
+    }
+
+    /// They are chosen at random, so that those which no machine can run keep no others waiting.
+    async fn get_some_of(&self, tasks: Vec<TaskId>) -> Vec<crew_protocol::Task> {
+        let mut found = Vec::new();
+        for task in fastrand::choose_multiple(tasks, DESERTED_TASKS_A_ROUND) {
+            let got = self
+                .peers
+                .sources
+                .get(&self.context, task.source(), task.local_id());
+            found.extend(
+                got.await
+                    .ok()
+                    .flatten()
+                    .filter(|it| it.id == task.local_id()),
+            );
+        }
+        found
     }
 
     /// Those whose runs need no slot for them.

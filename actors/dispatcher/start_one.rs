@@ -13,6 +13,7 @@ pub(super) async fn start_one(round: Round, task: NamedTask) -> Fallible<Notices
     let NamedTask { name, force, agent } = task;
     let mut notices = round.reconcile().await;
     let requests = round.ask(RoundStep::BeginListings).await;
+    let start = round.peers.fleet.begin_listing(&round.context).await;
     let (source, task) = match find(&round, &name).await {
         Ok(found) => found,
         Err(error) => {
@@ -24,11 +25,17 @@ pub(super) async fn start_one(round: Round, task: NamedTask) -> Fallible<Notices
     let request = requests
         .into_iter()
         .find(|request| request.source == source);
-    let request = request.ok_or(NameError::NoTask {
+    let mut request = request.ok_or(NameError::NoTask {
         name,
         failures: Vec::new(),
     })?;
-    let listing = request.listing(&round.context, vec![task]);
+    let tasks = vec![task];
+    request.fleet = (round
+        .peers
+        .fleet
+        .view(&round.context, start, &source, &tasks))
+    .await;
+    let listing = request.listing(&round.context, tasks);
     let request = StartRequest {
         listing,
         force,

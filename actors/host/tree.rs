@@ -10,6 +10,8 @@ use tokio::sync::watch;
 use super::file_watch::FileWatch;
 use crate::control::{self, Control, Router};
 use crate::dispatcher::{self, DispatcherActor};
+use crate::fleet::message::Fleet;
+use crate::fleet::{self, FleetActor};
 use crate::landing::message::Landings;
 use crate::landing::{self, LandingActor};
 use crate::notifier::Notifier;
@@ -42,6 +44,7 @@ pub(super) async fn start(
     let landings = Landings(Family::new(tree, "run", |repo| format!("landing:{repo}")).await?);
     let control = only(tree, "shell", |()| "control".into()).await?;
     let dispatcher = only(tree, "dispatch", |()| "dispatcher".into()).await?;
+    let fleet = Fleet(only(tree, "dispatch", |()| "fleet".into()).await?);
     let reconciler = only(tree, "dispatch", |()| "reconciler".into()).await?;
     let settings = only(tree, "dispatch", |()| "settings".into()).await?;
     let file_watch = only(tree, "dispatch", |()| "file-watch".into()).await?;
@@ -49,6 +52,7 @@ pub(super) async fn start(
     let observer = only(tree, "run", |()| "observer".into()).await?;
 
     let peers = run::Peers {
+        fleet: fleet.clone(),
         dispatcher: dispatcher.clone(),
         sources: sources.clone(),
         presenters: presenters.clone(),
@@ -103,6 +107,7 @@ pub(super) async fn start(
         .define(|(), myself| Observer::new(myself, peers));
 
     let peers = landing::Peers {
+        fleet: fleet.clone(),
         landings: landings.clone(),
         runs: runs.clone(),
         sources: sources.clone(),
@@ -112,7 +117,15 @@ pub(super) async fn start(
         .0
         .define(|repo, myself| LandingActor::new(repo, myself, peers));
 
+    let peers = fleet::Peers {
+        dispatcher: dispatcher.clone(),
+        runs: runs.clone(),
+        published: published.clone(),
+    };
+    (fleet.0.family).define(|(), myself| FleetActor::new(myself, peers));
+
     let peers = dispatcher::Peers {
+        fleet,
         landings: landings.clone(),
         runs: runs.clone(),
         sources,

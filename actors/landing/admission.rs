@@ -11,7 +11,7 @@ use super::steps::Peers;
 use crate::results::Record;
 use crate::supervision::blocking;
 
-/// The delivery's parts, if it is current and its source still wants it.
+/// The delivery's parts, if it is current, its source still wants it, and it is this machine's.
 pub(super) async fn admit(
     peers: &Peers,
     context: &Arc<Context>,
@@ -33,10 +33,12 @@ pub(super) async fn admit(
         (Some(staleness), _) => return Err(Obstacle::Withdrawn(Withdrawal::Stale(staleness))),
         (None, parts) => parts,
     };
-    if parts.is_empty() || record.is_merged() || is_open(peers, context, record).await? {
-        return Ok(parts);
+    if !parts.is_empty() && !record.is_merged() && !is_open(peers, context, record).await? {
+        return Err(Obstacle::Withdrawn(Withdrawal::Closed));
     }
-    Err(Obstacle::Withdrawn(Withdrawal::Closed))
+    let leased = peers.fleet.require_lease(context, record).await;
+    leased.map_err(|refusal| Obstacle::Trouble(refusal.to_string()))?;
+    Ok(parts)
 }
 
 /// For a source without `get`, only a task that it lists as terminal is closed, as for the reap.

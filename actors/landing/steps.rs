@@ -14,6 +14,7 @@ use crew_workspace::{Error, Method, Push, Recipe, Target, Workspaces};
 
 use super::admission::admit;
 use super::message::{Landings, Message, Occasion, Turn};
+use crate::fleet::message::Fleet;
 use crate::published::Published;
 use crate::results::{Failure, Fallible, Record};
 use crate::run::message::{JobRequest, Runs};
@@ -23,6 +24,7 @@ use crate::supervision::blocking;
 /// The actors that a landing uses, and what it reads.
 #[derive(Clone)]
 pub(crate) struct Peers {
+    pub fleet: Fleet,
     pub landings: Landings,
     pub runs: Runs,
     pub sources: Sources,

@@ -259,6 +259,7 @@ fn describe_completion(record: &RunRecord) -> Answer {
         )
         .with_each(Tone::Warning, delays)
         .with_each(Tone::Warning, unheard)
+        .with_each(Tone::Warning, record.lease_loss())
 }
 
 fn describe_poll(overview: &Overview, lacks_sandbox: bool, did_nothing: bool) -> Answer {

@@ -281,6 +281,7 @@ impl RunActor {
     fn announce(&self, before: Option<Record>) {
         let supervision = &self.myself.life.supervision;
         supervision.announce_change();
+        self.peers.fleet.changed(&self.peers.published.context());
         let Some(record) = &self.saved.record else {
             return;
         };

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use crew_acquisition::Failure;
 use crew_context::Saved;
+use crew_context::fleet::Refusal;
 use crew_durable::fault_point;
+use crew_run::{RunId, TaskId, Writeback};
 
 use super::job::Peers;
 use super::message::Message;
@@ -14,6 +16,14 @@ use crate::supervision::{Myself, Reply, Timer, backoff, blocking};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(5 * 60);
+
+pub(crate) type Sent = Result<Fate, Failure>;
+
+pub(crate) enum Fate {
+    Acknowledged,
+    /// For good, because another machine has the task.
+    Withheld,
+}
 
 pub(super) struct Delivery {
     actor: Myself<Message>,
@@ -47,30 +57,20 @@ impl Delivery {
         };
         self.is_sending = true;
         let (task, writeback) = (task.clone(), writeback.clone());
-        let (actor, sources, context) = (
-            self.actor.clone(),
-            self.peers.sources.clone(),
-            self.peers.published.context(),
-        );
+        let (actor, peers) = (self.actor.clone(), self.peers.clone());
         self.actor.spawn(async move {
-            let context = blocking(move || context.for_config(writeback.config_file.as_deref()));
-            let result = match context.await {
-                // Only a claim can be rejected; any other answer means that the source has heard.
-                Ok(context) => sources
-                    .update(&context, &task, writeback.event)
-                    .await
-                    .map(drop),
-                Err(error) => Err(Failure::refusal(error)),
-            };
+            let id = writeback.id.clone();
+            let result = send(&peers, &task, writeback).await;
             fault_point("writeback.sent");
-            actor.tell(Message::Sent(writeback.id, result));
+            actor.tell(Message::Sent(id, result));
         });
     }
 
     /// Logs the source's answer, and returns the edit that saves it.
-    pub fn sent(&self, id: String, result: &Result<(), Failure>, saved: &Saved) -> Edit {
+    pub fn sent(&self, id: String, result: &Sent, saved: &Saved) -> Edit {
         let error = result.as_ref().err().map(|failure| failure.message.clone());
-        if let Some((task, writeback)) = saved.next_writeback() {
+        let is_withheld = matches!(result, Ok(Fate::Withheld));
+        if let Some((task, writeback)) = saved.next_writeback().filter(|_| !is_withheld) {
             let (run_id, source) = (writeback.event.run_id(), task.source());
             match &error {
                 None => tracing::debug!(
@@ -87,7 +87,7 @@ impl Delivery {
         Edit::Delivered { id, error }
     }
 
-    pub fn go_on(&mut self, result: Result<(), Failure>, is_saved: bool, saved: &Saved) {
+    pub fn go_on(&mut self, result: Sent, is_saved: bool, saved: &Saved) {
         self.is_sending = false;
         if result.is_ok() && is_saved {
             (self.failures_in_a_row, self.retry) = (0, None);
@@ -107,4 +107,22 @@ impl Delivery {
     fn stop(&mut self) {
         self.awaited_by.drain(..).for_each(|reply| reply.send(()));
     }
+}
+
+async fn send(peers: &Peers, task: &TaskId, writeback: Writeback) -> Sent {
+    let (context, file) = (peers.published.context(), writeback.config_file);
+    let context = blocking(move || context.for_config(file.as_deref()));
+    let context = context.await.map_err(Failure::refusal)?;
+    let run = RunId(writeback.event.run_id().to_owned());
+    match peers.fleet.confirm(&context, task, &run).await {
+        Ok(()) => {}
+        Err(Refusal::Lost(_)) => return Ok(Fate::Withheld),
+        Err(unreachable) => return Err(Failure::refusal(unreachable)),
+    }
+    // Only a claim can be rejected; any other answer means that the source has heard.
+    peers
+        .sources
+        .update(&context, task, writeback.event)
+        .await?;
+    Ok(Fate::Acknowledged)
 }

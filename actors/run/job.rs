@@ -14,6 +14,7 @@ use crew_workspace::{Workspace, Workspaces};
 use super::message::{Caller, JobRequest, Message, Tending};
 use super::writer::Edit;
 use crate::dispatcher::message::{self as dispatcher, Dispatcher, Health};
+use crate::fleet::message::Fleet;
 use crate::notifier;
 use crate::presenter::{Presenters, Terminal};
 use crate::published::Published;
@@ -46,6 +47,7 @@ pub(super) use log_run;
 #[derive(Clone)]
 pub(crate) struct Peers {
     pub dispatcher: Dispatcher,
+    pub fleet: Fleet,
     pub sources: Sources,
     pub presenters: Presenters,
     pub notifier: Handle<notifier::Message>,
@@ -137,6 +139,12 @@ impl Job {
     pub async fn try_delivery(&self) {
         let delivered = self.actor.call(|reply| Message::Deliver(Some(reply)));
         let _ = tokio::time::timeout(SOURCE_PATIENCE, delivered).await;
+    }
+
+    /// In a fleet, fails unless the task is still this machine's.
+    pub async fn require_lease(&self) -> Fallible<()> {
+        let record = self.record().await?;
+        (self.peers.fleet.require_lease(&self.context, &record).await).map_err(Failure::other)
     }
 
     fn caller(&self) -> Caller {
@@ -238,11 +246,17 @@ impl Job {
         .await
     }
 
-    /// A person is about to be heard, and will want to see what changes from here on.
-    pub async fn note_changes_asked_for(&self, record: &Record) -> Fallible<()> {
-        self.write(Change::ChangesAskedFor(self.heads(record).await))
-            .await
-            .map(drop)
+    /// A person who is heard by `telling` will want to see what has changed since just before.
+    pub async fn asking_for_changes<T>(
+        &self,
+        record: &Record,
+        telling: impl Future<Output = Fallible<T>>,
+    ) -> Fallible<T> {
+        let heads = self.heads(record).await;
+        let told = telling.await?;
+        // The agent has the message by now, so a failure here must not look like a refusal.
+        let _ = self.write(Change::ChangesAskedFor(heads)).await;
+        Ok(told)
     }
 
     /// Why the workspace is not clean, if it is not.

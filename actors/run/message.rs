@@ -32,7 +32,7 @@ pub(crate) enum Message {
     /// Replies once the source has heard everything, or has failed to.
     Deliver(Option<Reply<()>>),
     /// With the writeback's id.
-    Sent(String, Result<(), crew_acquisition::Failure>),
+    Sent(String, super::delivery::Sent),
     AwaitHost(PendingLaunch),
     /// Replies whether a launch was waiting for this session's end.
     EndedAtLaunch(Option<String>, SessionEnd, Reply<bool>),

@@ -9,6 +9,7 @@ mod demo;
 mod dispatch;
 mod doubt;
 mod fixtures;
+mod fleet;
 mod flow;
 mod forges;
 mod git;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 /// Every crate may use these.
 const LEAVES: &str = "config durable process protocol types";
 const MODULES: &str =
-    "acquisition dispatch landing observation run sandbox session workflow workspace";
+    "acquisition dispatch fleet landing observation run sandbox session workflow workspace";
 
 /// What else each crate may use. `None` is a crate that has no place in the architecture yet.
 fn allowed(name: &str) -> Option<String> {
@@ -18,11 +18,12 @@ fn allowed(name: &str) -> Option<String> {
         "config" | "logging" | "run" | "sandbox" | "workspace" => "",
         "acquisition" | "session" => "sandbox",
         "dispatch" => "acquisition run session workspace",
+        "fleet" => "dispatch run",
         "landing" | "observation" => "run",
         "workflow" => "sandbox session workspace",
         "control" => "dispatch run sandbox session",
         "session-host" => "control logging run sandbox session",
-        "setup" => "acquisition logging run sandbox session workspace",
+        "setup" => "acquisition fleet logging run sandbox session workspace",
         "context" => &format!("{MODULES} control"),
         "actors" | "status" => &format!("{MODULES} context control logging"),
         "dashboard" => "control logging run session status",

@@ -114,12 +114,13 @@ impl Catalog {
         })
     }
 
-    /// The variables that hold the secrets of its sources and forges, which nothing else may inherit.
+    /// The variables that hold the secrets of its sources, forges and fleet, which nothing else may inherit.
     pub fn secret_names(&self, config: &crew_config::Config) -> Vec<String> {
         let sources = config.sources.iter().map(|it| &it.kind);
         let kinds = sources.chain(config.forges.iter().map(|it| &it.kind));
         let bundles = kinds.filter_map(|kind| self.bundles.get(kind));
         let names = bundles.flat_map(|bundle| bundle.manifest.secret_names());
+        let names = names.chain([crew_config::FLEET_URL]);
         names.map(str::to_owned).collect()
     }
 

@@ -120,6 +120,9 @@ impl Manifest {
                 let problem = "takes variable names, made of letters, digits and _";
                 return Err(document.invalid(&[key], problem));
             }
+            if names.iter().any(|name| *name == crew_config::FLEET_URL) {
+                return Err(document.invalid(&[key], crew_config::FLEET_URL_RULE));
+            }
         }
         Ok(manifest)
     }

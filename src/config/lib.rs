@@ -19,9 +19,9 @@ pub use error::Error;
 pub use jsonc::{Document, nearest};
 pub use locate::{FILE_NAME, find_v1_config};
 pub use paths::{Paths, absolute_path};
-pub use secrets::Secrets;
+pub use secrets::{FLEET_URL, FLEET_URL_RULE, Secrets};
 pub use settings::{
-    Agents, Budget, Config, Forge, Git, Landing, LandingMethod, Logging, Notifications,
+    Agents, Budget, Config, Fleet, Forge, Git, Landing, LandingMethod, Logging, Notifications,
     Orchestrator, PRESETS, Presenter, Profile, Prompts, Repository, Sandbox, Source, WorkflowMode,
     Workspace,
 };

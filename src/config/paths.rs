@@ -66,6 +66,10 @@ impl Paths {
         self.state_directory.join("dispatch.json")
     }
 
+    pub fn fleet_identity_file(&self) -> PathBuf {
+        self.state_directory.join("fleet-identity.json")
+    }
+
     pub fn task_memory_file(&self) -> PathBuf {
         self.state_directory.join("task-memory.json")
     }

@@ -12,6 +12,9 @@ use crew_process::{Cancellation, Environment, Invocation, find_program};
 use crate::paths::variable;
 use crate::{Error, Paths, is_variable_name, read_text};
 
+pub const FLEET_URL: &str = "GROUNDCREW_FLEET_URL";
+pub const FLEET_URL_RULE: &str = "only crew itself gets GROUNDCREW_FLEET_URL; remove it here";
+
 /// Long enough for a person to answer 1Password's unlock prompt.
 const ONE_PASSWORD_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -28,6 +28,8 @@ pub struct Config {
     /// Where crew pushes deliveries and opens pull requests. Default: nowhere.
     #[serde(default)]
     pub forges: Vec<Forge>,
+    /// Shares the backlog with other machines, through the database in GROUNDCREW_FLEET_URL.
+    pub fleet: Option<Fleet>,
     /// Default: the presets found on PATH, with the first as the default profile.
     pub agents: Option<Agents>,
     #[serde(default)]
@@ -149,6 +151,16 @@ pub struct Forge {
     /// Variables for the forge's process, laid over those of its manifest.
     #[serde(default)]
     pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Fleet {
+    /// What the others call this machine. Default: the host's name.
+    pub machine: Option<String>,
+    /// This machine takes the unfinished tasks of one that has been silent for so long. Default: never.
+    #[schemars(range(min = 1))]
+    pub take_over_after_milliseconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]

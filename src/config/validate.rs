@@ -9,10 +9,11 @@ use crate::syntax::{
     is_network_entry, is_reference_name, is_repository_name, is_source_name, is_variable_name,
     stays_inside,
 };
-use crate::{Config, Document, Error, PRESETS, Profile};
+use crate::{Config, Document, Error, FLEET_URL, FLEET_URL_RULE, PRESETS, Profile};
 
-const SECTIONS: [&str; 9] = [
+const SECTIONS: [&str; 10] = [
     "workspace",
+    "fleet",
     "agents",
     "orchestrator",
     "budget",
@@ -55,6 +56,7 @@ pub(crate) fn values(config: &Config, document: &Document) -> Result<(), Error> 
     rules.agents()?;
     rules.sources()?;
     rules.forges()?;
+    rules.fleet()?;
     rules.numbers()?;
     rules.git()?;
     rules.sandbox()?;
@@ -228,6 +230,16 @@ impl Rules<'_> {
         Ok(())
     }
 
+    fn fleet(&self) -> Checked {
+        let fleet = self.config.fleet.clone().unwrap_or_default();
+        self.text(&["fleet", "machine"], fleet.machine.as_deref())?;
+        self.require(
+            fleet.take_over_after_milliseconds != Some(0),
+            &["fleet", "takeOverAfterMilliseconds"],
+            "must be at least 1",
+        )
+    }
+
     fn numbers(&self) -> Checked {
         let Config {
             workspace,
@@ -323,6 +335,7 @@ impl Rules<'_> {
             ("hookEnvironment", &sandbox.hook_environment),
         ] {
             self.each(&["sandbox", name], variables, |key, name| {
+                self.require(name != FLEET_URL, key, FLEET_URL_RULE)?;
                 self.require(is_variable_name(name), key, VARIABLE_RULE)
             })?;
         }
@@ -439,6 +452,7 @@ impl Rules<'_> {
         variables.iter().try_for_each(|(name, value)| {
             let key = [key, &[name]].concat();
             self.require(is_variable_name(name), &key, VARIABLE_RULE)?;
+            self.require(name != FLEET_URL, &key, FLEET_URL_RULE)?;
             self.without_nul(&key, value)
         })
     }

@@ -12,6 +12,7 @@ mod dispatch_state;
 mod expiry;
 mod facts;
 pub mod feedback;
+pub mod fleet;
 mod forges;
 mod holds;
 mod landing_checkout;

@@ -45,6 +45,14 @@ pub fn needs(record: &RunRecord, activity: Activity, context: &Context) -> Vec<N
             occasion,
         });
     };
+    if let Some(loss) = record.lease_loss() {
+        let hint = match record.is_live() {
+            true => format!("crew pause {task}"),
+            false => format!("crew status {task} --diff, and then crew cleanup {task}"),
+        };
+        add("lease-lost", String::new(), loss, hint);
+        return needs;
+    }
     for worktree in record
         .worktrees
         .iter()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crew_control::{Answer, Overview, Tone};
+use crew_dispatch::tasks_to_look_up;
 use crew_process::Cancellation;
 use crew_run::{Phase, Repair, State};
 use crew_session::Probes;
@@ -119,9 +120,18 @@ impl Survey {
                 };
             }
         }
-        let listed = listed
-            .into_iter()
-            .map(|(request, result)| state.listed(request, result, context, &board));
+        let offered = listed.iter().flat_map(|(request, result)| {
+            let tasks = result.as_ref().map_or(&[][..], |it| &it.tasks);
+            tasks_to_look_up(
+                &request.source,
+                if context.is_in_fleet() { tasks } else { &[] },
+            )
+        });
+        let fleet = context.survey_fleet(&Vec::from_iter(offered));
+        let listed = listed.into_iter().map(|(mut request, result)| {
+            request.fleet = fleet.clone();
+            state.listed(request, result, context, &board)
+        });
         let listings = listed.filter_map(|(listing, _)| listing).collect();
         let mut facts = Facts::gather(context, &board, &sessions);
         facts.impediment = trouble.or(facts.impediment);
@@ -165,10 +175,12 @@ impl Survey {
             name: name.to_owned(),
             failures: Vec::new(),
         })?;
-        let listing = self
-            .state
-            .request_listing(&source, true, &self.board)
-            .listing(context, vec![task]);
+        let (mut request, tasks) = (
+            self.state.request_listing(&source, true, &self.board),
+            vec![task],
+        );
+        request.fleet = context.survey_fleet(&tasks_to_look_up(&source, &tasks));
+        let listing = request.listing(context, tasks);
         let request = StartRequest {
             listing,
             force,

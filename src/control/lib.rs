@@ -13,7 +13,7 @@ mod socket;
 
 pub use answer::{Answer, Data, Exit, Frame, Line, Tone};
 pub use client::{Client, Error, Subscription, TEMPORARY_HOST_COMMAND, ask_session, ask_socket};
-pub use overview::{ActorHealth, Held, Overview, Queued, SourceView, Watcher};
+pub use overview::{ActorHealth, Held, Overview, Queued, SilentMachine, SourceView, Watcher};
 pub use request::{
     Action, Envelope, PROTOCOL, Report, Request, Seen, Selection, Variables, WorkflowAnswer,
 };

@@ -24,6 +24,15 @@ pub struct Overview {
     pub config_error: Option<String>,
     /// Why nothing can start, or why dispatch cannot save its state.
     pub impediment: Option<String>,
+    pub silent_machines: Vec<SilentMachine>,
+}
+
+/// Another machine of the fleet, which has unfinished tasks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SilentMachine {
+    pub name: String,
+    pub since: Timestamp,
+    pub tasks: Vec<TaskId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -98,6 +98,9 @@ pub enum Request {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seen {
     pub commits: Commits,
+    /// Until its delivery, a task's diff also has what is not committed.
+    #[serde(default)]
+    pub is_delivery: bool,
     /// For a workflow, which of its waits it was.
     pub occasion: Option<String>,
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crew_protocol::Task;
 use crew_run::{Blockers, TaskId};
 
-use crate::{Listing, Situation, Skip};
+use crate::{FleetView, Listing, Situation, Skip};
 
 /// The branches of tasks that may have no record yet, by repo and name.
 pub type GivenBranches = HashMap<(String, String), TaskId>;
@@ -21,15 +21,36 @@ impl Situation<'_> {
     }
 
     /// Why a blocked task waits, unless all of `blockers` have been delivered here.
-    pub(crate) fn why_blocked(&self, task: &Task, blockers: &[TaskId]) -> Option<Skip> {
+    pub(crate) fn why_blocked(
+        &self,
+        task: &Task,
+        blockers: &[TaskId],
+        fleet: &FleetView,
+    ) -> Option<Skip> {
         if blockers.is_empty() {
             return task.blocked.then(|| blocked(task));
         }
-        let is_delivered = |it: &&TaskId| self.runs.get(*it).is_some_and(|run| run.is_delivered());
+        let elsewhere = |it: &TaskId| {
+            fleet
+                .holders()
+                .get(it)
+                .filter(|it| it.released_at.is_none())
+        };
+        let is_delivered = |it: &&TaskId| {
+            let run = self
+                .runs
+                .get(*it)
+                .filter(|run| run.lease_lost_to().is_none());
+            run.is_some_and(|run| run.is_delivered())
+        };
         let next = blockers.iter().find(|it| !is_delivered(it))?;
-        Some(Skip::ineligible(format!(
-            "blocked: it waits until {next} is delivered here, or closed"
-        )))
+        Some(Skip::ineligible(match elsewhere(next) {
+            Some(holder) => format!(
+                "blocked: it builds on {next}, which is on {}",
+                holder.machine
+            ),
+            None => format!("blocked: it waits until {next} is delivered here, or closed"),
+        }))
     }
 
     /// Two tasks on one branch would overwrite each other's commits.

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crew_protocol::Task;
-use crew_run::{Blockers, Limits, Route, RunRecord, TaskId};
+use crew_run::{Blockers, Entitlement, Limits, Route, RunRecord, TaskId};
 use jiff::Timestamp;
 
 use crate::chains::{GivenBranches, blocked};
 use crate::room::Room;
-use crate::{Memory, Routing, Settled, Skip, SkipReason, Subject};
+use crate::{FleetView, Memory, Routing, Settled, Skip, SkipReason, Subject};
 
 pub type Runs = BTreeMap<TaskId, Arc<RunRecord>>;
 
@@ -23,6 +23,7 @@ pub struct Listing {
     pub settled: Settled,
     /// Made for a timed poll or `crew start`, rather than to refill a slot.
     pub is_timed: bool,
+    pub fleet: FleetView,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,6 +89,7 @@ pub struct Demand<'a> {
 pub struct Plan {
     pub profile: String,
     pub repos: Vec<String>,
+    pub entitlement: Entitlement,
 }
 
 impl Plan {
@@ -276,8 +278,9 @@ impl Situation<'_> {
             task.terminal
                 .then(|| Skip::ineligible("terminal: its source has closed it")),
         )?;
+        let entitlement = listing.fleet.entitlement(id, demand.force)?;
         let blockers = self.blockers_to_stack_on(task, listing);
-        unless_forced(self.why_blocked(task, &blockers.open))?;
+        unless_forced(self.why_blocked(task, &blockers.open, &listing.fleet))?;
         let repos = self.repos(task);
         let designation = demand
             .agent
@@ -309,7 +312,8 @@ impl Situation<'_> {
         }
         unless_forced(self.memory.restraint(id, listing, self.now))?;
         let obstacle = || self.surroundings.obstacle(id);
-        if let Some(obstacle) = self.impediment.map(str::to_owned).or_else(obstacle) {
+        let impediment = self.impediment.or(listing.fleet.trouble());
+        if let Some(obstacle) = impediment.map(str::to_owned).or_else(obstacle) {
             return Err(Skip::ineligible(obstacle));
         }
         if let Some(standing) = self.standing.get(id).filter(|_| !demand.force) {
@@ -317,7 +321,11 @@ impl Situation<'_> {
         }
         unless_forced(self.routing.over_limit(profile))?;
         let profile = profile.name.clone();
-        let plan = Plan { profile, repos };
+        let plan = Plan {
+            profile,
+            repos,
+            entitlement,
+        };
         unless_forced(room.take_for_start(id, &plan).err())?;
         for (repo, branch) in plan
             .repos

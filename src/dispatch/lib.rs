@@ -5,6 +5,7 @@
 
 mod chains;
 mod decision;
+mod fleet;
 mod holds;
 mod memory;
 mod profiles;
@@ -19,6 +20,7 @@ pub use decision::{
     Decision, Decisions, Demand, Listing, Plan, RepoProblem, Runs, Situation, Surroundings, decide,
     decide_one,
 };
+pub use fleet::{FleetView, Holder, Holders, can_lease, tasks_to_look_up};
 pub use holds::{Holds, Setback, Streak, Subject};
 pub use memory::{Memory, Settled};
 pub use profiles::{ProfileFacts, Routing};

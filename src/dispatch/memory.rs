@@ -102,6 +102,12 @@ impl Memory {
         true
     }
 
+    /// Whether a task with no record stays with this machine, because it may still be listed.
+    pub fn keeps_lease(&self, task: &TaskId, token: i64) -> bool {
+        let finished = self.tasks.get(task);
+        finished.is_some_and(|it| !it.rolled_back || token >= crew_run::LAST_MACHINE_TO_TRY)
+    }
+
     /// To be taken just before `source` is listed.
     pub fn settled(&self, source: &str, has_undelivered: impl Fn(&TaskId) -> bool) -> Settled {
         let tasks = self

@@ -18,7 +18,8 @@ pub fn endings(listing: &Listing, runs: &Runs) -> Vec<Ending> {
         let task = TaskId::new(&listing.source, &listed.id);
         let run = runs.get(&task)?;
         let terminal = listed.terminal;
-        if terminal && run.is_complete() {
+        // What was closed is the other machine's work, so a person decides about this one.
+        if terminal && run.is_complete() && run.lease_lost_to().is_none() {
             return Some(Ending::Reap(task));
         }
         // Its own writeback may have closed it, a moment before the run is complete.

@@ -73,6 +73,7 @@ impl World {
             tasks,
             settled: self.memory.settled("s", |_| self.undelivered),
             is_timed: true,
+            fleet: FleetView::Alone,
         };
         self.memory.listed(&listing, &self.runs);
         listing

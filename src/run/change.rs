@@ -12,6 +12,10 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub enum Change {
+    /// With the run, and its fencing token.
+    Leased(RunId, i64),
+    /// With the run, and the machine that has its task now.
+    LeaseLost(RunId, String),
     ClaimAccepted,
     /// The workspace is ready. A run in the gated workflow gets no session.
     Provisioned {

@@ -124,8 +124,10 @@ impl RunRecord {
             description: description.map(Into::into),
             brief: Brief::default(),
         };
-        let is_open =
-            !listed.terminal && self.removal().is_none() && !self.takes_no_more_messages();
+        let is_open = !listed.terminal
+            && self.removal().is_none()
+            && self.lease_lost_to().is_none()
+            && !self.takes_no_more_messages();
         // From this listing on, a description that appears for an earlier release's run is news.
         let is_first = listed.started && self.inbox.is_none() && self.description.is_none();
         (is_open && (is_first || news != News::default())).then_some(news)
@@ -138,7 +140,8 @@ impl RunRecord {
     /// `None` unless crew should deliver its messages now.
     pub fn message_route(&self) -> Option<Route> {
         let is_stuck = self.message_obstacle().is_some_and(|it| it.is_final);
-        let is_ending = self.task_terminal || self.removal().is_some();
+        let is_ending =
+            self.task_terminal || self.removal().is_some() || self.lease_lost_to().is_some();
         if self.waiting_messages().is_empty() || is_stuck || is_ending {
             return None;
         }

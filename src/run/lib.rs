@@ -11,6 +11,7 @@ mod gate_reply;
 mod inbox;
 mod job_order;
 mod landing;
+mod lease;
 mod limits;
 mod machine;
 mod names;
@@ -32,6 +33,7 @@ pub use gate_reply::GateReply;
 pub use inbox::{Handed, Inbox, InboxChange, MOST_MESSAGES, News, Obstacle, Route, WaitingMessage};
 pub use job_order::{Admission, JobKind, JobOrder, Lane};
 pub use landing::{Landed, Landing, LandingChange, Setback};
+pub use lease::{Entitlement, LAST_MACHINE_TO_TRY, Lease, LeaseState, describe_lease_loss};
 pub use limits::Limits;
 pub use machine::ARTIFACT_LIMIT;
 pub use names::{RunId, Slug, TaskId, shell_word};
@@ -41,7 +43,7 @@ pub use record::{Commits, Completion, EarlierRun, Event, NewRun, RunRecord};
 pub use recovery::{Observed, ObservedSession, Repair, repair};
 pub use store::{ArchivedRun, Records, Store, Unreadable};
 pub use timeline::{Mark, Stretch};
-pub use writeback::{Undelivered, Writeback};
+pub use writeback::{Undelivered, Writeback, release};
 
 #[cfg(test)]
 mod forge_tests;

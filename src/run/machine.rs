@@ -19,6 +19,8 @@ impl RunRecord {
     /// A refused change leaves the record as it was.
     pub fn apply(&mut self, change: Change, now: Timestamp) -> Effects {
         match change {
+            Change::Leased(run_id, token) => self.take_lease(&run_id, token),
+            Change::LeaseLost(run_id, machine) => self.lose_lease(&run_id, machine, now),
             Change::ClaimAccepted => {
                 self.advance(Stage::Claiming, Stage::Preparing)?;
                 self.note("claimed", self.follow_up.then(|| "follow-up".into()), now);
@@ -242,20 +244,6 @@ impl RunRecord {
         Ok(Vec::new())
     }
 
-    /// The writeback that hands back a claim on which no agent worked.
-    pub fn release(&self, message: &str) -> Option<Event> {
-        (!self.read_only_source).then(|| Event::Completed {
-            run_id: self.run_id.0.clone(),
-            outcome: Outcome::Stopped,
-            artifacts: Vec::new(),
-            message: Some(message.to_owned()),
-            reason: Some(Reason::Interrupted),
-            verification: Vec::new(),
-            waiver: None,
-            usage: None,
-        })
-    }
-
     /// An agent can report as soon as it is launched, before crew has recorded that it started.
     pub fn require_agent_may_work(&self) -> Result<(), Refusal> {
         let decided = self.completion.as_ref().map(|it| it.outcome);
@@ -402,7 +390,7 @@ impl RunRecord {
     }
 
     pub(crate) fn tell(&mut self, event: Event) {
-        if !self.read_only_source {
+        if !self.read_only_source && self.lease_lost_to().is_none() {
             self.pending_writebacks
                 .push(event, self.config_file.clone());
         }

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blockers, Driver, ForgeState, Inbox, Landing, Mark, Oversight, Phase, RunId, SessionMark, Slug,
-    Stage, State, TaskId, Undelivered, WorkflowMark,
+    Blockers, Driver, Entitlement, ForgeState, Inbox, Landing, Lease, Mark, Oversight, Phase,
+    RunId, SessionMark, Slug, Stage, State, TaskId, Undelivered, WorkflowMark,
 };
 
 pub(crate) const VERSION: u32 = 1;
@@ -104,6 +104,9 @@ pub struct RunRecord {
     pub landing: Landing,
     #[serde(default, skip_serializing_if = "ForgeState::is_empty")]
     pub forge: ForgeState,
+    /// Only in a fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
     /// What the timeline has besides this run's events.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<Mark>,
@@ -175,6 +178,7 @@ pub struct NewRun {
     pub workflow: Option<WorkflowMark>,
     /// Since when its last verdict had stood.
     pub waited_since: Option<Timestamp>,
+    pub entitlement: Entitlement,
 }
 
 impl RunRecord {

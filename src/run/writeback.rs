@@ -2,8 +2,31 @@
 
 use std::path::PathBuf;
 
-use crew_protocol::{Artifact, Event};
+use crew_protocol::{Artifact, Event, Outcome, Reason};
 use serde::{Deserialize, Serialize};
+
+use crate::{RunId, RunRecord};
+
+/// The writeback that hands back a run's claim with no outcome, so that its task is ready again.
+pub fn release(run_id: &RunId, message: &str) -> Event {
+    Event::Completed {
+        run_id: run_id.0.clone(),
+        outcome: Outcome::Stopped,
+        artifacts: Vec::new(),
+        message: Some(message.to_owned()),
+        reason: Some(Reason::Interrupted),
+        verification: Vec::new(),
+        waiver: None,
+        usage: None,
+    }
+}
+
+impl RunRecord {
+    /// For a claim on which no agent worked.
+    pub fn release(&self, message: &str) -> Option<Event> {
+        (!self.read_only_source).then(|| release(&self.run_id, message))
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -8,7 +8,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crew_acquisition::Catalog;
-use crew_config::{Config, Document, Paths, sandbox_is_off};
+use crew_config::{Config, Document, Paths, Secrets, sandbox_is_off};
+use crew_fleet::Database;
 use crew_process::{Cancellation, Environment, Invocation};
 use crew_run::Store;
 use crew_sandbox::WarmCache;
@@ -44,6 +45,7 @@ pub fn examine(surroundings: &Surroundings, config_file: Option<&Path>) -> Repor
         warm_caches(config, paths, &mut report);
         doctor_agents::examine(config, &catalog, environment, &mut report);
         doctor_sources::examine(config, &catalog, surroundings, &mut report);
+        fleet(config, surroundings, &mut report);
     }
     secrets_file(paths, &mut report);
     if let Some(recorded) = state(paths, &mut report)
@@ -116,6 +118,24 @@ fn settings(config: &Config, report: &mut Report) {
             );
             report.add(Warning, "config", detail);
         }
+    }
+}
+
+fn fleet(
+    config: &Config,
+    Surroundings {
+        paths, environment, ..
+    }: &Surroundings,
+    report: &mut Report,
+) {
+    let Some(fleet) = &config.fleet else {
+        return;
+    };
+    let examine =
+        || Database::at(&Database::url(&Secrets::load(paths, environment)?, paths)?)?.examine();
+    if let Some(server) = report.require("fleet", examine()) {
+        let name = fleet.machine.clone().unwrap_or_else(crew_fleet::host_name);
+        report.add(Passed, "fleet", format!("as {name}, with {server}"));
     }
 }
 

@@ -10,9 +10,10 @@ macro_rules! published {
 }
 
 /// The name and the text of each file.
-pub(crate) const PUBLISHED: [(&str, &str); 3] = [
+pub(crate) const PUBLISHED: [(&str, &str); 4] = [
     published!("crew.status.schema.json"),
     published!("crew.task-status.schema.json"),
+    published!("crew.fleet-status.schema.json"),
     published!("crew.log-line.schema.json"),
 ];
 
@@ -22,6 +23,7 @@ pub(crate) fn generated() -> impl Iterator<Item = (&'static str, String)> {
     let schemas = [
         crew_status::json_schema::<crew_status::Report>(),
         crew_status::json_schema::<crew_status::TaskReport>(),
+        crew_status::json_schema::<crew_status::fleet::FleetReport>(),
         crew_logging::json_schema(),
     ];
     let names = PUBLISHED.into_iter().map(|(name, _)| name);

@@ -28,6 +28,9 @@ pub(crate) struct StatusArguments {
     /// Have the watcher list the sources first, instead of showing its last poll
     #[arg(long)]
     refresh: bool,
+    /// Show every machine of the fleet, with its runs, needs and usage
+    #[arg(long, conflicts_with_all = ["task", "refresh", "watch", "web"])]
+    fleet: bool,
     /// Open the live dashboard
     #[arg(long, conflicts_with_all = ["json", "refresh"])]
     watch: bool,
@@ -100,6 +103,10 @@ pub(crate) fn run(mut arguments: StatusArguments, shell: &Shell) -> anyhow::Resu
                 report => task_page(&report, &TimeZone::system()).render(colour),
             }
         }
+        None if arguments.fleet => match inspector.fleet()? {
+            report if arguments.json => to_json(&report)?,
+            report => crew_status::fleet::fleet_page(&report).render(colour),
+        },
         None => match inspector.report(arguments.refresh)? {
             report if arguments.json => to_json(&report)?,
             report => overview_page(&report).render(colour),

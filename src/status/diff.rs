@@ -1,5 +1,6 @@
 //! A task's whole change against its base, across its repos.
 
+use crew_context::delivered::Part;
 use crew_logging::printable_lines;
 use crew_run::{Commits, RunRecord, TaskId};
 
@@ -43,7 +44,7 @@ impl Inspector {
             let head = heads
                 .get(repo)
                 .ok_or_else(|| Error::Unreadable { repo: repo.clone() })?;
-            let work = workspaces.work(&worktree, head)?;
+            let work = Part::of(workspaces, record, worktree.clone(), head)?.work;
             let base = match record.changes_asked_at.get(repo).filter(|_| is_recent) {
                 Some(earlier) => workspaces.earlier_work(
                     &worktree,

@@ -5,6 +5,7 @@
 
 mod answers;
 mod diff;
+pub mod fleet;
 mod forecast;
 mod inspector;
 mod json;
@@ -43,6 +44,8 @@ pub use tree::TreeView;
 pub enum Error {
     #[error("{0}")]
     Workflow(String),
+    #[error("{0}")]
+    Fleet(String),
     #[error(transparent)]
     State(#[from] crew_durable::Error),
     #[error(

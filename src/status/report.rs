@@ -421,7 +421,9 @@ impl Run {
 
     /// Whether `crew land` has something to push for it.
     pub fn can_land(&self) -> bool {
-        self.outcome == Some(Outcome::Delivered) && self.archived.is_none() && self.has_commits()
+        let is_here =
+            self.archived.is_none() && self.needs.iter().all(|it| it.kind != "lease-lost");
+        self.outcome == Some(Outcome::Delivered) && is_here && self.has_commits()
     }
 
     pub fn is_idle_with_unmerged_work(&self) -> bool {

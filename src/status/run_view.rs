@@ -140,6 +140,10 @@ fn needs_of(record: &RunRecord, seen: &Seen, context: &Context) -> Vec<Flag> {
     // The record may not know yet that the work was merged.
     let recorded = recorded.filter(|_| !is_merged(record, &seen.repos));
     flags.extend(recorded.map(|need| Flag::new(need.kind, need.message).hint(need.hint)));
+    if record.lease_lost_to().is_some() {
+        flags.retain(|it| it.kind == "lease-lost");
+        return flags;
+    }
     let moved = moved_repos(record, &seen.repos);
     if !moved.is_empty() && record.outcome() == Some(Outcome::Delivered) && !record.task_terminal {
         let failed = record.verification.iter().any(|it| !it.passed());

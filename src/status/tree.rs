@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crew_control::{Client, Overview, Tone};
+use crew_control::{Client, Overview, SilentMachine, Tone};
 use crew_run::State;
 use crew_session::Probes;
 
@@ -121,6 +121,7 @@ impl TreeView {
         }
         let impediment = overview.impediment.iter();
         flags.extend(impediment.map(|why| Flag::new("dispatch-impeded", why)));
+        flags.extend(overview.silent_machines.iter().map(silent_machine));
         let held = overview.held_profiles.iter();
         flags.extend(held.map(|it| Flag::new("profile-held", &it.why).about(&it.name)));
         let held = overview.held_repos.iter();
@@ -132,6 +133,16 @@ impl TreeView {
         }
         report.flags.splice(..0, flags);
     }
+}
+
+fn silent_machine(SilentMachine { name, since, tasks }: &SilentMachine) -> Flag {
+    let ids = Vec::from_iter(tasks.iter().map(|it| it.0.clone()));
+    let message = format!(
+        "the machine {name} has been silent since {since:.0}, and has not finished {}; start its watcher again, or move each task here",
+        crate::words::some_of(&ids, 5)
+    );
+    let first = tasks.first().map(|it| it.quoted()).unwrap_or_default();
+    (Flag::new("machine-silent", message).about(name)).hint(format!("crew start {first} --force"))
 }
 
 pub(crate) fn sandbox_off() -> Flag {

@@ -40,6 +40,9 @@ pub struct Pressed {
     #[serde(default)]
     comments: Vec<Comment>,
     seen: Option<Seen>,
+    /// By this a page tells, even after a reload, that these drafts have been sent.
+    #[serde(default)]
+    pub receipt: String,
 }
 
 /// A comment on one line of a diff.

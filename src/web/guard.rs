@@ -75,8 +75,13 @@ impl Guard {
                 session, directory, ..
             } = self;
             let cookie = format!("{COOKIE}={session}; Path={directory}; HttpOnly; SameSite=Strict");
-            let mut reply = Reply::text(StatusCode::SEE_OTHER, "");
-            (reply.headers).extend([("Set-Cookie", cookie), ("Location", directory.clone())]);
+            // After a link on another site, a redirect would still count as that site's, and get no cookie.
+            let page = maud::html! { link rel="icon" href={ (directory) "icon.svg" }; a href=(directory) { "Open the inbox" } };
+            let mut reply = Reply::page(StatusCode::OK, page);
+            (reply.headers).extend([
+                ("Set-Cookie", cookie),
+                ("Refresh", format!("0; url={directory}")),
+            ]);
             return Err(reply);
         }
         let cookies = request.headers.get_all("cookie").into_iter();
@@ -136,7 +141,7 @@ mod tests {
         let entrance = format!("/?token={}", guard.token);
         let token_as_cookie = format!("crew={}", guard.token);
         for (case, method, path, headers, expected) in [
-            ("the token", "GET", entrance.as_str(), &[host][..], 303),
+            ("the token", "GET", entrance.as_str(), &[host][..], 200),
             ("a wrong token", "GET", "/?token=", &[host], 401),
             ("the cookie", "GET", page, &[host, cookie], 200),
             ("no cookie", "GET", page, &[host], 401),

@@ -1,6 +1,6 @@
 //! Reads git's patch into files and numbered lines. An agent wrote it, so no shape of it is an error.
 
-use crew_logging::printable_lines;
+use crew_logging::printable;
 use sha2::{Digest, Sha256};
 
 pub struct Patch {
@@ -39,13 +39,23 @@ impl File {
         self.lines.iter().filter(|line| line.kind == kind).count()
     }
 
+    /// Where every line ends in CR LF, marking each would only hide the change.
+    fn drop_uniform_line_ends(&mut self) {
+        let mut code = Vec::from_iter(self.lines.iter_mut().filter(|it| it.kind != Kind::Heading));
+        if code.iter().all(|it| it.text.ends_with('␍')) {
+            code.iter_mut().for_each(|it| _ = it.text.pop());
+        }
+    }
+
     fn read_header(&mut self, line: &str) {
         let after = |start| line.strip_prefix(start);
         let note = match line {
             _ if let Some(path) = after("+++ ").filter(|it| *it != "/dev/null") => {
                 return self.path = without_side(path);
             }
-            _ if let Some(path) = after("rename from ") => format!("renamed from {path}"),
+            _ if let Some(path) = after("rename from ") => {
+                format!("renamed from {}", unquoted(path))
+            }
             _ if let Some(mode) = after("new mode ") => format!("mode {mode}"),
             _ if let Some(mode) = after("new file mode ") => match mode {
                 "100755" => "new, executable".into(),
@@ -64,11 +74,11 @@ impl File {
 pub fn parse(bytes: &[u8]) -> Patch {
     let mut files: Vec<File> = Vec::new();
     let (mut old, mut new) = (0, 0);
-    for line in String::from_utf8_lossy(bytes).lines() {
+    for line in String::from_utf8_lossy(bytes).split_terminator('\n') {
         // Every line of a file's contents begins with a sign or a space, so none can pass for this.
         if let Some(paths) = line.strip_prefix("diff --git ") {
             files.push(File {
-                path: printable_lines(&second_path(paths)),
+                path: second_path(paths),
                 ..File::default()
             });
             continue;
@@ -82,7 +92,7 @@ pub fn parse(bytes: &[u8]) -> Patch {
                 (Kind::Heading, line)
             }
             _ if file.lines.is_empty() => {
-                file.read_header(&printable_lines(line.trim_end_matches('\t')));
+                file.read_header(&printable(line.trim_end_matches('\t')));
                 continue;
             }
             ("+", text) => (Kind::Added, text),
@@ -90,7 +100,7 @@ pub fn parse(bytes: &[u8]) -> Patch {
             ("\\", text) => (Kind::Heading, text),
             (_, text) => (Kind::Same, text),
         };
-        let text = printable_lines(text);
+        let text = visible(text);
         file.lines.push(Line {
             kind,
             old,
@@ -100,6 +110,7 @@ pub fn parse(bytes: &[u8]) -> Patch {
         old += u64::from(matches!(kind, Kind::Same | Kind::Removed));
         new += u64::from(matches!(kind, Kind::Same | Kind::Added));
     }
+    files.iter_mut().for_each(File::drop_uniform_line_ends);
     Patch {
         digest: format!("{:.32x}", Sha256::digest(bytes)),
         files,
@@ -112,23 +123,64 @@ fn start_of(heading: &str, sign: char) -> u64 {
     start.unwrap_or(0).into()
 }
 
-/// A name may hold spaces. Unless the file was renamed, the two are equally long.
-fn second_path(paths: &str) -> String {
-    let half = paths
-        .get(paths.len() / 2 + 1..)
-        .filter(|it| it.trim_start_matches('"').starts_with("b/"));
-    without_side(
-        half.or(paths.rfind(" b/").map(|at| &paths[at + 1..]))
-            .unwrap_or(paths),
-    )
+/// Many languages end a comment at a CR or a U+2028, so neither may pass for a space.
+fn visible(code: &str) -> String {
+    let marked = code
+        .replace('\r', "␍")
+        .replace(['\u{2028}', '\u{2029}'], "\u{fffd}");
+    Vec::from_iter(marked.split('\t').map(printable)).join("\t")
 }
 
-/// A name that git has quoted stays so, since its escapes show what is odd about it.
+/// A name may hold spaces. Unless the file was renamed, the two are the same.
+fn second_path(paths: &str) -> String {
+    let halves = paths.split_at_checked(paths.len() / 2);
+    let same = halves
+        .filter(|(first, second)| second.strip_prefix(' ') == Some(&first.replacen("a/", "b/", 1)));
+    let start = (same.map(|(first, _)| first.len()))
+        .or(paths.rfind(" \"b/"))
+        .or(paths.rfind(" b/"));
+    without_side(start.map_or(paths, |at| &paths[at + 1..]))
+}
+
 fn without_side(path: &str) -> String {
-    match path.strip_prefix("\"b/") {
-        Some(quoted) => format!("\"{quoted}"),
-        None => path.strip_prefix("b/").unwrap_or(path).to_owned(),
+    unquoted(path).replacen("b/", "", 1)
+}
+
+/// Git writes each byte beyond ASCII in octal. Its other escapes stay, since they show what is odd
+/// about a name.
+fn unquoted(path: &str) -> String {
+    let Some(mut rest) = path
+        .strip_prefix('"')
+        .and_then(|it| it.strip_suffix('"'))
+        .map(str::as_bytes)
+    else {
+        return printable(path);
+    };
+    let mut name = Vec::new();
+    while !rest.is_empty() {
+        let length = match rest {
+            [
+                b'\\',
+                high @ b'2'..=b'3',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
+                ..,
+            ] => {
+                name.push((high & 7) << 6 | (middle & 7) << 3 | low & 7);
+                4
+            }
+            [b'\\', escaped, ..] => {
+                name.extend([b'\\', *escaped]);
+                2
+            }
+            _ => {
+                name.push(rest[0]);
+                1
+            }
+        };
+        rest = &rest[length..];
     }
+    printable(&String::from_utf8_lossy(&name))
 }
 
 #[cfg(test)]
@@ -155,7 +207,45 @@ mod tests {
                 (Added, 9, 11)
             ]
         );
-        assert_eq!(file.lines[4].text, "diff --git a/z b/z \u{fffd}\u{fffd}");
+        assert_eq!(file.lines[4].text, "diff --git a/z b/z␍\u{fffd}\u{fffd}");
+    }
+
+    #[test]
+    fn a_name_is_shown_as_it_is_written() {
+        for (header, name) in [
+            ("a/web/a.rs b/web/source/a.rs", "web/source/a.rs"),
+            (
+                r#""a/web/caf\303\251.rs" "b/web/caf\303\251.rs""#,
+                "web/café.rs",
+            ),
+            (
+                r#"a/web/a.rs "b/web/\\303\342\200\256.rs""#,
+                "web/\\\\303\u{fffd}.rs",
+            ),
+        ] {
+            assert_eq!(
+                parse(format!("diff --git {header}\n").as_bytes()).files[0].path,
+                name
+            );
+        }
+    }
+
+    #[test]
+    fn a_change_of_line_ends_or_tabs_shows() {
+        let texts = |hunk: &str| {
+            let mut patch = parse(format!("diff --git a/x b/x\n@@ -1 +1 @@\n{hunk}").as_bytes());
+            Vec::from_iter(
+                patch
+                    .files
+                    .remove(0)
+                    .lines
+                    .into_iter()
+                    .skip(1)
+                    .map(|it| it.text),
+            )
+        };
+        assert_eq!(texts("-\ta\r\n+    a\n"), ["\ta␍", "    a"]);
+        assert_eq!(texts("-a\r\n+# b\rc\r\n"), ["a", "# b␍c"]);
     }
 
     #[test]
@@ -176,7 +266,7 @@ mod tests {
             [
                 "new: renamed from old name",
                 "a b.png: deleted, binary",
-                "\"t\\tb\": new, executable"
+                "t\\tb: new, executable"
             ]
         );
     }

@@ -33,7 +33,7 @@ impl Reply {
         Self::of(status, "text/plain", text.to_owned())
     }
 
-    fn page(status: StatusCode, page: Markup) -> Self {
+    pub fn page(status: StatusCode, page: Markup) -> Self {
         Self::of(status, "text/html", page.into_string())
     }
 
@@ -60,6 +60,7 @@ pub fn answer(site: &Site, method: &Method, path: &str, query: &str, body: &[u8]
     let page = match (method, path) {
         (&Method::POST, "act") => return act(site, body),
         (&Method::GET, "") => views::inbox(site),
+        (&Method::GET, "fleet") => views::fleet(site),
         (&Method::GET, "night") => views::night(site, number("hours")),
         (&Method::GET, "task") => {
             let tab = match get("tab").as_str() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crew_control::Answer;
+use crew_status::fleet::FleetReport;
 use crew_status::{Depth, Inspector, Report, TreeView};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -14,12 +15,15 @@ use crate::patch::Patch;
 
 /// Without a watcher, each view of the queue lists the sources, so it is kept for a poll's time.
 const SHORTEST_LISTING_PERIOD: Duration = Duration::from_secs(5);
+/// Each look at the fleet opens a connection to its database.
+const FLEET_KEPT_FOR: Duration = Duration::from_secs(5);
 const PATCHES_KEPT: usize = 6;
 const RESULTS_KEPT: usize = 20;
 
 pub struct Site {
     inspector: Mutex<Arc<Inspector>>,
     listing: Mutex<Option<(Instant, TreeView)>>,
+    fleet: Mutex<Option<(Instant, Result<FleetReport, String>)>>,
     /// A diff's later parts are sent when they are scrolled to, and must be of the same patch.
     patches: Mutex<VecDeque<Arc<Patch>>>,
     /// Newest first.
@@ -32,6 +36,7 @@ pub struct Attempt {
     pub id: u64,
     pub verb: Verb,
     pub task: String,
+    pub receipt: String,
     /// When it began, or once there is an answer, when it ended.
     pub at: Timestamp,
     pub answer: Option<Answer>,
@@ -42,6 +47,7 @@ impl Site {
         Self {
             inspector: Mutex::new(Arc::new(inspector)),
             listing: Mutex::default(),
+            fleet: Mutex::default(),
             patches: Mutex::default(),
             attempts: Mutex::default(),
         }
@@ -84,6 +90,16 @@ impl Site {
         Ok(report)
     }
 
+    pub fn fleet(&self) -> Result<FleetReport, String> {
+        let mut kept = self.fleet.lock();
+        kept.take_if(|(at, _)| at.elapsed() > FLEET_KEPT_FOR);
+        let look = || {
+            let report = self.inspector().fleet().map_err(|error| error.to_string());
+            (Instant::now(), report)
+        };
+        kept.get_or_insert_with(look).1.clone()
+    }
+
     pub fn keep_patch(&self, patch: Patch) -> Arc<Patch> {
         let (patch, mut patches) = (Arc::new(patch), self.patches.lock());
         patches.retain(|it| it.digest != patch.digest);
@@ -106,9 +122,9 @@ impl Site {
 
     /// Waits for the tree's answer, however long that takes.
     pub fn carry_out(&self, pressed: Pressed) -> Result<Answer, String> {
-        let (verb, task) = (pressed.verb, pressed.task.clone());
+        let (verb, task, receipt) = (pressed.verb, pressed.task.clone(), pressed.receipt.clone());
         let request = pressed.into_request()?;
-        let id = self.begin(verb, task)?;
+        let id = self.begin(verb, task, receipt)?;
         let answer = self
             .inspector()
             .client()
@@ -122,7 +138,7 @@ impl Site {
     }
 
     /// A second press, as on a slow connection, must not send a message twice.
-    fn begin(&self, verb: Verb, task: String) -> Result<u64, String> {
+    fn begin(&self, verb: Verb, task: String, receipt: String) -> Result<u64, String> {
         let mut attempts = self.attempts.lock();
         if attempts
             .iter()
@@ -136,6 +152,7 @@ impl Site {
             id,
             verb,
             task,
+            receipt,
             at,
             answer,
         });

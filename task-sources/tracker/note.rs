@@ -61,9 +61,7 @@ impl Note {
             (Some(Reason::Provision), _) => {
                 "crew gave this back: its workspace could not be prepared."
             }
-            (Some(Reason::Interrupted), _) => {
-                "crew gave this back: it was interrupted before an agent started."
-            }
+            (Some(Reason::Interrupted), _) => "crew gave this back: its run was interrupted.",
             (None, Outcome::Delivered) => "crew delivered this.",
             (None, Outcome::Failed) => "The agent failed at this.",
             (None, Outcome::Stopped) => "Work on this was stopped.",

@@ -1,15 +1,16 @@
-//! A new run, in order: save the intent, claim, provision, launch.
+//! A new run, in order: save the intent, take the lease, claim, provision, launch.
 
 use std::sync::Arc;
 
 use crew_context::Prompting;
-use crew_dispatch::{Skip, SkipReason, Subject};
+use crew_dispatch::{Holder, Skip, SkipReason, Subject};
 use crew_durable::fault_point;
 use crew_protocol::{Event, Reason, Task, UpdateResult};
 use crew_run::{Change, NewRun, RunRecord};
 use crew_workspace::FetchCache;
 use jiff::Timestamp;
 
+use super::lease;
 use super::messages::fetch_brief;
 use super::provision::{
     Foundations, apply_and_roll_back, catch_up, foundations, journal, note_missing_blockers,
@@ -34,6 +35,7 @@ pub(super) async fn launch(
 ) -> Fallible<Notices> {
     let task = new.task_id.clone();
     let attempt = async {
+        let holder = lease::look_up(job, &new).await?;
         // Settled before the claim, because a blocker that lands or is restacked meanwhile could
         // conflict with the others for a moment, and that must not fail the task.
         let intended = RunRecord::intend(new.clone(), None, Timestamp::now());
@@ -43,7 +45,7 @@ pub(super) async fn launch(
         // Also before the claim: a task must not start without its comments.
         let brief = fetch_brief(job, &new.task_id, &new.task).await;
         new.brief = brief.map_err(skipped)?;
-        let claimed = claim(job, new, Some(&fetches)).await;
+        let claimed = claim(job, new, holder, Some(&fetches)).await;
         if claimed.is_err() && job.saved().await?.record.is_none() {
             job.on_disk(|job| drop(std::fs::remove_dir_all(job.session_files().downloads())))
                 .await;
@@ -61,6 +63,9 @@ pub(super) async fn launch(
 }
 
 pub(super) fn new_follow_up(job: &Job, record: &RunRecord) -> Fallible<NewRun> {
+    if let Some(loss) = record.lease_loss() {
+        return Err(Failure::Other(loss));
+    }
     let source = job.context.source(&record.source).map_err(Failure::Other)?;
     Ok(NewRun {
         task_id: record.task_id.clone(),
@@ -81,17 +86,20 @@ pub(super) fn new_follow_up(job: &Job, record: &RunRecord) -> Fallible<NewRun> {
         brief: Default::default(),
         workflow: None,
         waited_since: None,
+        entitlement: Default::default(),
     })
 }
 
-fn skipped(why: impl Into<String>) -> Failure {
+pub(super) fn skipped(why: impl Into<String>) -> Failure {
     Failure::Skipped(Skip::ineligible(why))
 }
 
 /// Fails with [`Failure::Skipped`] if no run comes of it. With `fetches`, the repos are fetched meanwhile.
+/// `holder` is the other machine from which it may take the lease.
 pub(super) async fn claim(
     job: &Job,
     new: NewRun,
+    holder: Option<Holder>,
     fetches: Option<&FetchCache>,
 ) -> Fallible<Record> {
     job.try_delivery().await;
@@ -114,6 +122,10 @@ pub(super) async fn claim(
     let previous = saved.record.map(Arc::unwrap_or_clone);
     let record = RunRecord::intend(new, previous, Timestamp::now());
     job.edit(Edit::Create(Box::new(record.clone()))).await?;
+    if let Err(refused) = lease::take(job, &record, holder).await {
+        job.edit(Edit::Abandon(None)).await?;
+        return Err(refused);
+    }
     // The fetch and the claim each wait for a server, and a fetch commits crew to nothing.
     if let Some(fetches) = fetches.cloned() {
         let (workspaces, repos) = (job.stoppable_workspaces(), record.repos.clone());

@@ -65,18 +65,17 @@ pub(super) async fn deliver(job: &Job, allowed: Route) -> Fallible<Notices> {
     else {
         return Ok(Vec::new());
     };
-    if record.workflow().is_none()
-        && record
-            .waiting_messages()
-            .iter()
-            .any(|it| it.is_from_a_person())
-    {
-        job.note_changes_asked_for(&record).await?;
-    }
-    let delivered = match (record.workflow(), route) {
-        (Some(_), _) => ticket_gate::reply(job, record.clone()).await,
-        (None, Route::Directly) => type_if_ready(job, &record).await,
-        (None, Route::ByReopening) => reopen(job, &record).await,
+    let telling = async {
+        match route {
+            Route::Directly => type_if_ready(job, &record).await,
+            Route::ByReopening => reopen(job, &record).await,
+        }
+    };
+    let is_from_a_person = (record.waiting_messages().iter()).any(|it| it.is_from_a_person());
+    let delivered = match record.workflow() {
+        Some(_) => ticket_gate::reply(job, record.clone()).await,
+        None if is_from_a_person => job.asking_for_changes(&record, telling).await,
+        None => telling.await,
     };
     let Err(failure) = delivered else {
         return delivered;

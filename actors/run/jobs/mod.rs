@@ -8,6 +8,7 @@ mod cleanup;
 mod done;
 mod intervention;
 mod launch;
+mod lease;
 mod messages;
 mod provision;
 mod pull_requests;

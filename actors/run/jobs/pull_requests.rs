@@ -25,7 +25,9 @@ struct Tended {
 pub(super) async fn tend(job: &Job, tending: Tending) -> Fallible<Notices> {
     let record = job.record().await?;
     let is_starting = record.state() == State::Provisioning && !record.is_decided();
-    if is_starting || record.removal().is_some() || record.task_terminal {
+    let is_over =
+        record.removal().is_some() || record.task_terminal || record.lease_lost_to().is_some();
+    if is_starting || is_over {
         return Ok(Vec::new());
     }
     let worktrees = record.worktrees.clone();
@@ -293,6 +295,7 @@ async fn open_or_update(job: &Job, place: &OnForge, may_open: bool) -> Fallible<
             .unwrap_or(record.task_id.0.clone()),
         description,
     };
+    job.require_lease().await?;
     let opened = job.peers.sources.open(&job.context, &place.forge, request);
     let opened = opened.await.map_err(Failure::other)?;
     fault_point("forge.opened");

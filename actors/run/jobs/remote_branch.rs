@@ -252,6 +252,7 @@ async fn push(job: &Job, place: &OnForge, commit: String, tip: Option<String>) -
     let OnForge {
         worktree, branch, ..
     } = place.clone();
+    job.require_lease().await?;
     job.on_disk(move |job| {
         (job.stoppable_workspaces()).push_branch(&worktree, &branch, &commit, tip.as_deref())
     })

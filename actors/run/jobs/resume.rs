@@ -60,9 +60,6 @@ pub(super) async fn resume(
     if takes_effect {
         job.apply(Change::PersonSteppedIn).await?;
     }
-    if takes_effect && message.is_some() {
-        job.note_changes_asked_for(&record).await?;
-    }
     notices.push(Notice::Data(Data::Resumed(job.slug.clone())));
     if record.workflow().is_some() {
         // An ended workflow has nothing to reopen, so restoring it was the whole request.
@@ -83,17 +80,22 @@ pub(super) async fn resume(
     {
         job.tell_of_profile(&record, Health::Works).await;
     }
+    let has_message = message.is_some();
     let prompting = if fresh {
         Prompting::Start(message)
     } else {
         Prompting::Resume(message)
     };
-    let resumed = match record.state() {
-        State::Complete => follow_up(job, &record, prompting).await,
-        State::Paused => reopen(job, &record, prompting, None).await,
-        _ => reach_running(job, &record, prompting)
-            .await
-            .map(|notice| vec![notice]),
+    let resuming = async {
+        match record.state() {
+            State::Complete => follow_up(job, &record, prompting).await,
+            State::Paused => reopen(job, &record, prompting, None).await,
+            _ => Ok(vec![reach_running(job, &record, prompting).await?]),
+        }
+    };
+    let resumed = match has_message {
+        true => job.asking_for_changes(&record, resuming).await,
+        false => resuming.await,
     };
     notices.extend(resumed.unwrap_or_else(|failure| vec![Notice::Failed(failure)]));
     Ok(notices)

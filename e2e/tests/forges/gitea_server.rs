@@ -129,10 +129,3 @@ fn installed() -> PathBuf {
 fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
-
-/// It is below the range that the system hands out, so no other test gets it while Gitea is stopped.
-fn free_port() -> u16 {
-    let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    let mut ports = std::iter::repeat_with(|| fastrand::u16(10_000..19_000));
-    ports.find(is_free).unwrap()
-}

@@ -20,6 +20,7 @@ macro_rules! on_every_forge {
 mod crashes;
 mod credentials;
 mod feedback;
+mod fleet;
 mod forge;
 mod gitea_cases;
 mod gitea_issues;

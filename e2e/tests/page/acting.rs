@@ -117,6 +117,7 @@ fn the_manuals_command_pushes_a_delivery_to_a_phone() {
         serde_json::from_str(&format!("{{{}}}", line.trim_end_matches(','))).unwrap();
     assert!(!setting.to_string().contains("https:"), "{setting}");
     let scenario = scenario();
+    scenario.configure(json!({"notifications": null}));
     scenario.configure(json!({"notifications": setting}));
     let run = scenario.start_task("T-1", &["web"]);
 

@@ -117,3 +117,32 @@ fn no_sandbox_reaches_it_even_if_loopback_is_allowed_and_the_token_is_known() {
         fetch("--noproxy '*'", &address).exits(7);
     }
 }
+
+#[test]
+fn an_entry_with_its_port_does_not_open_it_to_a_sandbox() {
+    let (scenario, port) = (scenario(), free_port().to_string());
+    scenario.configure(json!({"sandbox": {"additionalNetwork": [format!("localhost:{port}")]}}));
+    let run = scenario.start_task("T-1", &["web"]);
+    let page = scenario.serve_page(&[&port]);
+
+    let fetched = run
+        .agent()
+        .step(&format!("curl -sSi --noproxy '*' {}", quote(&page.address)));
+
+    assert_ne!(fetched.code, 0, "{fetched}");
+}
+
+#[test]
+fn its_address_also_works_as_a_link_on_another_site() {
+    let scenario = scenario();
+    let page = scenario.serve_page(&[]);
+    let browser = scenario.browse(&page, PHONE);
+
+    browser.open(&format!(
+        "data:text/html,<a href='{}'>Open</a>",
+        page.address
+    ));
+    browser.click("a");
+
+    browser.wait_for_text("#inbox", "No tasks yet");
+}

@@ -97,9 +97,7 @@ fn every_view_fits_and_shows_what_it_should() {
             assert_sound(&browser, &format!("{view} on a {width}"));
             let backgrounds = ["light", "dark"].map(|scheme| {
                 browser.prefer(scheme);
-                if let Ok(directory) = std::env::var("CREW_E2E_SCREENSHOTS") {
-                    browser.save_screenshot(format!("{directory}/{view}-{width}-{scheme}.png"));
-                }
+                browser.keep_screenshot(&format!("{view}-{width}-{scheme}"));
                 browser.evaluate("getComputedStyle(document.body).backgroundColor")
             });
             assert_ne!(backgrounds[0], backgrounds[1]);

@@ -22,6 +22,7 @@ mod acting;
 mod guards;
 mod hostile;
 mod looks;
+mod moving;
 mod reviewing;
 
 use crew_e2e::*;
@@ -71,7 +72,7 @@ fn confirm(browser: &Browser, verb: &str, text: &str) {
 
 /// Nothing is wider than the screen, nothing came from elsewhere, and the browser has no complaint.
 #[track_caller]
-fn assert_sound(browser: &Browser, view: &str) {
+pub fn assert_sound(browser: &Browser, view: &str) {
     let excess = browser.evaluate("document.documentElement.scrollWidth - innerWidth");
     assert!(
         excess.as_i64().unwrap() <= 0,

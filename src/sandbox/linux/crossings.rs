@@ -99,9 +99,13 @@ impl Crossings {
                 continue;
             }
             let open = || {
+                let guard = Arc::clone(&self.proxy);
                 let handler = move |client: &_| {
-                    proxy::connect(&proxy::resolve(&destination)?)
-                        .map(|server| relay(client, &server))
+                    let addresses = proxy::resolve(&destination)?;
+                    if addresses.iter().any(|it| guard.is_review_page(it)) {
+                        return Err(io::ErrorKind::PermissionDenied.into());
+                    }
+                    proxy::connect(&addresses).map(|server| relay(client, &server))
                 };
                 self.gateway.open(self.namespaces.listen(address)?, handler)
             };

@@ -143,7 +143,7 @@ impl Proxy {
     }
 
     /// Only an address of this computer's own can be bound.
-    fn is_review_page(&self, address: &SocketAddr) -> bool {
+    pub(crate) fn is_review_page(&self, address: &SocketAddr) -> bool {
         let lock = self
             .review_pages
             .as_ref()

@@ -38,6 +38,31 @@ export function saveText(task, verb, text) {
   keep(`${verb} ${task}`, text);
 }
 
+/**
+ * Notes what is being sent, since the page may be left before the answer comes.
+ * @param {{task: string, verb: string, text: string, comments: Comment[]}} drafts
+ * @returns {string} The receipt that crew gives back with its answer.
+ */
+export function noteSending(drafts) {
+  const receipt = crypto.getRandomValues(new Uint32Array(2)).join("-");
+  keep(`sending ${receipt}`, JSON.stringify(drafts));
+  return receipt;
+}
+
+/**
+ * Deletes the drafts that were sent, unless they have been edited since.
+ * @param {string} receipt @param {boolean} wasSent
+ */
+export function settle(receipt, wasSent) {
+  const sent = JSON.parse(localStorage.getItem(`sending ${receipt}`) ?? "null");
+  keep(`sending ${receipt}`, "");
+  if (!sent || !wasSent) return;
+  if (textFor(sent.task, sent.verb) === sent.text) saveText(sent.task, sent.verb, "");
+  for (const draft of commentsOn(sent.task)) {
+    if (sent.comments.some((/** @type {Comment} */ it) => isSamePlace(it, draft) && it.text === draft.text)) saveComment(sent.task, draft, "");
+  }
+}
+
 /** @param {string} key @param {string} value */
 function keep(key, value) {
   if (value) localStorage.setItem(key, value);

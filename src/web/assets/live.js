@@ -40,11 +40,10 @@ export function parse(markup) {
 /** @param {Document} page */
 function show(page) {
   const focused = document.activeElement;
-  const content = page.getElementById("content");
-  // The task has gone, or has come back.
-  if (content && (page.getElementById("failure") === null) !== (document.getElementById("failure") === null)) {
-    document.getElementById("content")?.replaceChildren(...content.childNodes);
-  }
+  const [fails, hasFailed] = [page, document].map((it) => it.getElementById("failure") !== null);
+  // An update has no diff, so only a reload gives a whole page again.
+  if (hasFailed && !fails) return location.reload();
+  if (fails && !hasFailed) document.getElementById("content")?.replaceChildren(...(page.getElementById("content")?.childNodes ?? []));
   document.title = page.title;
   for (const region of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(region.id);

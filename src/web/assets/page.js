@@ -1,7 +1,7 @@
 // Buttons, dialogs and keys.
 
 import { commentOn, focusOn } from "./diff.js";
-import { commentsOn, element, saveComment, saveText, textFor } from "./drafts.js";
+import { commentsOn, element, noteSending, saveComment, saveText, settle, textFor } from "./drafts.js";
 import { schedule, update } from "./live.js";
 
 /** These name what was on screen, and are refused if the task has moved on. */
@@ -37,19 +37,21 @@ function ask(button) {
   Object.assign(field, { hidden: text === undefined, placeholder: text ?? "", value: textFor(task, verb) });
   field.oninput = () => saveText(task, verb, field.value);
   Object.assign(yes, { disabled: false, textContent: takesComments ? "Send" : label });
-  yes.onclick = async () => {
-    const comments = takesComments ? commentsOn(task) : [];
+  const confirm = async () => {
+    const drafts = { verb, task, text: field.value, comments: takesComments ? commentsOn(task) : [] };
     // A dialog with text stays until the answer, so that a refusal leaves the words in place.
     if (text === undefined) dialog.close();
     else yes.disabled = true;
-    const failure = await act({ verb, task, text: field.value, comments, seen });
-    if (text === undefined) return;
+    const receipt = text === undefined ? "" : noteSending(drafts);
+    const failure = await act({ ...drafts, seen, receipt });
+    if (!failure) settle(receipt, true);
+    // The dialog may be about something else by now.
+    if (text === undefined || yes.onclick !== confirm) return;
     yes.disabled = false;
-    if (failure) return void (byId("confirm-error").textContent = failure);
-    saveText(task, verb, "");
-    comments.forEach((it) => saveComment(task, it, ""));
-    dialog.close();
+    if (failure) byId("confirm-error").textContent = failure;
+    else dialog.close();
   };
+  yes.onclick = confirm;
   dialog.showModal();
   (text === undefined ? /** @type {HTMLElement} */ (dialog.querySelector("[data-close]")) : field).focus();
 }
@@ -118,6 +120,7 @@ const leaving = new Set();
 function decorate() {
   for (const result of document.querySelectorAll(".result")) {
     result.toggleAttribute("hidden", sessionStorage.getItem(dismissalOf(result)) !== null);
+    if (result.hasAttribute("data-receipt")) settle(result.getAttribute("data-receipt") ?? "", result.matches(".good"));
     if (result.matches(".good") && !leaving.has(result.id)) {
       leaving.add(result.id);
       setTimeout(dismiss, RESULT_MILLISECONDS, result);
@@ -181,5 +184,6 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("updated", decorate);
 document.addEventListener("drafts", decorate);
 document.addEventListener("visibilitychange", () => document.hidden || update());
+byId("port").textContent = location.port;
 decorate();
 schedule();

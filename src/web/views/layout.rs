@@ -11,9 +11,10 @@ use crate::site::{Attempt, Site};
 /// A result stays until it is dismissed, but a page that is opened much later does not show it.
 const RESULT_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 
-const KEYS: [(&str, &str); 9] = [
+const KEYS: [(&str, &str); 10] = [
     ("i", "The inbox"),
     ("n", "The night"),
+    ("f", "The fleet, if this machine is in one"),
     ("j, k", "The next and the previous task, or line of a diff"),
     ("Enter", "Open the task, or comment on the line"),
     ("], [", "The next and the previous file"),
@@ -27,6 +28,7 @@ const KEYS: [(&str, &str); 9] = [
 pub enum Place {
     Inbox,
     Night,
+    Fleet,
     Elsewhere,
 }
 
@@ -62,14 +64,17 @@ pub fn layout(
                             "Inbox" @if needy > 0 { span.count { (needy) } }
                         }
                         a href="night" data-key="n" aria-current=[current(Place::Night)] { "Night" }
+                        @if site.inspector().context.is_in_fleet() {
+                            a href="fleet" data-key="f" aria-current=[current(Place::Fleet)] { "Fleet" }
+                        }
                     }
                     p #health data-live { @if let Some(report) = report { (health(report)) } }
                     button.quiet #show-keys type="button" data-key="?" aria-label="Keys" { "?" }
                 }
                 div.banner.bad #offline role="alert" hidden {
                     strong { "Disconnected. " }
-                    "This page keeps trying, and your drafts are safe. If " code { "crew status --web" }
-                    " has stopped, start it again and open the address that it prints."
+                    "This page keeps trying. If crew has stopped serving it, run " code { "crew status --web " span #port {} }
+                    " and open the address that it prints. On that port your drafts are still there."
                 }
                 noscript { div.banner.warning { "Turn JavaScript on to act, and for this page to stay current." } }
                 main #content { (content) }
@@ -106,7 +111,7 @@ fn results(site: &Site) -> Markup {
                 None => div.result.pending id={ "attempt-" (attempt.id) } {
                     p { span.spinner {} (attempt.verb.under_way()) " " (line(&attempt.task)) "…" }
                 },
-                Some(answer) => div.result.(if answer.is_success() { "good" } else { "bad" }) id={ "result-" (attempt.id) } {
+                Some(answer) => div.result.(if answer.is_success() { "good" } else { "bad" }) id={ "result-" (attempt.id) } data-receipt=(attempt.receipt) {
                     div {
                         @for said in &answer.lines {
                             @match said.tone {

@@ -5,6 +5,7 @@
 mod buttons;
 mod conversation;
 pub mod diff;
+mod fleet;
 mod inbox;
 mod layout;
 mod night;
@@ -16,6 +17,7 @@ use crew_status::report::Flag;
 use crew_status::{Span, Tone};
 use maud::{Markup, html};
 
+pub use fleet::fleet;
 pub use inbox::inbox;
 pub use layout::failure;
 pub use night::night;

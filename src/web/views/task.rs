@@ -73,7 +73,7 @@ pub fn task(site: &Site, name: &str, tab: Tab, is_update: bool) -> Page {
             div.banner.warning #moved role="status" hidden {
                 "This task has moved on since you opened it. " a href="" { "Reload" } " to see what has changed; your drafts stay."
             }
-            @if task.run.is_some() { (tabs(id, tab)) }
+            div #tabs data-live { @if task.run.is_some() { (tabs(id, tab)) } }
             @match tab {
                 Tab::Diff { is_recent } => @if !is_update { (diff::tab(site, &subject, is_recent)) },
                 Tab::Summary => div #summary data-live { (summary::tab(&subject)) },
@@ -122,6 +122,7 @@ impl<'a> Subject<'a> {
             commits: repos
                 .filter_map(|it| Some((it.repo.clone(), it.head.clone()?)))
                 .collect(),
+            is_delivery: record.as_ref().is_some_and(RunRecord::is_delivered),
             occasion: (record.as_ref())
                 .filter(|it| it.workflow().is_some())
                 .map(RunRecord::pause_occasion),

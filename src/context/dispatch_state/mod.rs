@@ -1,13 +1,15 @@
 //! What dispatch knows between rounds: listings, verdicts, reservations and the memory of finished
 //! tasks. The dispatcher owns one. A survey builds its own, and never saves it.
 
+mod overview;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use crew_control::{Held, Overview, Queued, SourceView};
+use crew_control::{Held, Queued};
 use crew_dispatch::{
-    Decisions, Demand, GivenBranches, Listing, Memory, Plan, Settled, Situation, Skip, Slots,
-    Subject, Verdict, Verdicts,
+    Decisions, Demand, FleetView, GivenBranches, Listing, Memory, Plan, Settled, Situation, Skip,
+    Slots, Subject, Verdict, Verdicts,
 };
 use crew_protocol::Task;
 use crew_run::{NewRun, Slug, TaskId, WorkflowMark};
@@ -48,6 +50,8 @@ struct SourceState {
     listed_at: Option<Timestamp>,
     error: Option<String>,
     warnings: Vec<String>,
+    /// As of its last listing, even one that failed.
+    fleet: FleetView,
 }
 
 /// Taken before a source is listed, so that a slow answer cannot replace a newer one.
@@ -57,6 +61,8 @@ pub struct ListingRequest {
     number: u64,
     settled: Settled,
     is_timed: bool,
+    /// Whoever lists the source fills this in.
+    pub fleet: FleetView,
 }
 
 impl ListingRequest {
@@ -68,6 +74,7 @@ impl ListingRequest {
             tasks,
             settled: self.settled,
             is_timed: self.is_timed,
+            fleet: self.fleet,
         }
     }
 }
@@ -186,6 +193,7 @@ impl DispatchState {
                 .memory
                 .settled(source, |task| board.has_undelivered(task)),
             is_timed,
+            fleet: FleetView::Alone,
         }
     }
 
@@ -208,7 +216,7 @@ impl DispatchState {
             .drain(..)
             .chain(polled.error.take())
             .collect();
-        polled.listing = None;
+        (polled.listing, polled.fleet) = (None, request.fleet.clone());
         match result {
             Ok(listed) => {
                 let listing = Arc::new(request.listing(context, listed.tasks));
@@ -445,6 +453,7 @@ impl DispatchState {
             agent_profile: plan.profile,
             repos: plan.repos,
             follow_up: false,
+            entitlement: plan.entitlement,
             waited_since: (self.waited.remove(&task_id)).or(self.verdict(&task_id).map(|it| it.ts)),
             brief: Default::default(),
             workflow: workflow.map(|mode| WorkflowMark {
@@ -455,36 +464,6 @@ impl DispatchState {
             task_id,
             task,
             slug,
-        }
-    }
-
-    pub fn overview(&self, context: &Context, board: &Board) -> Overview {
-        let view = |configured: &crew_config::Source| {
-            let unpolled = SourceState::default();
-            let polled = self.sources.get(&configured.name).unwrap_or(&unpolled);
-            let waiting = polled
-                .listing
-                .is_none()
-                .then(|| "it has not answered this poll yet".into());
-            SourceView {
-                name: configured.name.clone(),
-                kind: configured.kind.clone(),
-                read_only: context.is_read_only(&configured.name),
-                sandboxed: configured.sandbox && context.sandboxed,
-                listed_at: polled.listed_at,
-                error: polled.error.clone().or(waiting),
-                warnings: polled.warnings.clone(),
-            }
-        };
-        let is_queued = |it: &&Queued| !board.is_unfinished(&it.task_id);
-        Overview {
-            sources: context.config.sources.iter().map(view).collect(),
-            queue: self.queue.iter().filter(is_queued).cloned().collect(),
-            held_profiles: self.held_profiles.clone(),
-            held_repos: self.held_repos.clone(),
-            spent_budget: self.spent_budget.clone(),
-            impediment: self.unsaved.clone().or(self.impediment.clone()),
-            ..Overview::default()
         }
     }
 }

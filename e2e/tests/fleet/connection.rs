@@ -1,0 +1,199 @@
+//! A database that is down, wrongly named or behind TLS, and the secret that names it.
+
+use super::*;
+
+#[test]
+fn while_the_database_is_down_nothing_starts_and_agents_carry_on() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let _watcher = scenario.watch();
+    let run = scenario.start_task("T-1", &["web"]);
+
+    postgres.crash();
+
+    scenario.source().add(task("T-2", &["web"]));
+    let flag = wait_for_flag(&scenario, "dispatch-impeded");
+    assert!(flag.to_string().contains("the fleet's database"), "{flag}");
+    wait_for_verdict(&scenario.run("T-2"), "the fleet's database");
+    scenario.crew(["start", "T-2", "--force"]).exits(1);
+    scenario
+        .crew(["status", "--fleet"])
+        .exits(1)
+        .says("crew doctor");
+    deliver(&run).says("the writeback is saved");
+    assert!(scenario.source().events("T-1", "completed").is_empty());
+    assert!(scenario.source().history("T-2").is_empty());
+
+    postgres.serve();
+
+    scenario.source().wait_for_event("T-1", "completed");
+    scenario.run("T-2").wait_for_state("running");
+    scenario.wait_for_log("fleet_reached");
+}
+
+#[test]
+fn a_server_that_never_answers_is_given_up_on() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let scenario = Scenario::new();
+    scenario.configure(json!({"fleet": {}}));
+    scenario.set(
+        "GROUNDCREW_FLEET_URL",
+        format!("postgres://crew@{}", silent.local_addr().unwrap()),
+    );
+    scenario.source().offer([task("T-1", &[])]);
+
+    scenario.crew(["start"]).exits(1).says("did not answer");
+
+    scenario.run("T-1").assert_absent();
+}
+
+#[test]
+fn doctor_names_each_fault_and_never_the_url() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let url = postgres.url();
+    scenario
+        .crew(["doctor"])
+        .success()
+        .matches("fleet.*build-1.*PostgreSQL 18");
+    assert_eq!(
+        postgres.query("SELECT to_regclass('groundcrew_leases')"),
+        ""
+    );
+    postgres.query("CREATE ROLE guest LOGIN PASSWORD 'guest'");
+
+    for (url, fault) in [
+        (String::new(), "GROUNDCREW_FLEET_URL is not set"),
+        (
+            url.replace("postgres://", "mysql://"),
+            "is not a PostgreSQL URL",
+        ),
+        (
+            format!("{url}?{}=1", Postgres::PASSWORD),
+            "is not a PostgreSQL URL",
+        ),
+        (
+            url.replace("crew:", "crew:x"),
+            "password authentication failed",
+        ),
+        (url.replace("/postgres", "/other"), "does not exist"),
+        (format!("{url}?sslmode=require"), "does not support TLS"),
+        (
+            url.replace(&format!("crew:{}", Postgres::PASSWORD), "guest:guest"),
+            "may not create tables",
+        ),
+    ] {
+        scenario.set("GROUNDCREW_FLEET_URL", url);
+        scenario
+            .crew(["doctor"])
+            .exits(1)
+            .says(fault)
+            .never_says(Postgres::PASSWORD);
+    }
+}
+
+#[test]
+fn tls_is_used_and_the_certificate_is_checked() {
+    let postgres = Postgres::start_with(|data| {
+        let mut openssl = std::process::Command::new("openssl");
+        let line = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout server.key -out server.crt \
+                    -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
+        openssl.args(line.split_whitespace()).current_dir(data);
+        Output::of(openssl).success();
+        write(
+            data.join("pg_hba.conf"),
+            "hostssl all all 127.0.0.1/32 scram-sha-256",
+        );
+        vec!["ssl = on".into()]
+    });
+    let scenario = machine(&postgres, "build-1");
+    let certificate = text(postgres.data().join("server.crt"));
+    let named = postgres.url().replace("127.0.0.1", "localhost");
+
+    for untrusted in [
+        format!("{named}?sslmode=require"),
+        format!(
+            "{}?sslmode=verify-full&sslrootcert={certificate}",
+            postgres.url()
+        ),
+    ] {
+        scenario.set("GROUNDCREW_FLEET_URL", untrusted);
+        scenario.crew(["doctor"]).exits(1).says("certificate");
+    }
+    scenario.set(
+        "GROUNDCREW_FLEET_URL",
+        format!("{named}?sslmode=verify-full&sslrootcert={certificate}"),
+    );
+
+    scenario.crew(["doctor"]).success().says("over TLS");
+    scenario.start_task("T-1", &["web"]);
+}
+
+#[test]
+fn the_url_reaches_no_sandbox_log_or_file() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let repo = json!({"verifyCommands": ["env >/dev/stderr; false"]});
+    scenario.configure(
+        json!({"workspace": {"prepareWorktree": "env >hook.env", "repositories": {"web": repo}}}),
+    );
+    scenario.set("GROUNDCREW_VERBOSE", "1");
+    let watcher = scenario.watch();
+    let run = scenario.start_task("T-1", &["web"]);
+    run.agent()
+        .step("cat /proc/*/environ >seen.env 2>/dev/null || true")
+        .success();
+    run.agent().commit("web", "fix.txt", "Fix it");
+    run.agent()
+        .crew(["done", "--allow-dirty"])
+        .exits(1)
+        .says("PATH=")
+        .never_says(Postgres::PASSWORD);
+    postgres.crash();
+    scenario.wait_for_log("fleet_unreachable");
+
+    watcher.stop().never_says(Postgres::PASSWORD);
+
+    assert!(read(run.worktree("web").join("hook.env")).contains("PATH="));
+    let search = format!("grep -rlD skip {} .", Postgres::PASSWORD);
+    assert_eq!(scenario.shell(scenario.home(), &search).exits(1).stdout, "");
+    assert!(
+        !json!(scenario.source().calls())
+            .to_string()
+            .contains("FLEET")
+    );
+}
+
+#[test]
+fn no_setting_or_manifest_can_ask_for_the_url() {
+    let scenario = Scenario::new();
+    for key in ["passEnvironment", "hookEnvironment"] {
+        scenario.configure(json!({"sandbox": {key: ["GROUNDCREW_FLEET_URL"]}}));
+        scenario
+            .crew(["doctor"])
+            .exits(1)
+            .says("only crew itself gets");
+        scenario.configure(json!({"sandbox": null}));
+    }
+    scenario
+        .source()
+        .manifest(json!({"secrets": ["GROUNDCREW_FLEET_URL"]}));
+    scenario
+        .crew(["doctor"])
+        .exits(1)
+        .says("only crew itself gets");
+}
+
+#[test]
+fn tables_from_a_newer_crew_stop_an_older_one() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    scenario.crew(["start"]).success();
+    scenario.wait_for_no_host();
+    postgres.query("UPDATE groundcrew_schema SET version = 99");
+    scenario.source().offer([task("T-1", &["web"])]);
+
+    scenario.crew(["start"]).exits(1).says("upgrade crew");
+
+    scenario.run("T-1").assert_absent();
+}

@@ -1,0 +1,249 @@
+//! Which machine gets a task, and how long it keeps it.
+
+use super::*;
+
+const TASK: &str = "fixture:T-1";
+
+#[test]
+fn a_task_that_is_leased_elsewhere_names_the_machine_and_is_never_claimed() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    keep_alive(&first);
+    first.start_task("T-1", &["web"]);
+    second
+        .source()
+        .offer([task("T-1", &["web"]), task("T-2", &["web"])]);
+
+    second
+        .crew(["start", "--dry-run"])
+        .success()
+        .says("build-1");
+    second.crew(["start"]).success().says("runs on build-1");
+    second
+        .crew(["start", "T-1", "--force"])
+        .exits(1)
+        .says("build-1");
+
+    second.run("T-2").wait_for_state("running");
+    second.run("T-1").assert_absent();
+    assert_eq!(json!(second.source().history("T-1")), json!([]));
+    let verdict = &status(&second)["queue"]["tasks"][0]["verdict"];
+    assert!(verdict["detail"].as_str().unwrap().contains("build-1"));
+    assert_eq!(first.run("T-1").record()["lease"]["token"], 1);
+}
+
+#[test]
+fn a_task_goes_to_the_machine_with_its_repos_a_slot_and_its_profile() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    first.slots(1);
+    second.repo("api");
+    second.configure(
+        json!({"agents": {"profiles": {"special": {"command": "scripted-agent start"}}}}),
+    );
+    let tasks = [
+        task("A-1", &["api"]),
+        task_with("S-1", &["web"], json!({"agent": "special"})),
+        task("W-1", &["web"]),
+        task("W-2", &["web"]),
+    ];
+
+    for scenario in [&first, &second] {
+        scenario.source().offer(tasks.clone());
+        scenario.crew(["start"]).success();
+    }
+
+    let started = |it: &Scenario| Vec::from_iter(it.runs().into_iter().map(|it| it.slug));
+    assert_eq!(started(&first), ["fixture-w-1"]);
+    assert_eq!(
+        started(&second),
+        ["fixture-a-1", "fixture-s-1", "fixture-w-2"]
+    );
+}
+
+#[test]
+fn a_listing_from_before_the_completion_does_not_run_the_task_again() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    let source = second.source();
+    source.offer([task("T-1", &["web"])]);
+    source.misbehave(Call::List, Fault::Hang);
+    let slow = second.spawn(second.crew_command(["start"]));
+    wait_until("the listing to begin", || {
+        !source.calls_of("list").is_empty()
+    });
+
+    deliver(&first.start_task("T-1", &["web"]));
+    first.crew(["cleanup", "T-1", "--force"]).success();
+    first.crew(["start"]).success();
+    wait_for_lease(&postgres, TASK, "build-1|1|t");
+    source.recover();
+
+    slow.finish()
+        .success()
+        .says("build-1 has just finished with it");
+    second.run("T-1").assert_absent();
+    // A newer listing means that a person has put it back.
+    second.crew(["start"]).success();
+    second.run("T-1").wait_for_state("running");
+    assert_eq!(lease(&postgres, TASK), "build-2|2|f");
+}
+
+#[test]
+fn a_task_that_a_read_only_source_keeps_listing_stays_done_after_its_cleanup() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    for scenario in [&first, &second] {
+        scenario.source().make_read_only();
+        scenario.source().offer([task("T-1", &["web"])]);
+    }
+    deliver(&first.start_task("T-1", &["web"]));
+    first.crew(["cleanup", "T-1", "--force"]).success();
+    first.crew(["start"]).success();
+    first.wait_for_no_host();
+
+    second.crew(["start"]).success().says("build-1 has run it");
+
+    second.run("T-1").assert_absent();
+    second.crew(["start", "T-1", "--force"]).success();
+}
+
+#[test]
+fn follow_ups_and_dependents_stay_with_the_work() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    let blocked = json!({"blocked": true, "blockedBy": ["T-1"]});
+    let dependent = task_with("T-2", &["web"], blocked);
+    let run = first.start_task("T-1", &["web"]);
+    deliver(&run);
+    for scenario in [&second, &first] {
+        scenario.configure(json!({"orchestrator": {"stackDependents": true}}));
+        scenario.source().add(dependent.clone());
+    }
+    second.source().add(task("T-1", &["web"]));
+
+    second.crew(["start"]).success();
+    first.crew(["start"]).success();
+    first.crew(["resume", "T-1", "--message", "More"]).success();
+
+    assert!(second.runs().is_empty());
+    wait_for_verdict(&second.run("T-1"), "build-1 has run it");
+    wait_for_verdict(
+        &second.run("T-2"),
+        "builds on fixture:T-1, which is on build-1",
+    );
+    assert!(first.run("T-2").worktree("web").join("fix.txt").exists());
+    assert_eq!(run.wait_for_state("running")["lease"]["token"], 1);
+}
+
+#[test]
+fn a_task_that_cannot_be_set_up_is_tried_on_three_machines() {
+    let postgres = Postgres::start();
+    let machines = ["build-1", "build-2", "build-3"].map(|name| machine(&postgres, name));
+
+    for (scenario, expected) in machines
+        .iter()
+        .zip(["build-1|1|t", "build-2|2|t", "build-3|3|f"])
+    {
+        scenario.configure(json!({"workspace": {"prepareWorktree": "exit 1"}}));
+        scenario.source().offer([task("T-1", &["web"])]);
+        scenario.crew(["start"]).exits(1);
+        scenario.crew(["start"]).success();
+        scenario.wait_for_no_host();
+
+        scenario.run("T-1").assert_absent();
+        assert_eq!(lease(&postgres, TASK), expected);
+    }
+
+    machines[0].crew(["start"]).success().says("build-3");
+    assert!(machines[0].logged("lease_lost").is_empty());
+}
+
+#[test]
+fn runs_from_before_the_fleet_or_a_lost_database_get_their_leases_back() {
+    let postgres = Postgres::start();
+    let scenario = Scenario::sandboxed();
+    let run = scenario.start_task("T-1", &[]);
+
+    join(&scenario, &postgres, "build-1");
+    let _watcher = scenario.watch();
+
+    run.wait_for_record("its lease", |it| it["lease"]["token"] == 1);
+    postgres.query("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+    wait_until("its lease", || fleet(&scenario)[0]["leases"] == 1);
+    assert_eq!(lease(&postgres, TASK), "build-1|1|f");
+}
+
+#[test]
+fn two_machines_with_one_name_are_still_two() {
+    let postgres = Postgres::start();
+    let [first, second] = ["ubuntu"; 2].map(|name| machine(&postgres, name));
+    first.start_task("T-1", &["web"]);
+    second.source().offer([task("T-1", &["web"])]);
+
+    second.crew(["start"]).success().says("ubuntu");
+
+    second.run("T-1").assert_absent();
+}
+
+#[test]
+fn a_copy_of_a_machines_state_is_noticed() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    first.crew(["start"]).success();
+    let identity = |it: &Scenario| it.state_directory().join("fleet-identity.json");
+    write(identity(&second), read(identity(&first)));
+
+    let _watchers = [first.watch(), second.watch()];
+
+    let flag = wait_for_flag(&second, "dispatch-impeded");
+    assert!(flag.to_string().contains("fleet-identity.json"), "{flag}");
+}
+
+#[test]
+fn a_crew_that_is_killed_around_its_lease_runs_the_task_once() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    first.slots(8);
+    for (id, point) in [
+        ("T-1", "run.created"),
+        ("T-2", "lease.taken"),
+        ("T-3", "run.Leased"),
+    ] {
+        first.source().add(task(id, &[]));
+        first.wait_for_no_host();
+        let trap = first.trap(&format!("kill:{point}"));
+        trap.arm();
+        first.crew(["start"]);
+        assert!(trap.has_fired(), "{point}");
+
+        second.source().add(task(id, &[]));
+        second.crew(["start"]).success();
+        wait_until("the task to run", || {
+            first.crew(["start"]);
+            [&first, &second]
+                .iter()
+                .any(|it| it.run(id).state() == "running")
+        });
+
+        let launches = [&first, &second].map(|it| it.run(id).agent().launches().len());
+        assert!(launches[0] + launches[1] <= 1, "{point}");
+        assert_ne!(first.run(id).state(), second.run(id).state(), "{point}");
+    }
+}
+
+#[test]
+fn a_fleet_actor_that_panics_is_restarted_and_keeps_the_leases() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let trap = scenario.trap("panic:actor.fleet");
+    let _watcher = scenario.watch();
+    let run = scenario.start_task("T-1", &["web"]);
+
+    trap.arm();
+
+    assert_eq!(scenario.wait_for_log("actor_restarted")["actor"], "fleet");
+    deliver(&run);
+    scenario.source().wait_for_event("T-1", "completed");
+    assert_eq!(lease(&postgres, TASK), "build-1|1|f");
+}

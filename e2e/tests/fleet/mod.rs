@@ -1,0 +1,86 @@
+//! Several crews on one backlog, with a real PostgreSQL. Each is a scenario of its own, with a source
+//! that accepts every claim, so only the database keeps them apart.
+
+mod connection;
+mod leases;
+mod load;
+mod silence;
+mod status;
+
+use crew_e2e::*;
+
+/// The sandbox is on. It renews its leases four times a second, and is silent after two seconds.
+fn machine(postgres: &Postgres, name: &str) -> Scenario {
+    let scenario = Scenario::sandboxed();
+    join(&scenario, postgres, name);
+    scenario.repo("web");
+    scenario
+}
+
+pub fn join(scenario: &Scenario, postgres: &Postgres, name: &str) {
+    scenario.set("GROUNDCREW_FLEET_URL", postgres.url());
+    scenario.configure(json!({"fleet": {"machine": name}}));
+    scenario.poll_every(250);
+}
+
+fn pair(postgres: &Postgres) -> [Scenario; 2] {
+    ["build-1", "build-2"].map(|name| machine(postgres, name))
+}
+
+/// Its renewals last a minute, so it is not silent between a scenario's commands.
+fn keep_alive(scenario: &Scenario) {
+    scenario.poll_every(120_000);
+}
+
+fn status(scenario: &Scenario) -> Value {
+    scenario.crew(["status", "--json"]).success().json()
+}
+
+fn fleet(scenario: &Scenario) -> Value {
+    scenario
+        .crew(["status", "--fleet", "--json"])
+        .success()
+        .json()["machines"]
+        .take()
+}
+
+#[track_caller]
+pub fn wait_for_flag(scenario: &Scenario, kind: &str) -> Value {
+    wait_for(&format!("the flag {kind}"), || {
+        let flags = status(scenario)["flags"].take();
+        flags
+            .as_array()?
+            .iter()
+            .find(|it| it["kind"] == kind)
+            .cloned()
+    })
+}
+
+#[track_caller]
+fn wait_for_verdict(run: &Run, words: &str) {
+    wait_until(&format!("the verdict “{words}”"), || {
+        run.verdict()["detail"]
+            .as_str()
+            .is_some_and(|it| it.contains(words))
+    });
+}
+
+/// The machine, the token and whether it is released.
+fn lease(postgres: &Postgres, task: &str) -> String {
+    postgres.query(&format!(
+        "SELECT name, token, released_at IS NOT NULL FROM groundcrew_leases
+         JOIN groundcrew_machines ON id = machine WHERE task = '{task}'"
+    ))
+}
+
+#[track_caller]
+fn wait_for_lease(postgres: &Postgres, task: &str, expected: &str) {
+    wait_until(&format!("the lease {expected}"), || {
+        lease(postgres, task) == expected
+    });
+}
+
+fn deliver(run: &Run) -> Output {
+    run.agent().commit("web", "fix.txt", "Fix it");
+    run.agent().crew(["done"]).success()
+}

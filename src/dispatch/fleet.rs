@@ -1,0 +1,210 @@
+//! Whether this machine may take a task that another machine of its fleet has, or has had.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crew_protocol::Task;
+use crew_run::{Blockers, Entitlement, LeaseState, TaskId};
+use jiff::Timestamp;
+
+use crate::Skip;
+
+/// An index of PostgreSQL takes about 2,700.
+const LONGEST_ID_BYTES: usize = 1_000;
+
+/// Another machine's lease. Its times are by the database's clock.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Holder {
+    pub machine: String,
+    pub state: LeaseState,
+    pub released_at: Option<Timestamp>,
+    pub silent_since: Option<Timestamp>,
+    /// This machine has seen it stay silent for `fleet.takeOverAfterMilliseconds`.
+    pub is_overdue: bool,
+    /// A takeover was cut short, so the source may still show an earlier run's claim.
+    pub has_displaced_run: bool,
+    /// It rises with each change, so a decision about an earlier one takes nothing.
+    pub revision: i64,
+}
+
+pub type Holders = BTreeMap<TaskId, Holder>;
+
+/// What the database said of a listing's tasks, and of silent machines.
+#[derive(Clone, Debug, Default)]
+pub enum FleetView {
+    /// This machine is in no fleet.
+    #[default]
+    Alone,
+    Unreachable(String),
+    Leases {
+        listed_after: Timestamp,
+        holders: Holders,
+    },
+}
+
+/// Whether the database can store this id.
+pub fn can_lease(task: &TaskId) -> bool {
+    task.0.len() <= LONGEST_ID_BYTES && !task.0.contains('\0')
+}
+
+/// The tasks whose leases decide whether these may start.
+pub fn tasks_to_look_up(source: &str, tasks: &[Task]) -> Vec<TaskId> {
+    let with_blockers = |task: &Task| {
+        let mut ids = Blockers::of(source, task).open;
+        ids.push(TaskId::new(source, &task.id));
+        ids
+    };
+    tasks.iter().flat_map(with_blockers).collect()
+}
+
+impl Holder {
+    pub fn is_unfinished(&self) -> bool {
+        self.state != LeaseState::Finished
+    }
+
+    fn may_be_taken_over(&self) -> bool {
+        self.is_overdue && self.silent_since.is_some() && self.state == LeaseState::Running
+    }
+
+    pub fn objection(&self, task: &TaskId, entitlement: Entitlement) -> Option<Skip> {
+        let (machine, force) = (
+            &self.machine,
+            format!("`crew start {} --force`", task.quoted()),
+        );
+        let yielding = |detail| {
+            let skip = Skip {
+                yields_to_force: true,
+                ..Skip::naming_force(detail)
+            };
+            (entitlement != Entitlement::Forced).then_some(skip)
+        };
+        match (entitlement, self.released_at, self.silent_since) {
+            (Entitlement::None, ..) => {
+                Some(Skip::ineligible(crew_run::describe_lease_loss(machine)))
+            }
+            (Entitlement::ListedAfter(time), Some(released_at), _) if released_at < time => None,
+            (_, Some(_), _) => yielding(format!(
+                "{machine} has just finished with it; it runs again if the next poll still lists it"
+            )),
+            _ if !self.is_unfinished() => yielding(format!(
+                "{machine} has run it, and it stays with that machine; {force} starts it anew here"
+            )),
+            _ if self.may_be_taken_over() => None,
+            (.., Some(since)) => yielding(format!(
+                "it is leased to {machine}, which has been silent since {since:.0}; {force} takes it over"
+            )),
+            (.., None) => Some(Skip::ineligible(format!("it runs on {machine}"))),
+        }
+    }
+}
+
+impl FleetView {
+    pub fn of(looked_up: Result<(Timestamp, Holders), String>) -> Self {
+        looked_up.map_or_else(Self::Unreachable, |(listed_after, holders)| Self::Leases {
+            listed_after,
+            holders,
+        })
+    }
+
+    pub fn trouble(&self) -> Option<&str> {
+        match self {
+            Self::Unreachable(why) => Some(why),
+            _ => None,
+        }
+    }
+
+    pub fn holders(&self) -> &Holders {
+        static NONE: Holders = Holders::new();
+        match self {
+            Self::Leases { holders, .. } => holders,
+            _ => &NONE,
+        }
+    }
+
+    /// The tasks that this machine could take over, but that their source hides as claimed.
+    pub fn deserted(&self, source: &str, listed: &[Task]) -> Vec<TaskId> {
+        let listed = HashSet::<_>::from_iter(listed.iter().map(|task| task.id.as_str()));
+        let is_deserted = |(task, holder): &(&TaskId, &Holder)| {
+            let is_dropped = holder.has_displaced_run && holder.released_at.is_some();
+            (holder.may_be_taken_over() || is_dropped)
+                && task.source() == source
+                && !listed.contains(task.local_id())
+        };
+        let deserted = self.holders().iter().filter(is_deserted);
+        deserted.map(|(task, _)| task.clone()).collect()
+    }
+
+    pub(crate) fn entitlement(&self, task: &TaskId, force: bool) -> Result<Entitlement, Skip> {
+        let Self::Leases {
+            listed_after,
+            holders,
+        } = self
+        else {
+            return Ok(Entitlement::None);
+        };
+        if !can_lease(task) {
+            return Err(Skip::ineligible(format!(
+                "a fleet cannot lease an id with a NUL or over {LONGEST_ID_BYTES} bytes; give it another"
+            )));
+        }
+        let entitlement = match force {
+            true => Entitlement::Forced,
+            false => Entitlement::ListedAfter(*listed_after),
+        };
+        let objection = holders
+            .get(task)
+            .and_then(|it| it.objection(task, entitlement));
+        objection.map_or(Ok(entitlement), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Entitlement::{Forced, ListedAfter};
+    use LeaseState::{Finished, FollowingUp, Running};
+
+    use super::*;
+
+    #[test]
+    fn a_lease_moves_only_on_its_grounds() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let live = |state| Holder {
+            state,
+            ..Holder::default()
+        };
+        let silent = |state, is_overdue| Holder {
+            silent_since: Some(at(1)),
+            is_overdue,
+            ..live(state)
+        };
+        let released = |second| Holder {
+            released_at: Some(at(second)),
+            ..live(Finished)
+        };
+
+        // Whether a listing may take it, and whether a person may.
+        let table = [
+            (live(Running), false, false),
+            (live(FollowingUp), false, false),
+            (
+                Holder {
+                    is_overdue: true,
+                    ..live(Running)
+                },
+                false,
+                false,
+            ),
+            (live(Finished), false, true),
+            (silent(Running, false), false, true),
+            (silent(Running, true), true, true),
+            (silent(FollowingUp, true), false, true),
+            (silent(Finished, true), false, true),
+            (released(9), true, true),
+            (released(10), false, true),
+        ];
+        for (holder, by_listing, by_force) in table {
+            let may_take = |grounds| holder.objection(&TaskId::default(), grounds).is_none();
+            let taken = [ListedAfter(at(10)), Forced, Entitlement::None].map(may_take);
+            assert_eq!(taken, [by_listing, by_force, false], "{holder:?}");
+        }
+    }
+}

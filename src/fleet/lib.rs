@@ -1,0 +1,56 @@
+//! The fleet's database: its connection, its tables, and each statement that crew sends it.
+//!
+//! Every call blocks, for a few seconds at most, and is safe to repeat. Whether a lease may be taken
+//! is decided in `crew_dispatch`; the statements here only make sure that nothing has changed since.
+
+mod address;
+mod connection;
+mod leases;
+mod machines;
+mod schema;
+
+pub use connection::Database;
+pub use leases::{Held, Taken, Use};
+pub use machines::{Machine, Member, Need, Run, Summary, host_name};
+
+/// No error has any part of the URL, which holds a password.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "the secret GROUNDCREW_FLEET_URL is not set; export it, or add the line GROUNDCREW_FLEET_URL=postgres://… to {0}"
+    )]
+    NoUrl(String),
+    #[error(
+        "GROUNDCREW_FLEET_URL is not a PostgreSQL URL; write postgres://USER:PASSWORD@HOST/DATABASE, with any special character percent-encoded"
+    )]
+    InvalidUrl,
+    #[error(
+        "no certificates could be loaded for the fleet's database ({0}); name a PEM file with sslrootcert in GROUNDCREW_FLEET_URL"
+    )]
+    Certificates(String),
+    #[error(
+        "the fleet's database did not answer within {:?}; check that it runs, and can be reached from here",
+        connection::PATIENCE
+    )]
+    Timeout,
+    #[error("the fleet's database cannot be used: {}", describe(.0))]
+    Postgres(#[from] tokio_postgres::Error),
+    #[error("the fleet's database has tables of version {0}, and this crew knows only version {known}; upgrade crew here", known = schema::VERSION)]
+    NewerSchema(i32),
+    #[error(
+        "the role in GROUNDCREW_FLEET_URL may not create tables; make it the owner of its database"
+    )]
+    CannotCreate,
+    #[error(transparent)]
+    Secret(#[from] crew_config::Error),
+    #[error("crew could not prepare to reach the fleet's database: {0}")]
+    Runtime(#[from] std::io::Error),
+}
+
+fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}

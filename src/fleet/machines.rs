@@ -1,0 +1,145 @@
+//! The machines: each renews its own row, and leaves a summary there for the others to show.
+
+use std::time::Duration;
+
+use crew_protocol::Usage;
+use crew_run::TaskId;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Database, Error};
+
+/// This machine.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Member {
+    /// Random, and kept in the state directory. Two hosts may have one name, and a host may be renamed.
+    pub id: String,
+    pub name: String,
+    /// It is silent once it has not renewed for this long.
+    pub patience: Duration,
+    pub take_over_after: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(debug_assertions, derive(schemars::JsonSchema))]
+pub struct Machine {
+    pub id: String,
+    pub name: String,
+    pub is_this_machine: bool,
+    /// When it last renewed its leases. The rest is as it was then.
+    #[cfg_attr(debug_assertions, schemars(with = "String", extend("format" = "date-time")))]
+    pub seen_at: Timestamp,
+    pub silent: bool,
+    pub leases: i64,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+/// Machines may run different releases, so no field is required and no word is from a fixed list.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[cfg_attr(debug_assertions, derive(schemars::JsonSchema))]
+pub struct Summary {
+    pub crew_version: String,
+    pub slots_used: usize,
+    pub slots_maximum: usize,
+    /// Since its own midnight.
+    pub usage_today: Usage,
+    /// Those that need a person first, then the unfinished.
+    pub runs: Vec<Run>,
+    /// How many more runs it has.
+    pub omitted_runs: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[cfg_attr(debug_assertions, derive(schemars::JsonSchema))]
+pub struct Run {
+    pub task_id: TaskId,
+    pub title: String,
+    pub url: Option<String>,
+    pub state: String,
+    pub outcome: Option<String>,
+    pub merged: bool,
+    pub usage: Option<Usage>,
+    pub needs: Vec<Need>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[cfg_attr(debug_assertions, derive(schemars::JsonSchema))]
+pub struct Need {
+    pub kind: String,
+    pub message: String,
+    /// What to type on that machine.
+    pub hint: String,
+}
+
+pub fn host_name() -> String {
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+impl Database {
+    pub fn now(&mut self) -> Result<Timestamp, Error> {
+        Ok(self.query("SELECT now()", &[])?[0].try_get(0)?)
+    }
+
+    /// Renews all of the member's leases. Returns the process that did so last.
+    pub fn renew(
+        &mut self,
+        member: &Member,
+        process: &str,
+        summary: &Summary,
+    ) -> Result<Option<String>, Error> {
+        let summary = serde_json::to_string(summary).ok();
+        let rows = self.query(
+            "INSERT INTO groundcrew_machines AS machines (id, name, process, patience, summary)
+             VALUES ($1, $2, $3, make_interval(secs => $4), $5)
+             ON CONFLICT (id) DO UPDATE SET
+                 name = $2, process = $3, patience = excluded.patience, seen_at = now(),
+                 present_since = CASE WHEN machines.seen_at + machines.patience < now()
+                     THEN now() ELSE machines.present_since END,
+                 -- Keeping an equal value spares writing it again.
+                 summary = CASE WHEN machines.summary = $5 THEN machines.summary ELSE $5 END
+             RETURNING (SELECT process FROM groundcrew_machines WHERE id = $1)",
+            &[
+                &member.id,
+                &member.name,
+                &process,
+                &member.patience.as_secs_f64(),
+                &summary,
+            ],
+        )?;
+        Ok(rows[0].try_get(0)?)
+    }
+
+    /// By name. One that has had no lease and no word for a week has left the fleet.
+    pub fn machines(&mut self, member: &Member) -> Result<Vec<Machine>, Error> {
+        let rows = self.read(
+            "SELECT id, name, seen_at, seen_at + patience < now(), leases, summary
+             FROM groundcrew_machines, LATERAL (
+                 SELECT count(*) AS leases FROM groundcrew_leases WHERE machine = id AND released_at IS NULL
+             ) AS held
+             WHERE leases > 0 OR seen_at > now() - interval '7 days'
+             ORDER BY name, id",
+            &[],
+        )?;
+        let machine = |row: &tokio_postgres::Row| {
+            let (id, summary): (String, Option<&str>) = (row.try_get(0)?, row.try_get(5)?);
+            Ok(Machine {
+                is_this_machine: id == member.id,
+                id,
+                name: row.try_get(1)?,
+                seen_at: row.try_get(2)?,
+                silent: row.try_get(3)?,
+                leases: row.try_get(4)?,
+                summary: summary
+                    .and_then(|it| serde_json::from_str(it).ok())
+                    .unwrap_or_default(),
+            })
+        };
+        rows.iter().map(machine).collect()
+    }
+}
