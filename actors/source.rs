@@ -11,8 +11,8 @@ use crew_acquisition::{Failure, Forge, Listing, Source};
 use crew_context::{Context, Throttle};
 use crew_process::Cancellation;
 use crew_protocol::{
-    Brief, Event, InspectRequest, Inspection, MergeRequest, MergeResult, OpenRequest, Opened, Task,
-    UpdateRequest, UpdateResult,
+    Brief, Event, GetRequest, InspectRequest, Inspection, MergeRequest, MergeResult, OpenRequest,
+    Opened, Task, UpdateRequest, UpdateResult,
 };
 use crew_run::TaskId;
 
@@ -43,7 +43,7 @@ pub(crate) struct Call {
 
 enum Request {
     List(Vec<String>, SourceReply<Listing>),
-    Get(String, SourceReply<Option<Task>>),
+    Get(GetRequest, SourceReply<Option<Task>>),
     /// With where its files go.
     Brief(String, PathBuf, SourceReply<Brief>),
     Update(UpdateRequest, SourceReply<UpdateResult>),
@@ -154,8 +154,8 @@ impl SourceActor {
                 let list = move |stop: &_| source.list(&lingering, stop);
                 return self.carry_out(Vec::new(), list, |result| reply.send(result));
             }
-            Request::Get(id, reply) => {
-                let get = move |stop: &_| source.get(&id, stop);
+            Request::Get(request, reply) => {
+                let get = move |stop: &_| source.get_as(&request, stop);
                 return self.carry_out(Vec::new(), get, |result| reply.send(result));
             }
             Request::Brief(id, downloads, reply) => {
@@ -280,7 +280,18 @@ impl Sources {
         name: &str,
         id: &str,
     ) -> Result<Option<Task>, Failure> {
-        self.ask(context, name, |reply| Request::Get(id.to_owned(), reply))
+        let (id, is_takeover) = (id.to_owned(), false);
+        self.get_as(context, name, GetRequest { id, is_takeover })
+            .await
+    }
+
+    pub async fn get_as(
+        &self,
+        context: &Arc<Context>,
+        name: &str,
+        request: GetRequest,
+    ) -> Result<Option<Task>, Failure> {
+        self.ask(context, name, |reply| Request::Get(request.clone(), reply))
             .await
     }
 

@@ -99,7 +99,7 @@ pub trait Bundle: Sized {
     fn from_environment() -> Result<Self>;
     fn list(&self, lingering: &[String]) -> Result<Listing>;
     /// `None` only if the task is known to be gone.
-    fn get(&self, id: &str) -> Result<Option<Task>>;
+    fn get(&self, request: &GetRequest) -> Result<Option<Task>>;
     /// One result for each update, in order.
     fn update(&self, updates: &[UpdateRequest]) -> Result<Vec<UpdateResult>>;
     /// Puts the task's attachments in `directory`.
@@ -113,10 +113,7 @@ pub fn answer<B: Bundle>(command: &str) -> Result<Value> {
             let ListRequest { lingering } = request()?;
             Ok(json!(B::from_environment()?.list(&lingering)?))
         }
-        "get" => {
-            let GetRequest { id } = request()?;
-            Ok(json!({"task": B::from_environment()?.get(&id)?}))
-        }
+        "get" => Ok(json!({"task": B::from_environment()?.get(&request()?)?})),
         "brief" => {
             let BriefRequest { id, directory } = request()?;
             Ok(json!(B::from_environment()?.brief(&id, &directory)?))

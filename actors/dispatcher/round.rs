@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crew_context::{Context, Facts, ListingRequest};
 use crew_dispatch::{Ending, Event, Listing, RoundKind, Skip, SkipReason};
+use crew_protocol::GetRequest;
 use crew_run::{NewRun, Route, RunRecord, Slug, TaskId};
 use crew_workspace::FetchCache;
 use futures::future::join_all;
@@ -204,10 +205,11 @@ impl Round {
     async fn get_some_of(&self, tasks: Vec<TaskId>) -> Vec<crew_protocol::Task> {
         let mut found = Vec::new();
         for task in fastrand::choose_multiple(tasks, DESERTED_TASKS_A_ROUND) {
-            let got = self
-                .peers
-                .sources
-                .get(&self.context, task.source(), task.local_id());
+            let request = GetRequest {
+                id: task.local_id().to_owned(),
+                is_takeover: true,
+            };
+            let got = (self.peers.sources).get_as(&self.context, task.source(), request);
             found.extend(
                 got.await
                     .ok()

@@ -1,7 +1,9 @@
 //! `crew start <task>`.
 
 use crew_context::{NameError, StartRequest, candidates, choose};
+use crew_dispatch::Skip;
 use crew_protocol::Task;
+use crew_run::TaskId;
 use futures::future::join_all;
 
 use super::message::{NamedTask, RoundStep};
@@ -35,6 +37,22 @@ pub(super) async fn start_one(round: Round, task: NamedTask) -> Fallible<Notices
         .fleet
         .view(&round.context, start, &source, &tasks))
     .await;
+    let id = TaskId::new(&source, &tasks[0].id);
+    let holder = request
+        .fleet
+        .holders()
+        .get(&id)
+        .filter(|it| it.has_completed_work());
+    if let Some(holder) = holder.filter(|_| force)
+        && !is_offered(&round, &id).await
+    {
+        let why = format!(
+            "{} has its work; go on there, or make it ready at its source to run it anew here",
+            holder.machine
+        );
+        notices.push(Notice::StartRefused(id, Skip::ineligible(why)));
+        return Ok(notices);
+    }
     let listing = request.listing(&round.context, tasks);
     let request = StartRequest {
         listing,
@@ -55,6 +73,15 @@ pub(super) async fn start_one(round: Round, task: NamedTask) -> Fallible<Notices
         Err(failure) => notices.push(Notice::Failed(failure)),
     }
     Ok(notices)
+}
+
+async fn is_offered(round: &Round, id: &TaskId) -> bool {
+    let listed = round.list_source(id.source()).await;
+    listed.is_ok_and(|it| {
+        it.tasks
+            .iter()
+            .any(|it| it.id == id.local_id() && !it.terminal)
+    })
 }
 
 /// A canonical id needs one `get`. Any other name is looked for in the listings, where letter

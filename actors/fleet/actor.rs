@@ -132,10 +132,9 @@ impl FleetActor {
     async fn answer(&mut self, context: Arc<Context>, question: Question) {
         let answered = self.with_membership(context.clone(), move |it, context, board| {
             match question {
-                Question::Now(reply) => reply.send(
-                    (it.require_no_twin(context))
-                        .and_then(|()| it.with(context, board, |database, _| database.now())),
-                ),
+                Question::Now(reply) => {
+                    reply.send(it.with(context, board, |database, _| database.now()))
+                }
                 Question::Holders(tasks, reply) => {
                     reply.send(it.with(context, board, |database, member| {
                         database.holders(member, &tasks)

@@ -31,7 +31,13 @@ pub(super) async fn tend(
     }
     let mut notices = Vec::new();
     let (looking, board, name) = (context.clone(), peers.published.board(), repo.to_owned());
-    let runs = blocking(move || due_to_land(&looking, &board, &name, upkeep)).await;
+    let mut runs = Vec::new();
+    for run in blocking(move || due_to_land(&looking, &board, &name, upkeep)).await {
+        // A landing has only a few tries, and an outage of the fleet's database must cost none.
+        if peers.fleet.require_lease(context, &run).await.is_ok() {
+            runs.push(run);
+        }
+    }
     if !runs.is_empty() {
         let order = Order {
             context: context.clone(),

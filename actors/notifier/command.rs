@@ -38,7 +38,7 @@ pub(super) fn send(
                     event[name] = json!(value);
                 }
             }
-            Invocation::shell(command, &context.environment).input(format!("{event}\n"))
+            Invocation::shell(command, &context.host_environment()).input(format!("{event}\n"))
         }
         None => match desktop(context, record, need) {
             Some(invocation) => invocation,

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use crew_config::{Config, Paths, Secrets};
 use crew_process::{Cancellation, Environment, Invocation, Output};
-use crew_protocol::{Brief, BriefRequest, ListRequest, Task, UpdateRequest, UpdateResult};
+use crew_protocol::{
+    Brief, BriefRequest, GetRequest, ListRequest, Task, UpdateRequest, UpdateResult,
+};
 use crew_sandbox::{Host, Policy};
 use serde_json::{Value, json};
 
@@ -111,13 +113,23 @@ impl Source {
 
     /// `None` when the source has no such task. A source may also say that with a failure.
     pub fn get(&self, id: &str, cancellation: &Cancellation) -> Result<Option<Task>, Failure> {
+        let (id, is_takeover) = (id.to_owned(), false);
+        self.get_as(&GetRequest { id, is_takeover }, cancellation)
+    }
+
+    pub fn get_as(
+        &self,
+        request: &GetRequest,
+        cancellation: &Cancellation,
+    ) -> Result<Option<Task>, Failure> {
+        let id = request.id.as_str();
         if self.bundle.manifest.commands.get.is_none() {
             let mut tasks = self.list(&[], cancellation)?.tasks;
             let found = (tasks.iter().position(|task| task.id == id))
                 .or_else(|| (tasks.iter()).position(|task| task.id.eq_ignore_ascii_case(id)));
             return Ok(found.map(|index| tasks.swap_remove(index)));
         }
-        match &self.call("get", json!({ "id": id }), cancellation)?["task"] {
+        match &self.call("get", json!(request), cancellation)?["task"] {
             Value::Null => Ok(None),
             task => (reply::task(task).map(Some))
                 .map_err(|cause| Failure::refusal(format!("the task {id} is malformed: {cause}"))),

@@ -194,6 +194,13 @@ impl Context {
         self.catalog.secret_names(&self.config)
     }
 
+    /// For the user's own commands on the host, such as git and its hooks.
+    pub fn host_environment(&self) -> Environment {
+        let mut environment = self.environment.clone();
+        environment.remove(OsStr::new(crew_config::FLEET_URL));
+        environment
+    }
+
     /// Where new sessions go. The first call may run the presenters to see which is usable.
     pub fn presenter(&self) -> Result<PresenterAddress, PresenterError> {
         if let Some(kind) = self.config.presenter {
@@ -242,7 +249,7 @@ impl Context {
             prepare_worktree: workspace.prepare_worktree.clone(),
             repositories: workspace.repositories.iter().map(repository).collect(),
             hook_timeout: Duration::from_millis(workspace.hook_timeout_milliseconds),
-            environment: self.environment.clone(),
+            environment: self.host_environment(),
             confined_environment: confinement::confined_environment(self),
             confines: self.sandboxed,
             sandboxes_directory: Some(self.paths.sandboxes_directory()),

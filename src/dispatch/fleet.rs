@@ -61,6 +61,11 @@ impl Holder {
         self.state != LeaseState::Finished
     }
 
+    /// Its machine could no longer land that work, so a takeover must not end in a rejected claim.
+    pub fn has_completed_work(&self) -> bool {
+        self.released_at.is_none() && self.state != LeaseState::Running
+    }
+
     fn may_be_taken_over(&self) -> bool {
         self.is_overdue && self.silent_since.is_some() && self.state == LeaseState::Running
     }
@@ -160,7 +165,7 @@ impl FleetView {
 #[cfg(test)]
 mod tests {
     use Entitlement::{Forced, ListedAfter};
-    use LeaseState::{Finished, FollowingUp, Running};
+    use LeaseState::{Concluding, Finished, Running};
 
     use super::*;
 
@@ -184,7 +189,7 @@ mod tests {
         // Whether a listing may take it, and whether a person may.
         let table = [
             (live(Running), false, false),
-            (live(FollowingUp), false, false),
+            (live(Concluding), false, false),
             (
                 Holder {
                     is_overdue: true,
@@ -196,7 +201,7 @@ mod tests {
             (live(Finished), false, true),
             (silent(Running, false), false, true),
             (silent(Running, true), true, true),
-            (silent(FollowingUp, true), false, true),
+            (silent(Concluding, true), false, true),
             (silent(Finished, true), false, true),
             (released(9), true, true),
             (released(10), false, true),

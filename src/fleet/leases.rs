@@ -32,7 +32,7 @@ pub struct Taken {
 fn name_of(state: LeaseState) -> &'static str {
     match state {
         LeaseState::Running => "running",
-        LeaseState::FollowingUp => "following-up",
+        LeaseState::Concluding => "concluding",
         LeaseState::Finished => "finished",
     }
 }
@@ -42,7 +42,7 @@ fn state_of(row: &Row) -> Result<LeaseState, Error> {
     Ok(match row.try_get("state")? {
         "running" => LeaseState::Running,
         "finished" => LeaseState::Finished,
-        _ => LeaseState::FollowingUp,
+        _ => LeaseState::Concluding,
     })
 }
 
@@ -59,17 +59,18 @@ fn holder_of(row: &Row) -> Result<(TaskId, Holder), Error> {
     Ok((TaskId(row.try_get("task")?), holder))
 }
 
-/// Silence counts toward a takeover only while this machine was there to see it. Otherwise the
-/// first crew back after an outage of the database would take everything.
+/// A takeover's wait begins once both have lasted the holder's patience: its silence, and this
+/// machine's own unbroken renewals. Otherwise the first crew back after an outage of the database
+/// would take everything.
 macro_rules! holders {
     ($($leases:literal),+) => {
         concat!(
             "SELECT task, theirs.name, state, released_at, revision,
                  displaced_run IS NOT NULL AS has_displaced_run,
                  CASE WHEN theirs.seen_at + theirs.patience < now() THEN theirs.seen_at END AS silent_since,
-                 coalesce(ours.seen_at + ours.patience >= now() AND
-                     extract(epoch FROM now() - greatest(theirs.seen_at, ours.present_since)) >= $2::float8,
-                     false) AS is_overdue
+                 coalesce(ours.seen_at + ours.patience / 2 >= now() AND $2::float8 <= extract(
+                     epoch FROM now() - greatest(theirs.seen_at, ours.present_since) - theirs.patience
+                 ), false) AS is_overdue
              FROM (", $($leases),+, ") AS leases
              JOIN groundcrew_machines AS theirs ON theirs.id = machine
              LEFT JOIN groundcrew_machines AS ours ON ours.id = $1"
@@ -152,8 +153,8 @@ impl Database {
 
     /// The fence. Gives the lease's token, unless another machine has had the task since `token`.
     ///
-    /// It renews the machine and raises the revision, so no takeover can follow until a whole new
-    /// silence has passed. A lease that the database lacks is made.
+    /// It renews the machine and raises the revision, so an unfinished lease cannot move until a
+    /// whole new silence has passed. It mends a lease that a restored backup lacks, or has too old.
     pub fn confirm(
         &mut self,
         member: &Member,
@@ -164,14 +165,15 @@ impl Database {
         let rows = self.query(
             "WITH renewal AS (
                  UPDATE groundcrew_machines SET seen_at = now(),
-                     present_since = CASE WHEN seen_at + patience < now() THEN now() ELSE present_since END
+                     present_since = CASE WHEN seen_at + patience / 2 < now() THEN now() ELSE present_since END
                  WHERE id = $1
              )
              INSERT INTO groundcrew_leases AS leases (task, machine, run, state, token)
              VALUES ($2, $1, $3, $4, coalesce($5::bigint, 1))
              ON CONFLICT (task) DO UPDATE SET
-                 run = $3, state = $4, released_at = NULL, revision = leases.revision + 1
-             WHERE leases.machine = $1 AND leases.token <= coalesce($5, leases.token)
+                 machine = $1, run = $3, state = $4, released_at = NULL, revision = leases.revision + 1,
+                 token = greatest(leases.token, $5)
+             WHERE leases.token < $5 OR leases.machine = $1 AND leases.token = coalesce($5, leases.token)
              RETURNING token",
             &[&member.id, &task.0, &purpose.run.0, &name_of(purpose.state), &token],
         )?;

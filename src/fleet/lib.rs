@@ -41,6 +41,10 @@ pub enum Error {
         "the role in GROUNDCREW_FLEET_URL may not create tables; make it the owner of its database"
     )]
     CannotCreate,
+    #[error(
+        "another crew has just renewed this machine's leases. After a reboot or a move, that passes within a minute. If this machine is a copy of another, delete {0}"
+    )]
+    Copied(String),
     #[error(transparent)]
     Secret(#[from] crew_config::Error),
     #[error("crew could not prepare to reach the fleet's database: {0}")]

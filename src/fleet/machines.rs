@@ -86,33 +86,34 @@ impl Database {
         Ok(self.query("SELECT now()", &[])?[0].try_get(0)?)
     }
 
-    /// Renews all of the member's leases. Returns the process that did so last.
+    /// Renews all of the member's leases. False if another `place` has its id, and is not silent.
     pub fn renew(
         &mut self,
         member: &Member,
-        process: &str,
+        place: &str,
         summary: &Summary,
-    ) -> Result<Option<String>, Error> {
+    ) -> Result<bool, Error> {
         let summary = serde_json::to_string(summary).ok();
         let rows = self.query(
-            "INSERT INTO groundcrew_machines AS machines (id, name, process, patience, summary)
+            "INSERT INTO groundcrew_machines AS machines (id, name, place, patience, summary)
              VALUES ($1, $2, $3, make_interval(secs => $4), $5)
              ON CONFLICT (id) DO UPDATE SET
-                 name = $2, process = $3, patience = excluded.patience, seen_at = now(),
-                 present_since = CASE WHEN machines.seen_at + machines.patience < now()
+                 name = $2, place = $3, patience = excluded.patience, seen_at = now(),
+                 present_since = CASE WHEN machines.seen_at + machines.patience / 2 < now()
                      THEN now() ELSE machines.present_since END,
                  -- Keeping an equal value spares writing it again.
                  summary = CASE WHEN machines.summary = $5 THEN machines.summary ELSE $5 END
-             RETURNING (SELECT process FROM groundcrew_machines WHERE id = $1)",
+             WHERE machines.place = $3 OR machines.seen_at + machines.patience < now()
+             RETURNING id",
             &[
                 &member.id,
                 &member.name,
-                &process,
+                &place,
                 &member.patience.as_secs_f64(),
                 &summary,
             ],
         )?;
-        Ok(rows[0].try_get(0)?)
+        Ok(!rows.is_empty())
     }
 
     /// By name. One that has had no lease and no word for a week has left the fleet.

@@ -257,8 +257,12 @@ pub struct Listing {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct GetRequest {
     pub id: String,
+    /// No person has named the task: crew may take it over from a silent machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_takeover: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -24,8 +24,9 @@ pub struct Lease {
 pub enum LeaseState {
     #[default]
     Running,
-    /// It builds on a completed run, so another machine could not do it instead.
-    FollowingUp,
+    /// A run has completed, so its work must not be done again by surprise. The machine is following
+    /// that up, or has yet to tell the source.
+    Concluding,
     Finished,
 }
 
@@ -51,19 +52,30 @@ impl RunRecord {
     }
 
     pub fn lease_state(&self) -> LeaseState {
-        match self.follow_up {
-            _ if self.is_decided() => LeaseState::Finished,
-            true => LeaseState::FollowingUp,
+        match self.is_complete() && self.pending_writebacks.is_empty() {
+            true => LeaseState::Finished,
+            false if self.is_decided() || self.follow_up => LeaseState::Concluding,
             false => LeaseState::Running,
         }
     }
 
+    /// What the database must still have for this run to act. One that left no work has nothing to
+    /// fence, and its machine may have taken the task again since.
+    pub fn fencing_token(&self) -> Option<i64> {
+        self.lease
+            .as_ref()
+            .filter(|_| !self.left_no_work())
+            .map(|it| it.token)
+    }
+
+    fn left_no_work(&self) -> bool {
+        self.rolled_back().is_some() && self.worktrees.is_empty() && !self.follow_up
+    }
+
     /// A run that left no work lets another machine try, once its source has heard.
     pub fn needs_lease(&self) -> bool {
-        let has_no_work =
-            self.rolled_back().is_some() && self.worktrees.is_empty() && !self.follow_up;
         let may_move = (self.lease.as_ref()).is_none_or(|it| it.token < LAST_MACHINE_TO_TRY);
-        let is_given_up = has_no_work && may_move && self.pending_writebacks.is_empty();
+        let is_given_up = self.left_no_work() && may_move && self.pending_writebacks.is_empty();
         self.lease_lost_to().is_none() && !is_given_up
     }
 
@@ -77,7 +89,7 @@ impl RunRecord {
         if *run_id == self.run_id && self.lease_lost_to().is_none() {
             self.note("lease_lost", Some(machine.clone()), now);
             self.lease.get_or_insert_default().lost_to = Some(machine);
-            self.pending_writebacks = Default::default();
+            self.pending_writebacks.drop_those_of(run_id);
         }
     }
 }

@@ -91,6 +91,10 @@ impl Undelivered {
         }
     }
 
+    pub(crate) fn drop_those_of(&mut self, run: &RunId) {
+        self.0.retain(|it| it.event.run_id() != run.0);
+    }
+
     pub fn acknowledge(&mut self, id: &str) -> Option<Writeback> {
         let position = self.0.iter().position(|writeback| writeback.id == id)?;
         Some(self.0.remove(position))

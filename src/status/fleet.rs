@@ -5,7 +5,8 @@ use crew_protocol::Usage;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::overview_page::more;
+use crate::overview_page::{flags, more};
+use crate::report::Flag;
 use crate::text::{Line, Page, Span, Tone, align};
 use crate::{Error, Inspector, report, words};
 
@@ -95,12 +96,22 @@ pub fn state(run: &Run) -> Span {
 }
 
 /// What to do about a machine that is silent in the middle of its work.
-pub fn advice(machine: &Machine) -> Option<&'static str> {
-    let is_at_work = machine.summary.runs.iter().any(|it| it.outcome.is_none());
-    (machine.silent && is_at_work && machine.leases > 0).then_some(match machine.is_this_machine {
-        true => "Its leases are renewed only while `crew start --watch` runs.",
-        false => "Its agents may still be working. Start its watcher again, or move a task here with `crew start TASK --force`.",
-    })
+pub fn advice(machine: &Machine) -> Option<Flag> {
+    let unfinished = machine.summary.runs.iter().find(|it| it.outcome.is_none());
+    let task = &unfinished
+        .filter(|_| machine.silent && machine.leases > 0)?
+        .task_id;
+    let (message, hint) = match machine.is_this_machine {
+        true => (
+            "Only a watcher renews its leases.",
+            "crew start --watch".into(),
+        ),
+        false => (
+            "Its agents may still be working. Start its watcher again, or move each task here.",
+            format!("crew start {} --force", task.quoted()),
+        ),
+    };
+    Some(Flag::new("machine-silent", message).hint(hint))
 }
 
 pub fn fleet_page(report: &FleetReport) -> Page {
@@ -121,9 +132,7 @@ pub fn fleet_page(report: &FleetReport) -> Page {
                 report.standing(machine),
             ],
         );
-        if let Some(advice) = advice(machine) {
-            page.line(2, [Tone::Warning.of(advice)]);
-        }
+        flags(&mut page, 2, &advice(machine));
         let row = |run: &Run| {
             vec![
                 Tone::Strong.of(&run.task_id),

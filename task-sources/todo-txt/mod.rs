@@ -14,7 +14,7 @@ use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use crew_protocol::{Brief, Event, Listing, Task, UpdateRequest, UpdateResult};
+use crew_protocol::{Brief, Event, GetRequest, Listing, Task, UpdateRequest, UpdateResult};
 use itertools::Itertools;
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
@@ -116,7 +116,7 @@ impl Bundle for TodoTxt {
         Ok(listing)
     }
 
-    fn get(&self, id: &str) -> Result<Option<Task>> {
+    fn get(&self, GetRequest { id, .. }: &GetRequest) -> Result<Option<Task>> {
         let (bytes, archived) = (self.file.read()?, self.read_archive());
         let list = List::parse(&bytes);
         let archive = List::parse(archived.as_deref().unwrap_or_default());

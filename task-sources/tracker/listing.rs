@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crew_protocol::{Listing, Task};
+use crew_protocol::{GetRequest, Listing, Task};
 use itertools::Itertools;
 
 use super::authorship::{Provenance, provenance, withhold};
@@ -65,12 +65,12 @@ pub fn list<T: Tracker>(tracker: &T, lingering: &[String]) -> Result<Listing> {
     Ok(listing)
 }
 
-pub fn get<T: Tracker>(tracker: &T, id: &str) -> Result<Option<Task>> {
-    let Some(mut ticket) = tracker.ticket(id)? else {
+pub fn get<T: Tracker>(tracker: &T, request: &GetRequest) -> Result<Option<Task>> {
+    let Some(mut ticket) = tracker.ticket(&request.id)? else {
         return Ok(None);
     };
     let (trust, is_ready) = (Trust::new(tracker), ticket.stage == Stage::Ready);
-    if is_ready {
+    if is_ready && !request.is_takeover {
         opt_in::note_get(tracker, &ticket)?;
     } else if matches!(ticket.stage, Stage::InProgress | Stage::InReview) {
         let history = trust.read_history(&ticket);

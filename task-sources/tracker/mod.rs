@@ -23,7 +23,7 @@ mod writeback;
 use std::collections::HashSet;
 use std::path::Path;
 
-use crew_protocol::{Brief, Listing, Task, UpdateRequest, UpdateResult};
+use crew_protocol::{Brief, GetRequest, Listing, Task, UpdateRequest, UpdateResult};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -205,8 +205,8 @@ impl<T: Tracker> Bundle for T {
         listing::list(self, lingering)
     }
 
-    fn get(&self, id: &str) -> Result<Option<Task>> {
-        listing::get(self, id)
+    fn get(&self, request: &GetRequest) -> Result<Option<Task>> {
+        listing::get(self, request)
     }
 
     fn brief(&self, id: &str, directory: &Path) -> Result<Brief> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crew_context::Prompting;
+use crew_context::fleet::Refusal;
 use crew_dispatch::{Holder, Skip, SkipReason, Subject};
 use crew_durable::fault_point;
 use crew_protocol::{Event, Reason, Task, UpdateResult};
@@ -225,6 +226,13 @@ async fn set_up(
         }
         Err(error) => return fail(job, &record, Reason::Provision, error.into()).await,
     };
+    // A hook can take half an hour, in which the machine may have slept.
+    if let Err(lost @ Refusal::Lost(_)) = job.peers.fleet.require_lease(&job.context, &record).await
+    {
+        let (worktrees, message) = (roll_back(job, &record).await, lost.to_string());
+        job.apply(Change::Withdrawn { worktrees, message }).await?;
+        return Err(Failure::other(lost));
+    }
     let prepared = record
         .repos
         .iter()

@@ -137,6 +137,7 @@ fn the_url_reaches_no_sandbox_log_or_file() {
     scenario.configure(
         json!({"workspace": {"prepareWorktree": "env >hook.env", "repositories": {"web": repo}}}),
     );
+    scenario.configure(json!({"notifications": {"enabled": true, "command": "env >notified.env"}}));
     scenario.set("GROUNDCREW_VERBOSE", "1");
     let watcher = scenario.watch();
     let run = scenario.start_task("T-1", &["web"]);
@@ -149,6 +150,10 @@ fn the_url_reaches_no_sandbox_log_or_file() {
         .exits(1)
         .says("PATH=")
         .never_says(Postgres::PASSWORD);
+    let notified = scenario.config_directory().join("notified.env");
+    wait_until("a notification", || {
+        notified.exists() && read(&notified).contains("PATH=")
+    });
     postgres.crash();
     scenario.wait_for_log("fleet_unreachable");
 
@@ -196,4 +201,21 @@ fn tables_from_a_newer_crew_stop_an_older_one() {
     scenario.crew(["start"]).exits(1).says("upgrade crew");
 
     scenario.run("T-1").assert_absent();
+}
+
+#[test]
+fn an_outage_uses_up_none_of_an_automatic_landings_tries() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let repo = json!({"verifyCommands": ["true"], "landing": {"automatic": true}});
+    scenario.configure(json!({"workspace": {"repositories": {"web": repo}}}));
+    let run = scenario.start_task("T-1", &["web"]);
+    deliver(&run);
+    postgres.crash();
+    let _watcher = scenario.watch();
+    scenario.source().wait_for_polls(10);
+
+    postgres.serve();
+
+    wait_until("the landing", || run.status()["merged"] == true);
 }

@@ -190,14 +190,77 @@ fn two_machines_with_one_name_are_still_two() {
 fn a_copy_of_a_machines_state_is_noticed() {
     let postgres = Postgres::start();
     let [first, second] = pair(&postgres);
-    first.crew(["start"]).success();
+    keep_alive(&first);
+    first.start_task("T-1", &["web"]);
     let identity = |it: &Scenario| it.state_directory().join("fleet-identity.json");
     write(identity(&second), read(identity(&first)));
+    second.source().offer([task("T-1", &["web"])]);
 
-    let _watchers = [first.watch(), second.watch()];
+    second.crew(["start"]).exits(1).says("fleet-identity.json");
 
-    let flag = wait_for_flag(&second, "dispatch-impeded");
-    assert!(flag.to_string().contains("fleet-identity.json"), "{flag}");
+    second.wait_for_no_host();
+    second.run("T-1").assert_absent();
+    assert_eq!(lease(&postgres, TASK), "build-1|1|f");
+}
+
+#[test]
+fn force_leaves_a_delivery_with_its_machine_until_the_task_is_ready_again() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    let file = share_todo_file([&first, &second], "Fix it id:a repo:web\n");
+    first.crew(["start"]).success();
+    deliver(&first.run("todo:a"));
+    first.wait_for_no_host();
+
+    second
+        .crew(["start", "todo:a", "--force"])
+        .exits(1)
+        .says("make it ready");
+
+    assert_eq!(lease(&postgres, "todo:a"), "build-1|1|f");
+    write(&file, "Fix it id:a repo:web\n");
+    second.crew(["start", "todo:a", "--force"]).success();
+}
+
+#[test]
+fn a_restored_backup_does_not_take_a_lease_from_a_later_token() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    first.configure(json!({"workspace": {"prepareWorktree": "exit 1"}}));
+    first.source().offer([task("T-1", &["web"])]);
+    first.crew(["start"]).exits(1);
+    wait_for_lease(&postgres, TASK, "build-1|1|t");
+    postgres.query("CREATE TABLE backup AS TABLE groundcrew_leases");
+    let run = second.start_task("T-1", &["web"]);
+
+    postgres.query("TRUNCATE groundcrew_leases; INSERT INTO groundcrew_leases TABLE backup");
+
+    deliver(&run).never_says("taken it over");
+    assert_eq!(lease(&postgres, TASK), "build-2|2|f");
+}
+
+#[test]
+fn a_failed_claim_is_released_although_an_earlier_run_here_had_an_older_token() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    for (scenario, released) in [(&first, "build-1|1|t"), (&second, "build-2|2|t")] {
+        scenario.configure(json!({"workspace": {"prepareWorktree": "exit 1"}}));
+        scenario.source().offer([task("T-1", &["web"])]);
+        scenario.crew(["start"]).exits(1);
+        wait_for_lease(&postgres, TASK, released);
+    }
+    // This keeps the failed run's record from being collected.
+    write(first.run("T-1").workspace().join("kept"), "");
+    first.source().misbehave(Call::Update, Fault::Fail("down"));
+    first.crew(["start", "T-1", "--force"]).exits(1);
+    first.wait_for_no_host();
+    first.source().recover();
+
+    first.crew(["start"]);
+
+    let heard = first.source().events("T-1", "completed");
+    assert_eq!(heard[1]["reason"], "interrupted");
+    assert!(first.logged("lease_lost").is_empty());
 }
 
 #[test]

@@ -4,12 +4,12 @@
 mod connection;
 mod leases;
 mod load;
-mod silence;
+pub mod silence;
 mod status;
 
 use crew_e2e::*;
 
-/// The sandbox is on. It renews its leases four times a second, and is silent after two seconds.
+/// The sandbox is on. It renews its leases each second, and is silent after six.
 fn machine(postgres: &Postgres, name: &str) -> Scenario {
     let scenario = Scenario::sandboxed();
     join(&scenario, postgres, name);
@@ -78,6 +78,17 @@ fn wait_for_lease(postgres: &Postgres, task: &str, expected: &str) {
     wait_until(&format!("the lease {expected}"), || {
         lease(postgres, task) == expected
     });
+}
+
+/// Its own and the other machines' sources are one file.
+fn share_todo_file(machines: [&Scenario; 2], lines: &str) -> std::path::PathBuf {
+    let file = machines[0].root().join("shared/todo.txt");
+    write(&file, lines);
+    let source = json!({"kind": "todo-txt", "name": "todo", "environment": {"TODO_FILE": file}});
+    for scenario in machines {
+        scenario.configure(json!({"sources": [source]}));
+    }
+    file
 }
 
 fn deliver(run: &Run) -> Output {

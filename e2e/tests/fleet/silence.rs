@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 
 use super::*;
 
-fn take_over_after(scenario: &Scenario, milliseconds: u64) {
+pub fn take_over_after(scenario: &Scenario, milliseconds: u64) {
     scenario.configure(json!({"fleet": {"takeOverAfterMilliseconds": milliseconds}}));
 }
 
@@ -95,19 +95,16 @@ fn a_delivery_that_was_made_while_cut_off_is_never_reported_after_a_takeover() {
 fn a_line_in_progress_is_taken_over_after_the_set_time_but_a_delivered_one_is_not() {
     let postgres = Postgres::start();
     let [first, second] = pair(&postgres);
-    let file = first.root().join("shared/todo.txt");
-    write(&file, "Half done id:a repo:web\nDelivered id:b repo:web\n");
-    for scenario in [&first, &second] {
-        let source =
-            json!({"kind": "todo-txt", "name": "todo", "environment": {"TODO_FILE": file}});
-        scenario.configure(json!({"sources": [source]}));
-    }
+    let file = share_todo_file(
+        [&first, &second],
+        "Half done id:a repo:web\nDelivered id:b repo:web\n",
+    );
     let watcher = first.watch();
     for task in ["todo:a", "todo:b"] {
         first.run(task).wait_for_state("running");
     }
     deliver(&first.run("todo:b"));
-    take_over_after(&second, 3_000);
+    take_over_after(&second, 1);
     let _watcher = second.watch();
 
     watcher.kill();
@@ -122,13 +119,7 @@ fn a_line_in_progress_is_taken_over_after_the_set_time_but_a_delivered_one_is_no
 fn a_takeover_that_is_cut_short_is_finished_later() {
     let postgres = Postgres::start();
     let [first, second] = pair(&postgres);
-    let file = first.root().join("shared/todo.txt");
-    write(&file, "Half done id:a repo:web\n");
-    for scenario in [&first, &second] {
-        let source =
-            json!({"kind": "todo-txt", "name": "todo", "environment": {"TODO_FILE": file}});
-        scenario.configure(json!({"sources": [source]}));
-    }
+    let file = share_todo_file([&first, &second], "Half done id:a repo:web\n");
     first.crew(["start"]).success();
     wait_for_flag(&second, "machine-silent");
     let trap = second.trap("kill:lease.taken");
@@ -168,5 +159,76 @@ fn the_time_for_which_the_database_was_down_is_nobodys_silence() {
             shift(earlier("present_since"));
             second.run("T-1").state() == "running"
         },
+    );
+}
+
+#[test]
+fn a_short_outage_moves_nothing_however_short_the_set_time() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    take_over_after(&second, 1);
+    [&first, &second].into_iter().for_each(keep_alive);
+    first.start_task("T-1", &["web"]);
+    second.source().offer([task("T-1", &["web"])]);
+    second.crew(["start"]).success();
+    first.wait_for_no_host();
+    second.wait_for_no_host();
+    postgres.query(
+        "UPDATE groundcrew_machines SET present_since = now() - interval '1 day',
+         seen_at = now() - CASE name WHEN 'build-1' THEN interval '62 s' ELSE interval '52 s' END",
+    );
+
+    second.crew(["start"]).success().says("silent since");
+
+    second.run("T-1").assert_absent();
+}
+
+#[test]
+fn a_task_that_was_taken_over_during_its_hook_gets_no_agent() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    let hook = "touch entered; until [ -f open ]; do sleep 0.1; done";
+    first.configure(json!({"workspace": {"prepareWorktree": hook}}));
+    for scenario in [&first, &second] {
+        scenario.source().offer([task("T-1", &["web"])]);
+    }
+    let (mut frozen, run) = (first.watch(), first.run("T-1"));
+    wait_until("the hook", || run.worktree("web").join("entered").exists());
+    frozen.signal(Signal::SIGSTOP);
+    wait_for_flag(&second, "machine-silent");
+    second.crew(["start", "T-1", "--force"]).success();
+
+    write(run.worktree("web").join("open"), "");
+    frozen.signal(Signal::SIGCONT);
+
+    assert!(
+        first
+            .wait_for_log("start_failed")
+            .to_string()
+            .contains("build-2")
+    );
+    assert!(!run.has_session() && first.logged("run_started").is_empty());
+}
+
+#[test]
+fn a_delivery_that_its_source_has_not_heard_of_is_flagged_and_stays() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    let run = first.start_task("T-1", &["web"]);
+    first
+        .source()
+        .misbehave(Call::Completed, Fault::Fail("down"));
+    deliver(&run);
+    second.source().offer([task("T-1", &["web"])]);
+    take_over_after(&second, 1);
+    let _watcher = second.watch();
+
+    wait_for_flag(&second, "machine-silent");
+
+    second.run("T-1").assert_absent();
+    second.crew(["start", "T-1", "--force"]).success();
+    assert_eq!(
+        second.source().history("T-1")[0]["runId"],
+        run.record()["runId"]
     );
 }

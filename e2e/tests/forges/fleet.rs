@@ -1,7 +1,9 @@
-//! In a fleet, only the machine with the lease pushes.
+//! In a fleet, only the machine with the lease pushes, and a takeover moves the issue's claim.
 
 use super::forge::Kind;
+use super::gitea_issues::{file_issue, run_of, with_issues};
 use super::*;
+use crate::fleet::silence::take_over_after;
 use crate::fleet::{join, wait_for_flag};
 
 #[test]
@@ -30,4 +32,44 @@ fn a_push_waits_for_the_database_and_never_comes_after_a_takeover() {
     );
     assert_eq!(web.pull_requests().len(), 1);
     assert_has(flag(&lost, "lease-lost"), &["build-2"]);
+}
+
+#[test]
+fn a_silent_machines_issue_is_taken_over_unless_a_person_has_withdrawn_it() {
+    let (forge, postgres) = (Forge::start(Kind::Gitea), Postgres::start());
+    let [first, second] = ["build-1", "build-2"].map(|name| {
+        let scenario = with_issues(&forge);
+        join(&scenario, &postgres, name);
+        scenario
+    });
+    let web = forge.host(&first, "web", "");
+    second.repo("web");
+    let [wanted, withdrawn] = ["Wanted", "Withdrawn"].map(|it| file_issue(&web, OWNER, it));
+    poll(&first);
+    web.call(
+        OWNER,
+        "PUT",
+        &format!("issues/{withdrawn}/labels"),
+        json!({"labels": []}),
+    );
+    take_over_after(&second, 1);
+    second.poll_every(1_000);
+
+    let _watcher = second.watch();
+
+    second.wait_for_log("run_started");
+    wait_until("the other claim's refusal", || {
+        json!(second.logged("dispatch_skip"))
+            .to_string()
+            .contains("not opted in")
+    });
+    run_of(&second, wanted).wait_for_state("running");
+    assert_eq!(second.runs().len(), 1);
+    let comments = web.call(
+        OWNER,
+        "GET",
+        &format!("issues/{wanted}/comments"),
+        Value::Null,
+    );
+    assert_has(comments, &["its machine went silent"]);
 }

@@ -4,7 +4,7 @@ use super::forge::Kind;
 use super::*;
 
 /// A scenario whose only source is `acme/web`.
-fn with_issues(forge: &Forge) -> Scenario {
+pub fn with_issues(forge: &Forge) -> Scenario {
     let scenario = scenario(forge);
     let environment = json!({"GITEA_URL": forge.address(), "GITEA_REPOSITORIES": "acme/web"});
     scenario.configure(json!({"sources": [{"kind": "gitea", "environment": environment}]}));
@@ -12,7 +12,7 @@ fn with_issues(forge: &Forge) -> Scenario {
 }
 
 /// Opens an issue, which the owner then takes on and labels.
-fn file_issue(web: &Hosted, author: &str, title: &str) -> u64 {
+pub fn file_issue(web: &Hosted, author: &str, title: &str) -> u64 {
     let issue = json!({"title": title, "body": "Repos: web\n\nTHE-DESCRIPTION"});
     let number = web.call(author, "POST", "issues", issue)["number"]
         .as_u64()
@@ -38,7 +38,7 @@ fn issue(web: &Hosted, rest: &str) -> Value {
     web.call(OWNER, "GET", &format!("issues/{rest}"), Value::Null)
 }
 
-fn run_of(scenario: &Scenario, number: u64) -> Run<'_> {
+pub fn run_of(scenario: &Scenario, number: u64) -> Run<'_> {
     let task = format!("gitea:acme/web#{number}");
     scenario
         .runs()

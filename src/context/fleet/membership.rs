@@ -35,10 +35,8 @@ struct Joined {
     url: String,
     database: Database,
     member: Member,
-    process: String,
+    place: String,
     has_renewed: bool,
-    /// When another crew last renewed under this machine's id.
-    twin_seen: Option<Instant>,
 }
 
 impl Membership {
@@ -57,17 +55,6 @@ impl Membership {
         })
     }
 
-    /// Two crews with one id would each take the other's leases for its own.
-    pub fn require_no_twin(&self, context: &Context) -> Result<(), String> {
-        match self.joined.as_ref().is_some_and(Joined::has_twin) {
-            true => Err(format!(
-                "another crew has this machine's identity in the fleet; delete {} on whichever machine is the copy",
-                context.paths.fleet_identity_file().display()
-            )),
-            false => Ok(()),
-        }
-    }
-
     /// Renews the leases, brings each in line with its record, and releases those that have no use.
     pub fn renew(
         &mut self,
@@ -78,8 +65,7 @@ impl Membership {
         self.attempt(context, |joined| {
             joined.announce(context, board)?;
             joined.align(context, board, news)
-        })?;
-        self.require_no_twin(context)
+        })
     }
 
     /// Asked before anything about `run` leaves the machine. Its record may be gone.
@@ -100,7 +86,7 @@ impl Membership {
         }
         let ended = Use {
             run: run.clone(),
-            state: LeaseState::Finished,
+            state: LeaseState::Concluding,
         };
         let purpose = board.runs.get(task).map_or(ended, |it| purpose_of(it));
         let winner = self.with(context, board, |database, member| {
@@ -153,9 +139,13 @@ impl Membership {
             Some(joined) => Joined { member, ..joined },
             None => Joined {
                 database: Database::at(&url).map_err(|error| error.to_string())?,
-                process: crew_session::new_session_id(),
+                place: format!(
+                    "{} {} {:?}",
+                    crew_fleet::host_name(),
+                    crew_process::boot_id(),
+                    context.paths.state_directory
+                ),
                 has_renewed: false,
-                twin_seen: None,
                 url,
                 member,
             },
@@ -165,21 +155,13 @@ impl Membership {
 }
 
 impl Joined {
-    fn has_twin(&self) -> bool {
-        self.twin_seen
-            .is_some_and(|at| at.elapsed() < self.member.patience)
-    }
-
     fn announce(&mut self, context: &Context, board: &Board) -> Result<(), Error> {
         self.database.migrate()?;
         let summary = summarise(context, board);
-        let last = self.database.renew(&self.member, &self.process, &summary)?;
-        if std::mem::replace(&mut self.has_renewed, true)
-            && last.is_some_and(|it| it != self.process)
-        {
-            self.twin_seen = Some(Instant::now());
-        }
-        Ok(())
+        self.has_renewed = self.database.renew(&self.member, &self.place, &summary)?;
+        // Each would take the other's leases for its own, and release those that it has no record of.
+        let copied = || Error::Copied(context.paths.fleet_identity_file().display().to_string());
+        self.has_renewed.then_some(()).ok_or_else(copied)
     }
 
     fn align(
@@ -188,7 +170,7 @@ impl Joined {
         board: &Board,
         news: &mut LeaseNews,
     ) -> Result<(), Error> {
-        let (has_twin, database, member) = (self.has_twin(), &mut self.database, &self.member);
+        let (database, member) = (&mut self.database, &self.member);
         let mut held = database.held(member)?;
         for record in board.records().filter(|it| it.needs_lease()) {
             let (task, lease) = (&record.task_id, held.remove(&record.task_id));
@@ -210,7 +192,7 @@ impl Joined {
         }
         // A record goes only after the memory of it is saved, so read after the board, that has it.
         let memory = crew_durable::read_json::<Memory>(&context.paths.task_memory_file());
-        let (Ok(memory), false) = (memory, has_twin) else {
+        let Ok(memory) = memory else {
             return Ok(());
         };
         let memory = memory.unwrap_or_default();
@@ -222,14 +204,22 @@ impl Joined {
             {
                 continue;
             }
-            if !memory.keeps_lease(&task, lease.token) && !board.has_undelivered(&task) {
+            let state = match board.has_undelivered(&task) {
+                true => LeaseState::Concluding,
+                false => LeaseState::Finished,
+            };
+            if state == LeaseState::Finished && !memory.keeps_lease(&task, lease.token) {
                 database.release(member, &task, &lease)?;
-            } else if lease.purpose.state != LeaseState::Finished {
-                let ended = Use {
-                    state: LeaseState::Finished,
-                    ..lease.purpose
-                };
-                database.confirm(member, &task, &ended, None)?;
+            } else if state != lease.purpose.state {
+                database.confirm(
+                    member,
+                    &task,
+                    &Use {
+                        state,
+                        ..lease.purpose
+                    },
+                    None,
+                )?;
             }
         }
         Ok(())
@@ -252,9 +242,9 @@ fn confirm(
     record: Option<&RunRecord>,
     news: &mut LeaseNews,
 ) -> Result<Option<String>, Error> {
-    let token = record.and_then(|it| Some(it.lease.as_ref()?.token));
+    let token = record.and_then(RunRecord::fencing_token);
     if let Some(confirmed) = database.confirm(member, task, purpose, token)? {
-        let unaware = record.filter(|_| token != Some(confirmed));
+        let unaware = record.filter(|it| it.lease.as_ref().is_none_or(|it| it.token != confirmed));
         news.extend(unaware.map(|it| {
             (
                 it.slug.clone(),

@@ -13,7 +13,8 @@ use jiff::Timestamp;
 pub use self::membership::{LeaseNews, Membership, Refusal};
 use crate::Context;
 
-const SHORTEST_RENEWAL_PERIOD: Duration = Duration::from_millis(250);
+/// A machine must not fall silent within the time that one statement may take.
+const SHORTEST_RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_RENEWAL_PERIOD: Duration = Duration::from_secs(10);
 /// A machine that has missed this many renewals is silent.
 const RENEWALS_MISSED: u32 = 6;

@@ -2,12 +2,12 @@
 CREATE TABLE groundcrew_machines (
     id text PRIMARY KEY,
     name text NOT NULL,
-    -- Changes with each start of its crew, so that two crews with one id notice each other.
-    process text NOT NULL,
+    -- Its host, boot and state directory, which tell it from a copy that has the same id.
+    place text NOT NULL,
     seen_at timestamptz NOT NULL DEFAULT now(),
     -- It is silent once it has not been seen for this long.
     patience interval NOT NULL,
-    -- The end of its latest silence.
+    -- Since when it has renewed without a gap of half its patience.
     present_since timestamptz NOT NULL DEFAULT now(),
     -- JSON, for `crew status --fleet`.
     summary text

@@ -4,7 +4,7 @@ use crew_status::fleet::{self, FleetReport, Machine, Run};
 use maud::{Markup, html};
 
 use super::layout::{Place, layout};
-use super::{Page, badge, cost, empty, line, outside_link, task_address, toned};
+use super::{Page, badge, cost, empty, line, notes, outside_link, task_address, toned};
 use crate::site::Site;
 
 pub fn fleet(site: &Site) -> Page {
@@ -33,7 +33,7 @@ fn machine(machine: &Machine, report: &FleetReport) -> Markup {
                     @if summary.usage_today.tokens() > 0 { span.dim { " · " (cost(&summary.usage_today)) " today" } }
                 }
             }
-            @if let Some(advice) = fleet::advice(machine) { div.note.warning { p { (advice) } } }
+            (notes("warning", &fleet::advice(machine)))
             ul.rows {
                 @for run in &summary.runs {
                     li {
