@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crew_context::Context;
 use crew_context::delivered::{self, Part};
+use crew_context::fleet::Refusal;
 use crew_landing::{Obstacle, Withdrawal};
 use crew_run::Commits;
 
@@ -36,9 +37,13 @@ pub(super) async fn admit(
     if !parts.is_empty() && !record.is_merged() && !is_open(peers, context, record).await? {
         return Err(Obstacle::Withdrawn(Withdrawal::Closed));
     }
-    let leased = peers.fleet.require_lease(context, record).await;
-    leased.map_err(|refusal| Obstacle::Trouble(refusal.to_string()))?;
-    Ok(parts)
+    match peers.fleet.require_lease(context, record).await {
+        Ok(()) => Ok(parts),
+        Err(Refusal::Lost(machine)) => Err(Obstacle::Withdrawn(Withdrawal::TakenOver(machine))),
+        Err(why) => Err(Obstacle::Trouble(format!(
+            "its lease could not be confirmed at the time ({why})"
+        ))),
+    }
 }
 
 /// For a source without `get`, only a task that it lists as terminal is closed, as for the reap.

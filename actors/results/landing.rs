@@ -273,6 +273,13 @@ impl LandingResult {
                     .into(),
                 format!("crew land {task}"),
             ),
+            Withdrawal::TakenOver(machine) => (
+                format!(
+                    "{machine} has taken it over, so only that machine's run can land. This one's commits stay on the branch {}, for you to use with git",
+                    self.record.branch.as_deref().unwrap_or_default()
+                ),
+                format!("crew status {task} --diff"),
+            ),
             Withdrawal::Interrupted => (
                 "the landing was interrupted".into(),
                 format!("crew land {task}"),

@@ -27,6 +27,8 @@ pub enum NameError {
     },
     #[error("no run or workspace is named {0}")]
     NoRun(String),
+    #[error("no run or workspace on this machine is named {0}")]
+    NoRunHere(String),
     #[error("{0} has no workspace: it was removed, and is in the archive")]
     Archived(TaskId),
     #[error(transparent)]
@@ -40,6 +42,7 @@ impl NameError {
             Self::NoRun(_) => {
                 "`crew status` lists the runs, and `crew start <task>` starts one".into()
             }
+            Self::NoRunHere(_) => "`crew status --fleet` shows each machine's runs; type the command on the one that has it".into(),
             Self::Archived(task) => {
                 format!("`crew resume {} --restore` brings it back", task.quoted())
             }
@@ -135,6 +138,7 @@ pub fn find_run(
     match archives.into_iter().next() {
         Some(archive) if restores => Ok(archive.record.slug),
         Some(archive) => Err(NameError::Archived(archive.record.task_id)),
+        None if context.is_in_fleet() => Err(NameError::NoRunHere(name.to_owned())),
         None => Err(NameError::NoRun(name.to_owned())),
     }
 }

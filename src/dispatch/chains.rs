@@ -46,7 +46,7 @@ impl Situation<'_> {
         let next = blockers.iter().find(|it| !is_delivered(it))?;
         Some(Skip::ineligible(match elsewhere(next) {
             Some(holder) => format!(
-                "blocked: it builds on {next}, which is on {}",
+                "blocked: it builds on {next}, which is on {}; it starts there, or anywhere once that has landed",
                 holder.machine
             ),
             None => format!("blocked: it waits until {next} is delivered here, or closed"),

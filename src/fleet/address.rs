@@ -82,7 +82,8 @@ impl Address {
             };
             Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
         };
-        build().map_err(|error| Error::Certificates(error.to_string()))
+        let place = self.authorities.as_deref().unwrap_or("the system");
+        build().map_err(|error| Error::Certificates(format!("{place} ({error})")))
     }
 }
 

@@ -21,11 +21,11 @@ pub enum Error {
     )]
     NoUrl(String),
     #[error(
-        "GROUNDCREW_FLEET_URL is not a PostgreSQL URL; write postgres://USER:PASSWORD@HOST/DATABASE, with any special character percent-encoded"
+        "GROUNDCREW_FLEET_URL is not a PostgreSQL URL; write postgres://USER:PASSWORD@HOST/DATABASE, with any special character percent-encoded, and check its port and the names of its options"
     )]
     InvalidUrl,
     #[error(
-        "no certificates could be loaded for the fleet's database ({0}); name a PEM file with sslrootcert in GROUNDCREW_FLEET_URL"
+        "the certificates for the fleet's database cannot be read from {0}; sslrootcert in GROUNDCREW_FLEET_URL takes a PEM file's whole path"
     )]
     Certificates(String),
     #[error(

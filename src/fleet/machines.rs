@@ -31,7 +31,7 @@ pub struct Machine {
     #[cfg_attr(debug_assertions, schemars(with = "String", extend("format" = "date-time")))]
     pub seen_at: Timestamp,
     pub silent: bool,
-    pub leases: i64,
+    pub leases: usize,
     #[serde(flatten)]
     pub summary: Summary,
 }
@@ -119,26 +119,34 @@ impl Database {
     /// By name. One that has had no lease and no word for a week has left the fleet.
     pub fn machines(&mut self, member: &Member) -> Result<Vec<Machine>, Error> {
         let rows = self.read(
-            "SELECT id, name, seen_at, seen_at + patience < now(), leases, summary
+            "SELECT id, name, seen_at, seen_at + patience < now(), tasks, summary
              FROM groundcrew_machines, LATERAL (
-                 SELECT count(*) AS leases FROM groundcrew_leases WHERE machine = id AND released_at IS NULL
+                 SELECT coalesce(array_agg(task), '{}') AS tasks FROM groundcrew_leases WHERE machine = id AND released_at IS NULL
              ) AS held
-             WHERE leases > 0 OR seen_at > now() - interval '7 days'
+             WHERE cardinality(tasks) > 0 OR seen_at > now() - interval '7 days'
              ORDER BY name, id",
             &[],
         )?;
         let machine = |row: &tokio_postgres::Row| {
-            let (id, summary): (String, Option<&str>) = (row.try_get(0)?, row.try_get(5)?);
+            let (id, silent, tasks): (String, bool, Vec<&str>) =
+                (row.try_get(0)?, row.try_get(3)?, row.try_get(4)?);
+            let summary: Option<&str> = row.try_get(5)?;
+            let mut summary: Summary = summary
+                .and_then(|it| serde_json::from_str(it).ok())
+                .unwrap_or_default();
+            // A silent machine cannot say that a task has been taken from it.
+            let has_moved = |run: &Run| !tasks.contains(&run.task_id.as_str());
+            summary
+                .runs
+                .retain(|run| !(silent && run.outcome.is_none() && has_moved(run)));
             Ok(Machine {
                 is_this_machine: id == member.id,
-                id,
                 name: row.try_get(1)?,
                 seen_at: row.try_get(2)?,
-                silent: row.try_get(3)?,
-                leases: row.try_get(4)?,
-                summary: summary
-                    .and_then(|it| serde_json::from_str(it).ok())
-                    .unwrap_or_default(),
+                leases: tasks.len(),
+                id,
+                silent,
+                summary,
             })
         };
         rows.iter().map(machine).collect()

@@ -1,5 +1,7 @@
 //! The tables, and how any number of crews bring them up to date at once.
 
+use tokio_postgres::error::SqlState;
+
 use crate::{Database, Error};
 
 /// The one at index `n` makes version `n + 1`. A released one is never changed.
@@ -27,7 +29,13 @@ impl Database {
                      UPDATE groundcrew_schema SET version = {version} WHERE version < {version};
                      IF FOUND THEN {migration} END IF;
                  END $$"
-            ))?;
+            ))
+            .map_err(|error| match error {
+                Error::Postgres(it) if it.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                    Error::CannotCreate
+                }
+                other => other,
+            })?;
         }
         Ok(())
     }

@@ -74,6 +74,8 @@ pub enum Obstacle {
 pub enum Withdrawal {
     NotDelivered,
     Closed,
+    /// With the machine that has the task now.
+    TakenOver(String),
     /// Its run or its commits have changed since the landing began.
     Changed,
     /// Whoever asked for the landing has left.

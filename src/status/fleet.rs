@@ -69,11 +69,14 @@ impl FleetReport {
             words::age(machine.seen_at, self.generated_at),
         );
         let slots = words::count(summary.slots_maximum, "slot");
-        let which = if machine.is_this_machine {
+        let mut which = String::from(if machine.is_this_machine {
             "this machine · "
         } else {
             ""
-        };
+        });
+        if (self.machines.iter()).any(|it| it.name == machine.name && it.id != machine.id) {
+            which += &format!("id {} · ", words::short(&machine.id));
+        }
         match machine.silent {
             true => Tone::Warning.of(format!("{which}silent for {age}")),
             false => Tone::Dim.of(format!(
@@ -98,9 +101,7 @@ pub fn state(run: &Run) -> Span {
 /// What to do about a machine that is silent in the middle of its work.
 pub fn advice(machine: &Machine) -> Option<Flag> {
     let unfinished = machine.summary.runs.iter().find(|it| it.outcome.is_none());
-    let task = &unfinished
-        .filter(|_| machine.silent && machine.leases > 0)?
-        .task_id;
+    let task = &unfinished.filter(|_| machine.silent)?.task_id;
     let (message, hint) = match machine.is_this_machine {
         true => (
             "Only a watcher renews its leases.",

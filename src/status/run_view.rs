@@ -197,6 +197,11 @@ fn moved_repos<'a>(record: &RunRecord, repos: &'a [Repo]) -> Vec<&'a str> {
 fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, context: &Context) -> Vec<Flag> {
     let cleanup = format!("crew cleanup {}", record.task_id.quoted());
     let mut flags = Vec::from_iter(pending_writebacks(&record.pending_writebacks));
+    let is_unrenewed = !context.is_in_fleet() && !context.is_foreign(record.config_file.as_deref());
+    if is_unrenewed && record.lease.is_some() && record.needs_lease() && !record.is_merged() {
+        let message = "it has a lease, but the config no longer has `fleet`. The other machines may take it over, and this one would not notice";
+        flags.push(Flag::new("lease-unrenewed", message));
+    }
     if let Some(Stage::RollingBack { reason, message }) = record.stage() {
         let message = format!("rolling back ({reason}): {message}");
         flags.push(Flag::new("rolling-back", message));

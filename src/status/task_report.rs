@@ -120,9 +120,11 @@ impl Inspector {
                     source.name, source.error?
                 ))
             });
+            let elsewhere = (self.context.is_in_fleet())
+                .then(|| " here (`crew status --fleet` shows the other machines)".to_owned());
             return Err(Error::UnknownTask {
                 name: name.to_owned(),
-                unavailable: failing.collect(),
+                unavailable: elsewhere.into_iter().chain(failing).collect(),
             });
         };
         flags.retain(|flag| is_about(&task, flag));

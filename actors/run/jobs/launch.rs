@@ -65,7 +65,10 @@ pub(super) async fn launch(
 
 pub(super) fn new_follow_up(job: &Job, record: &RunRecord) -> Fallible<NewRun> {
     if let Some(loss) = record.lease_loss() {
-        return Err(Failure::Other(loss));
+        return Err(Failure::Other(format!(
+            "{} can have no follow-up: {loss}",
+            record.task_id
+        )));
     }
     let source = job.context.source(&record.source).map_err(Failure::Other)?;
     Ok(NewRun {

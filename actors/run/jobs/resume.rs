@@ -61,6 +61,12 @@ pub(super) async fn resume(
         job.apply(Change::PersonSteppedIn).await?;
     }
     notices.push(Notice::Data(Data::Resumed(job.slug.clone())));
+    notices.extend(
+        record
+            .lease_loss()
+            .filter(|_| !record.is_complete())
+            .map(Notice::Warning),
+    );
     if record.workflow().is_some() {
         // An ended workflow has nothing to reopen, so restoring it was the whole request.
         match restore && record.is_complete() && message.is_none() {

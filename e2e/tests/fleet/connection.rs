@@ -90,6 +90,7 @@ fn doctor_names_each_fault_and_never_the_url() {
             .says(fault)
             .never_says(Postgres::PASSWORD);
     }
+    scenario.crew(["start"]).says("may not create tables");
 }
 
 #[test]

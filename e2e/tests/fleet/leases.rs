@@ -182,6 +182,10 @@ fn two_machines_with_one_name_are_still_two() {
     second.source().offer([task("T-1", &["web"])]);
 
     second.crew(["start"]).success().says("ubuntu");
+    second
+        .crew(["status", "--fleet"])
+        .success()
+        .matches("ubuntu.*id [0-9a-f]{8}");
 
     second.run("T-1").assert_absent();
 }

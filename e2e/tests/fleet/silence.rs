@@ -31,6 +31,7 @@ fn a_silent_machines_task_moves_on_force_and_its_old_run_tells_nobody() {
     second.run("T-1").assert_absent();
     second.crew(["start", "T-1", "--force"]).success();
     assert_eq!(lease(&postgres, "fixture:T-1"), "build-2|2|f");
+    assert_eq!(fleet(&second)[0]["runs"], json!([]), "it has moved");
     let heard = second.source().history("T-1");
     assert_eq!(
         heard[0]["runId"],
@@ -45,11 +46,16 @@ fn a_silent_machines_task_moves_on_force_and_its_old_run_tells_nobody() {
     frozen.signal(Signal::SIGCONT);
 
     run.agent().crew(["progress", "Back again"]).success();
+    first
+        .crew(["resume", "T-1"])
+        .success()
+        .says("build-2 has taken it over");
     deliver(&run).says("build-2 has taken it over");
     first
         .crew(["land", "T-1"])
         .exits(1)
-        .says("build-2 has taken it over");
+        .says("build-2 has taken it over")
+        .never_says("hint: crew land");
     first
         .crew(["resume", "T-1", "--message", "More"])
         .exits(1)

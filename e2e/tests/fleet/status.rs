@@ -85,3 +85,27 @@ fn one_machine_needs_no_database() {
         .exits(1)
         .says("no `fleet`");
 }
+
+#[test]
+fn a_task_of_another_machine_is_not_called_unknown() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-2");
+
+    for command in ["status", "land", "resume", "cleanup"] {
+        scenario
+            .crew([command, "T-1"])
+            .exits(1)
+            .says("crew status --fleet");
+    }
+}
+
+#[test]
+fn a_lease_that_nothing_renews_is_flagged() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let run = scenario.start_task("T-1", &["web"]);
+
+    scenario.configure(json!({"fleet": null}));
+
+    assert_eq!(run.status()["flags"][0]["kind"], "lease-unrenewed");
+}

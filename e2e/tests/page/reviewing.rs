@@ -39,6 +39,7 @@ fn comments_survive_a_reload_and_go_as_one_message_and_then_only_the_news_shows(
     ] {
         assert!(told.contains(part), "{told}");
     }
+    browser.wait_for_text(".result.good", "Sent to the agent");
     wait_until("the drafts to go", || browser.text(".draft").is_empty());
     deliver(&run, "sed -i s/two/second/ a.rs");
     browser.wait_for_text("#moved", "Reload");
@@ -74,6 +75,8 @@ fn only_the_commit_that_was_on_screen_lands(setting: Setting) {
     browser.wait_for_text("#task-head", &unseen[..7]);
     confirm(&browser, "land", "");
     browser.wait_for_text(".result.good", "Landed");
+    browser.wait_for_text("#task-head", "merged");
+    assert_eq!(browser.text("#moved"), "");
     assert_eq!(run.status()["merged"], true);
 }
 

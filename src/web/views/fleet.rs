@@ -55,7 +55,7 @@ fn row(run: &Run, ticket: Option<&str>) -> Markup {
     html! {
         span.title { (line(&run.title)) }
         (badge(&fleet::state(run)))
-        span.why { @if let Some(need) = run.needs.first() { span.warning { (line(&need.message)) } } }
+        span.why { @if let Some(need) = run.needs.first() { span.warning { (line(&need.message)) } " " code { (line(&need.hint)) } } }
         span.meta {
             (outside_link(ticket.unwrap_or_default(), run.task_id.as_str()))
             @if let Some(usage) = &run.usage { " · " (cost(usage)) }

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use maud::{DOCTYPE, Markup, html};
 
 use super::{empty, line, prose};
+use crate::actions::Verb;
 use crate::site::{Attempt, Site};
 
 /// A result stays until it is dismissed, but a page that is opened much later does not show it.
@@ -113,7 +114,10 @@ fn results(site: &Site) -> Markup {
                 },
                 Some(answer) => div.result.(if answer.is_success() { "good" } else { "bad" }) id={ "result-" (attempt.id) } data-receipt=(attempt.receipt) {
                     div {
-                        @for said in &answer.lines {
+                        // The command's own words are about a terminal to attach to.
+                        @let is_sent = attempt.verb == Verb::Message && answer.is_success();
+                        @if is_sent { p { "Sent to the agent of " (line(&attempt.task)) } }
+                        @for said in answer.lines.iter().filter(|it| !is_sent || it.tone == Tone::Warning) {
                             @match said.tone {
                                 Tone::Hint => code { (line(&said.text)) },
                                 _ => (prose(&said.text)),

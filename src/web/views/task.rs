@@ -52,7 +52,11 @@ pub fn task(site: &Site, name: &str, tab: Tab, is_update: bool) -> Page {
     );
     all_buttons.extend(task.queued.iter().filter_map(buttons::of_queued));
     // A running agent commits all the time, and only a decision or a diff depends on which commit it is.
-    let matters = matches!(tab, Tab::Diff { .. })
+    let is_over = task
+        .run
+        .as_ref()
+        .is_some_and(|it| it.merged || it.archived.is_some());
+    let matters = (matches!(tab, Tab::Diff { .. }) && !is_over)
         || need.is_some()
         || task.run.as_ref().is_some_and(Run::can_land);
     let seen = serde_json::json!(seen).to_string();
