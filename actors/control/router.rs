@@ -130,7 +130,11 @@ impl Router {
                     context,
                     fix,
                     dry_run: false,
-                    seen: Some(seen.is_delivery.then_some(seen.commits).unwrap_or_default()),
+                    seen: Some(if seen.is_delivery {
+                        seen.commits
+                    } else {
+                        Default::default()
+                    }),
                 };
                 Ok(self.landings.land(order).await)
             }
