@@ -104,7 +104,7 @@ fn every_view_fits_and_shows_what_it_should() {
         }
     };
     let task = "task?id=fixture:SHOP-42";
-    let views: [(&str, &str, &[(&str, &str)]); 7] = [
+    let views: [(_, &str, &[_]); 7] = [
         (
             "inbox",
             "./",

@@ -22,6 +22,7 @@ export async function update() {
   }
   if (number !== latest) return;
   document.getElementById("offline")?.toggleAttribute("hidden", page !== undefined);
+  document.body.classList.toggle("offline", page === undefined);
   if (page) show(page);
   // A slow machine is asked less often.
   schedule(Math.max(PERIOD_MILLISECONDS, 2 * Math.min(performance.now() - began, 5000)));

@@ -30,6 +30,7 @@ pub enum Place {
     Inbox,
     Night,
     Fleet,
+    Diff,
     Elsewhere,
 }
 
@@ -43,6 +44,7 @@ pub fn layout(
     let needy = report.map_or(0, |it| {
         it.runs.iter().filter(|run| !run.needs.is_empty()).count()
     });
+    let is_in_fleet = site.inspector().context.is_in_fleet();
     let current = |it| (place == it).then_some("page");
     html! {
         (DOCTYPE)
@@ -58,14 +60,14 @@ pub fn layout(
             }
             body {
                 a.skip href="#content" { "Skip to the content" }
-                header.top {
+                header.top.crowded[is_in_fleet] {
                     a.brand href="./" { img src="icon.svg" alt="" width="22" height="22"; "crew" }
                     nav #places data-live aria-label="Pages" {
                         a href="./" data-key="i" aria-current=[current(Place::Inbox)] {
                             "Inbox" @if needy > 0 { span.count { (needy) } }
                         }
                         a href="night" data-key="n" aria-current=[current(Place::Night)] { "Night" }
-                        @if site.inspector().context.is_in_fleet() {
+                        @if is_in_fleet {
                             a href="fleet" data-key="f" aria-current=[current(Place::Fleet)] { "Fleet" }
                         }
                     }
@@ -78,7 +80,7 @@ pub fn layout(
                     " and open the address that it prints. On that port your drafts are still there."
                 }
                 noscript { div.banner.warning { "Turn JavaScript on to act, and for this page to stay current." } }
-                main #content { (content) }
+                main #content .roomy[place == Place::Diff] { (content) }
                 div #results data-live aria-live="polite" { (results(site)) }
                 (dialogs())
             }

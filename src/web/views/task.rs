@@ -86,13 +86,11 @@ pub fn task(site: &Site, name: &str, tab: Tab, is_update: bool) -> Page {
             }
         }
     };
-    Ok(layout(
-        site,
-        Some(&report),
-        Place::Elsewhere,
-        title,
-        content,
-    ))
+    let place = match tab {
+        Tab::Diff { .. } => Place::Diff,
+        _ => Place::Elsewhere,
+    };
+    Ok(layout(site, Some(&report), place, title, content))
 }
 
 impl<'a> Subject<'a> {
