@@ -145,9 +145,9 @@ impl FleetActor {
                         database.holder(member, &task)
                     }))
                 }
-                Question::Take(task, purpose, seen, reply) => {
+                Question::Take(task, purpose, revision, reply) => {
                     reply.send(it.with(context, board, |database, member| {
-                        database.take(member, &task, &purpose, seen.as_ref())
+                        database.take(member, &task, &purpose, revision)
                     }))
                 }
                 Question::ForgetDisplacedRun(task, run, reply) => {

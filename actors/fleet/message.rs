@@ -25,8 +25,8 @@ pub(crate) enum Question {
     Now(Answer<Timestamp>),
     Holders(Vec<TaskId>, Answer<Holders>),
     Holder(TaskId, Answer<Option<Holder>>),
-    /// With the lease as it was when this machine decided that it may take it.
-    Take(TaskId, Use, Option<Holder>, Answer<Option<Taken>>),
+    /// With the revision of any other machine's lease.
+    Take(TaskId, Use, Option<i64>, Answer<Option<Taken>>),
     ForgetDisplacedRun(TaskId, RunId, Answer<()>),
     Confirm(TaskId, RunId, Reply<Result<(), Refusal>>),
 }

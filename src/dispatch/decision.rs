@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crew_protocol::Task;
-use crew_run::{Blockers, Entitlement, Limits, Route, RunRecord, TaskId};
+use crew_run::{Blockers, Limits, Route, RunRecord, TaskId};
 use jiff::Timestamp;
 
 use crate::chains::{GivenBranches, blocked};
@@ -89,7 +89,7 @@ pub struct Demand<'a> {
 pub struct Plan {
     pub profile: String,
     pub repos: Vec<String>,
-    pub entitlement: Entitlement,
+    pub lease_revision: Option<i64>,
 }
 
 impl Plan {
@@ -278,7 +278,7 @@ impl Situation<'_> {
             task.terminal
                 .then(|| Skip::ineligible("terminal: its source has closed it")),
         )?;
-        let entitlement = listing.fleet.entitlement(id, demand.force)?;
+        let lease_revision = listing.fleet.revision_to_take(id, demand.force)?;
         let blockers = self.blockers_to_stack_on(task, listing);
         unless_forced(self.why_blocked(task, &blockers.open, &listing.fleet))?;
         let repos = self.repos(task);
@@ -324,7 +324,7 @@ impl Situation<'_> {
         let plan = Plan {
             profile,
             repos,
-            entitlement,
+            lease_revision,
         };
         unless_forced(room.take_for_start(id, &plan).err())?;
         for (repo, branch) in plan

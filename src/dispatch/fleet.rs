@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crew_protocol::Task;
-use crew_run::{Blockers, Entitlement, LeaseState, TaskId};
+use crew_run::{Blockers, LeaseState, TaskId};
 use jiff::Timestamp;
 
 use crate::Skip;
@@ -70,7 +70,8 @@ impl Holder {
         self.is_overdue && self.silent_since.is_some() && self.state == LeaseState::Running
     }
 
-    pub fn objection(&self, task: &TaskId, entitlement: Entitlement) -> Option<Skip> {
+    /// The source has offered the task in a listing that began after `listed_after`.
+    fn objection(&self, task: &TaskId, listed_after: Timestamp, is_forced: bool) -> Option<Skip> {
         let (machine, force) = (
             &self.machine,
             format!("`crew start {} --force`", task.quoted()),
@@ -80,24 +81,21 @@ impl Holder {
                 yields_to_force: true,
                 ..Skip::naming_force(detail)
             };
-            (entitlement != Entitlement::Forced).then_some(skip)
+            (!is_forced).then_some(skip)
         };
-        match (entitlement, self.released_at, self.silent_since) {
-            (Entitlement::None, ..) => {
-                Some(Skip::ineligible(crew_run::describe_lease_loss(machine)))
-            }
-            (Entitlement::ListedAfter(time), Some(released_at), _) if released_at < time => None,
-            (_, Some(_), _) => yielding(format!(
+        match (self.released_at, self.silent_since) {
+            (Some(released_at), _) if released_at < listed_after => None,
+            (Some(_), _) => yielding(format!(
                 "{machine} has just finished with it; it runs again if the next poll still lists it"
             )),
             _ if !self.is_unfinished() => yielding(format!(
                 "{machine} has run it, and it stays with that machine; {force} starts it anew here"
             )),
             _ if self.may_be_taken_over() => None,
-            (.., Some(since)) => yielding(format!(
+            (_, Some(since)) => yielding(format!(
                 "it is leased to {machine}, which has been silent since {since:.0}; {force} takes it over"
             )),
-            (.., None) => Some(Skip::ineligible(format!("it runs on {machine}"))),
+            (_, None) => Some(Skip::ineligible(format!("it runs on {machine}"))),
         }
     }
 }
@@ -138,33 +136,28 @@ impl FleetView {
         deserted.map(|(task, _)| task.clone()).collect()
     }
 
-    pub(crate) fn entitlement(&self, task: &TaskId, force: bool) -> Result<Entitlement, Skip> {
+    /// Fails unless this machine may have the task. The revision is that of any other machine's lease.
+    pub(crate) fn revision_to_take(&self, task: &TaskId, force: bool) -> Result<Option<i64>, Skip> {
         let Self::Leases {
             listed_after,
             holders,
         } = self
         else {
-            return Ok(Entitlement::None);
+            return Ok(None);
         };
         if !can_lease(task) {
             return Err(Skip::ineligible(format!(
                 "a fleet cannot lease an id with a NUL or over {LONGEST_ID_BYTES} bytes; give it another"
             )));
         }
-        let entitlement = match force {
-            true => Entitlement::Forced,
-            false => Entitlement::ListedAfter(*listed_after),
-        };
-        let objection = holders
-            .get(task)
-            .and_then(|it| it.objection(task, entitlement));
-        objection.map_or(Ok(entitlement), Err)
+        let holder = holders.get(task);
+        let objection = holder.and_then(|it| it.objection(task, *listed_after, force));
+        objection.map_or(Ok(holder.map(|it| it.revision)), Err)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use Entitlement::{Forced, ListedAfter};
     use LeaseState::{Concluding, Finished, Running};
 
     use super::*;
@@ -207,9 +200,16 @@ mod tests {
             (released(10), false, true),
         ];
         for (holder, by_listing, by_force) in table {
-            let may_take = |grounds| holder.objection(&TaskId::default(), grounds).is_none();
-            let taken = [ListedAfter(at(10)), Forced, Entitlement::None].map(may_take);
-            assert_eq!(taken, [by_listing, by_force, false], "{holder:?}");
+            let may_take = |force| {
+                holder
+                    .objection(&TaskId::default(), at(10), force)
+                    .is_none()
+            };
+            assert_eq!(
+                [false, true].map(may_take),
+                [by_listing, by_force],
+                "{holder:?}"
+            );
         }
     }
 }

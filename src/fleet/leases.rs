@@ -114,14 +114,14 @@ impl Database {
         rows.iter().map(holder_of).collect()
     }
 
-    /// `None` unless the lease is this machine's, is new, or is still as it was `seen`. An unfinished
+    /// `None` unless the lease is this machine's, is new, or still has this `revision`. An unfinished
     /// one's machine must also still be silent.
     pub fn take(
         &mut self,
         member: &Member,
         task: &TaskId,
         purpose: &Use,
-        seen: Option<&Holder>,
+        revision: Option<i64>,
     ) -> Result<Option<Taken>, Error> {
         let rows = self.query(
             "INSERT INTO groundcrew_leases AS leases (task, machine, run, state) VALUES ($2, $1, $3, $4)
@@ -133,7 +133,7 @@ impl Database {
              WHERE leases.machine = $1 OR leases.revision = $5 AND (leases.state = 'finished'
                  OR (SELECT seen_at + patience < now() FROM groundcrew_machines WHERE id = leases.machine))
              RETURNING token, displaced_run",
-            &[&member.id, &task.0, &purpose.run.0, &name_of(purpose.state), &seen.map(|it| it.revision)],
+            &[&member.id, &task.0, &purpose.run.0, &name_of(purpose.state), &revision],
         )?;
         let taken = |row: &Row| {
             let displaced_run = row.try_get::<_, Option<String>>(1)?.map(RunId);

@@ -30,17 +30,6 @@ pub enum LeaseState {
     Finished,
 }
 
-/// On what grounds a new run asks for a lease that another machine has had.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Entitlement {
-    /// On none: a follow-up needs the lease to be this machine's already.
-    #[default]
-    None,
-    /// Its source offered it in a listing that began after this time, by the database's clock.
-    ListedAfter(Timestamp),
-    Forced,
-}
-
 impl RunRecord {
     pub fn lease_lost_to(&self) -> Option<&str> {
         self.lease.as_ref()?.lost_to.as_deref()

@@ -33,7 +33,7 @@ pub use gate_reply::GateReply;
 pub use inbox::{Handed, Inbox, InboxChange, MOST_MESSAGES, News, Obstacle, Route, WaitingMessage};
 pub use job_order::{Admission, JobKind, JobOrder, Lane};
 pub use landing::{Landed, Landing, LandingChange, Setback};
-pub use lease::{Entitlement, LAST_MACHINE_TO_TRY, Lease, LeaseState, describe_lease_loss};
+pub use lease::{LAST_MACHINE_TO_TRY, Lease, LeaseState, describe_lease_loss};
 pub use limits::Limits;
 pub use machine::ARTIFACT_LIMIT;
 pub use names::{RunId, Slug, TaskId, shell_word};

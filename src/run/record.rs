@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blockers, Driver, Entitlement, ForgeState, Inbox, Landing, Lease, Mark, Oversight, Phase,
-    RunId, SessionMark, Slug, Stage, State, TaskId, Undelivered, WorkflowMark,
+    Blockers, Driver, ForgeState, Inbox, Landing, Lease, Mark, Oversight, Phase, RunId,
+    SessionMark, Slug, Stage, State, TaskId, Undelivered, WorkflowMark,
 };
 
 pub(crate) const VERSION: u32 = 1;
@@ -178,7 +178,8 @@ pub struct NewRun {
     pub workflow: Option<WorkflowMark>,
     /// Since when its last verdict had stood.
     pub waited_since: Option<Timestamp>,
-    pub entitlement: Entitlement,
+    /// Of another machine's lease, which this one has decided that it may take.
+    pub lease_revision: Option<i64>,
 }
 
 impl RunRecord {

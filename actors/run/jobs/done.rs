@@ -183,7 +183,7 @@ async fn complete(job: &Job, record: &Record, conclusion: Conclusion) -> Fallibl
     let outcome = conclusion.outcome;
     let change = match record.is_complete() {
         false => Change::CompletionRequested(conclusion),
-        true => match claim(job, new_follow_up(job, record)?, None, None).await {
+        true => match claim(job, new_follow_up(job, record)?, None).await {
             Err(Failure::Skipped(skip)) => return Err(Failure::LaterCommitsNotReported(skip)),
             claimed => claimed.map(|_| Change::FollowUpCompleted(conclusion))?,
         },

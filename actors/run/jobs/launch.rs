@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crew_context::Prompting;
 use crew_context::fleet::Refusal;
-use crew_dispatch::{Holder, Skip, SkipReason, Subject};
+use crew_dispatch::{Skip, SkipReason, Subject};
 use crew_durable::fault_point;
 use crew_protocol::{Event, Reason, Task, UpdateResult};
 use crew_run::{Change, NewRun, RunRecord};
@@ -36,17 +36,19 @@ pub(super) async fn launch(
 ) -> Fallible<Notices> {
     let task = new.task_id.clone();
     let attempt = async {
-        let holder = lease::look_up(job, &new).await?;
         // Settled before the claim, because a blocker that lands or is restacked meanwhile could
         // conflict with the others for a moment, and that must not fail the task.
         let intended = RunRecord::intend(new.clone(), None, Timestamp::now());
         let foundations = foundations(job, &intended)
             .await
             .map_err(|error| skipped(error.to_string()))?;
+        if new.task.has_brief {
+            lease::require_unchanged(job, &new).await?;
+        }
         // Also before the claim: a task must not start without its comments.
         let brief = fetch_brief(job, &new.task_id, &new.task).await;
         new.brief = brief.map_err(skipped)?;
-        let claimed = claim(job, new, holder, Some(&fetches)).await;
+        let claimed = claim(job, new, Some(&fetches)).await;
         if claimed.is_err() && job.saved().await?.record.is_none() {
             job.on_disk(|job| drop(std::fs::remove_dir_all(job.session_files().downloads())))
                 .await;
@@ -90,7 +92,7 @@ pub(super) fn new_follow_up(job: &Job, record: &RunRecord) -> Fallible<NewRun> {
         brief: Default::default(),
         workflow: None,
         waited_since: None,
-        entitlement: Default::default(),
+        lease_revision: None,
     })
 }
 
@@ -99,11 +101,9 @@ pub(super) fn skipped(why: impl Into<String>) -> Failure {
 }
 
 /// Fails with [`Failure::Skipped`] if no run comes of it. With `fetches`, the repos are fetched meanwhile.
-/// `holder` is the other machine from which it may take the lease.
 pub(super) async fn claim(
     job: &Job,
     new: NewRun,
-    holder: Option<Holder>,
     fetches: Option<&FetchCache>,
 ) -> Fallible<Record> {
     job.try_delivery().await;
@@ -124,9 +124,10 @@ pub(super) async fn claim(
         blocking(move || crew_workspace::keep(&journal)).await?;
     }
     let previous = saved.record.map(Arc::unwrap_or_clone);
+    let revision = new.lease_revision;
     let record = RunRecord::intend(new, previous, Timestamp::now());
     job.edit(Edit::Create(Box::new(record.clone()))).await?;
-    if let Err(refused) = lease::take(job, &record, holder).await {
+    if let Err(refused) = lease::take(job, &record, revision).await {
         job.edit(Edit::Abandon(None)).await?;
         return Err(refused);
     }

@@ -10,21 +10,17 @@ use crate::fleet::message::Question;
 use crate::results::{Failure, Fallible};
 use crate::run::job::{Job, log_run};
 
-/// Fails unless this machine may take the lease, and gives its present holder. The dispatcher has
-/// asked too, but crews race for the same tasks, and here a loser has done nothing yet.
-pub(super) async fn look_up(job: &Job, new: &NewRun) -> Fallible<Option<Holder>> {
-    let holder = holder(job, &new.task_id).await?;
-    match holder
-        .as_ref()
-        .and_then(|it| it.objection(&new.task_id, new.entitlement))
-    {
-        Some(skip) => Err(rejected(skip)),
-        None => Ok(holder),
+/// Crews race for the same tasks, and a loser should not first download their comments and files.
+pub(super) async fn require_unchanged(job: &Job, new: &NewRun) -> Fallible<()> {
+    match holder(job, &new.task_id).await? {
+        Some(holder) if Some(holder.revision) != new.lease_revision => {
+            Err(lost_to(&holder.machine))
+        }
+        _ => Ok(()),
     }
 }
 
-/// `seen` is what [`look_up`] gave.
-pub(super) async fn take(job: &Job, record: &RunRecord, seen: Option<Holder>) -> Fallible<()> {
+pub(super) async fn take(job: &Job, record: &RunRecord, revision: Option<i64>) -> Fallible<()> {
     if !job.context.is_in_fleet() {
         return Ok(());
     }
@@ -33,7 +29,7 @@ pub(super) async fn take(job: &Job, record: &RunRecord, seen: Option<Holder>) ->
         run: run.clone(),
         state: record.lease_state(),
     };
-    let take = |reply| Question::Take(task.clone(), purpose.clone(), seen.clone(), reply);
+    let take = |reply| Question::Take(task.clone(), purpose.clone(), revision, reply);
     let Some(taken) = job
         .peers
         .fleet
@@ -41,18 +37,13 @@ pub(super) async fn take(job: &Job, record: &RunRecord, seen: Option<Holder>) ->
         .await
         .map_err(skipped)?
     else {
-        let winner = holder(job, task)
-            .await?
-            .map_or("another machine".into(), |it| it.machine);
-        return Err(rejected(Skip::ineligible(format!(
-            "{winner} has its lease"
-        ))));
+        let winner = holder(job, task).await?;
+        return Err(lost_to(
+            winner.as_ref().map_or("another machine", |it| &it.machine),
+        ));
     };
     fault_point("lease.taken");
     job.apply(Change::Leased(run.clone(), taken.token)).await?;
-    if let Some(holder) = seen.filter(|it| it.released_at.is_none()) {
-        log_run!(warn dispatch::lease_taken_over, record, "took it over from {}", holder.machine);
-    }
     match taken.displaced_run {
         Some(displaced) => release_claim(job, record, displaced).await,
         None => Ok(()),
@@ -62,6 +53,7 @@ pub(super) async fn take(job: &Job, record: &RunRecord, seen: Option<Holder>) ->
 /// The silent machine cannot hand its claim back, and the source would reject another beside it.
 async fn release_claim(job: &Job, record: &RunRecord, displaced: RunId) -> Fallible<()> {
     let task = &record.task_id;
+    log_run!(warn dispatch::lease_taken_over, record, "took it over from a silent machine's run, {displaced}");
     if !record.read_only_source {
         let release = crew_run::release(
             &displaced,
@@ -96,9 +88,9 @@ async fn holder(job: &Job, task: &TaskId) -> Fallible<Option<Holder>> {
 }
 
 /// As after a claim that the source rejects, the slot goes to the next task at once.
-fn rejected(skip: Skip) -> Failure {
-    Failure::Skipped(Skip {
-        skip_reason: SkipReason::ClaimRejected,
-        ..skip
-    })
+fn lost_to(machine: &str) -> Failure {
+    Failure::Skipped(Skip::new(
+        SkipReason::ClaimRejected,
+        format!("{machine} has its lease"),
+    ))
 }

@@ -90,6 +90,42 @@ fn a_listing_from_before_the_completion_does_not_run_the_task_again() {
 }
 
 #[test]
+fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    let source = second.source();
+    second.slots(1);
+    source.offer([
+        task("T-0", &[]),
+        task("T-1", &[]),
+        task_with("T-2", &[], json!({"hasBrief": true})),
+        task("T-3", &[]),
+    ]);
+    // Its decision about the others waits behind this claim, on leases that it has read before.
+    source.misbehave_times(Call::Claimed, Fault::Reject("no"), 1);
+    source.wrap("update", r#"until [ -f "${real%/*}/open" ]; do touch "$GROUNDCREW_SOURCE_SCRATCH/entered"; sleep 0.1; done; exec "$real""#);
+    let slow = second.spawn(second.crew_command(["start"]));
+    wait_until("the first claim", || {
+        source.scratch.join("entered").exists()
+    });
+    first.start_task("T-1", &[]);
+    first.start_task("T-2", &[]);
+
+    write(source.bundle.join("open"), "");
+
+    slow.finish().success();
+    second.run("T-3").wait_for_state("running");
+    for lost in ["T-1", "T-2"] {
+        assert_eq!(
+            second.run(lost).verdict()["detail"],
+            "build-1 has its lease"
+        );
+        assert!(source.history(lost).is_empty());
+        second.run(lost).assert_absent();
+    }
+}
+
+#[test]
 fn a_task_that_a_read_only_source_keeps_listing_stays_done_after_its_cleanup() {
     let postgres = Postgres::start();
     let [first, second] = pair(&postgres);
@@ -116,6 +152,7 @@ fn follow_ups_and_dependents_stay_with_the_work() {
     let dependent = task_with("T-2", &["web"], blocked);
     let run = first.start_task("T-1", &["web"]);
     deliver(&run);
+    first.wait_for_no_host();
     for scenario in [&second, &first] {
         scenario.configure(json!({"orchestrator": {"stackDependents": true}}));
         scenario.source().add(dependent.clone());

@@ -453,7 +453,7 @@ impl DispatchState {
             agent_profile: plan.profile,
             repos: plan.repos,
             follow_up: false,
-            entitlement: plan.entitlement,
+            lease_revision: plan.lease_revision,
             waited_since: (self.waited.remove(&task_id)).or(self.verdict(&task_id).map(|it| it.ts)),
             brief: Default::default(),
             workflow: workflow.map(|mode| WorkflowMark {

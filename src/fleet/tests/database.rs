@@ -72,11 +72,14 @@ fn a_decision_that_is_out_of_date_changes_nothing() {
 
     // A takeover of a machine that has renewed since.
     silence_all(&postgres);
-    let seen = database.holder(&second, &task).unwrap();
+    let seen = database
+        .holder(&second, &task)
+        .unwrap()
+        .map(|it| it.revision);
     database.renew(&first, "", &Summary::default()).unwrap();
     assert!(
         database
-            .take(&second, &task, &purpose, seen.as_ref())
+            .take(&second, &task, &purpose, seen)
             .unwrap()
             .is_none()
     );
@@ -89,17 +92,20 @@ fn a_decision_that_is_out_of_date_changes_nothing() {
     silence_all(&postgres);
     assert!(
         database
-            .take(&second, &task, &purpose, seen.as_ref())
+            .take(&second, &task, &purpose, seen)
             .unwrap()
             .is_none()
     );
 
     // A token from before the task went away and came back.
     for (member, token) in [(&second, 2), (&first, 3)] {
-        let seen = database.holder(member, &task).unwrap();
+        let seen = database
+            .holder(member, &task)
+            .unwrap()
+            .map(|it| it.revision);
         assert_eq!(
             database
-                .take(member, &task, &purpose, seen.as_ref())
+                .take(member, &task, &purpose, seen)
                 .unwrap()
                 .unwrap()
                 .token,
