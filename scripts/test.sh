@@ -66,6 +66,7 @@ esac
 scripts/install-agents.sh
 scripts/install-mcp-client.sh
 
-# The scenarios start the built binary.
-cargo build --locked --workspace
+# The scenarios start the built binary. Built with the tests, it shares their dependencies' features,
+# so no crate is compiled twice.
+cargo build --locked --workspace --bins --tests
 cargo test --locked --workspace --no-fail-fast -- "$@"
