@@ -79,6 +79,18 @@ impl Verb {
             Self::Approve | Self::Reject | Self::Answer | Self::Waive => "Answering",
         }
     }
+
+    /// For the commands whose own words are about a terminal. The page shows where the task has got to.
+    pub fn done(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Message => "Sent to the agent of",
+            Self::Approve => "Approved",
+            Self::Reject => "Rejected",
+            Self::Answer => "Answered",
+            Self::Waive => "Waived the verification of",
+            _ => return None,
+        })
+    }
 }
 
 impl Pressed {

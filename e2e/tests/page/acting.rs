@@ -74,6 +74,9 @@ fn a_workflow_is_answered_and_a_gate_is_approved_only_as_it_was_seen() {
     browser.reload();
     confirm(&browser, "approve", "");
     wait_until_paused(&run, "testing gate");
+    browser.wait_for_text("#results", "Approved todo-txt:greet");
+    assert!(!browser.text("#results").contains("crew workflow"));
+    browser.keep_screenshot("gate-approved");
     browser.open("task?id=todo-txt:greet");
     assert_sound_but_for_refusals(&browser);
     confirm(&browser, "approve", "");

@@ -6,7 +6,6 @@ use jiff::{SignedDuration, Timestamp};
 use maud::{DOCTYPE, Markup, html};
 
 use super::{empty, line, prose};
-use crate::actions::Verb;
 use crate::site::{Attempt, Site};
 
 /// A result stays until it is dismissed, but a page that is opened much later does not show it.
@@ -116,16 +115,15 @@ fn results(site: &Site) -> Markup {
                 },
                 Some(answer) => div.result.(if answer.is_success() { "good" } else { "bad" }) id={ "result-" (attempt.id) } data-receipt=(attempt.receipt) {
                     div {
-                        // The command's own words are about a terminal to attach to.
-                        @let is_sent = attempt.verb == Verb::Message && answer.is_success();
-                        @if is_sent { p { "Sent to the agent of " (line(&attempt.task)) } }
-                        @for said in answer.lines.iter().filter(|it| !is_sent || it.tone == Tone::Warning) {
+                        @let done = attempt.verb.done().filter(|_| answer.is_success());
+                        @if let Some(done) = done { p { (done) " " (line(&attempt.task)) } }
+                        @for said in answer.lines.iter().filter(|it| done.is_none() || it.tone == Tone::Warning) {
                             @match said.tone {
                                 Tone::Hint => code { (line(&said.text)) },
                                 _ => (prose(&said.text)),
                             }
                         }
-                        @if answer.lines.is_empty() { p { "Done." } }
+                        @if answer.lines.is_empty() && done.is_none() { p { "Done." } }
                     }
                     button.quiet type="button" data-dismiss aria-label="Dismiss" { "×" }
                 },
