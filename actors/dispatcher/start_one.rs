@@ -1,7 +1,6 @@
 //! `crew start <task>`.
 
 use crew_context::{NameError, StartRequest, candidates, choose};
-use crew_dispatch::Skip;
 use crew_protocol::Task;
 use crew_run::TaskId;
 use futures::future::join_all;
@@ -38,26 +37,13 @@ pub(super) async fn start_one(round: Round, task: NamedTask) -> Fallible<Notices
         .view(&round.context, start, &source, &tasks))
     .await;
     let id = TaskId::new(&source, &tasks[0].id);
-    let holder = request
-        .fleet
-        .holders()
-        .get(&id)
-        .filter(|it| it.has_completed_work());
-    if let Some(holder) = holder.filter(|_| force)
-        && !is_offered(&round, &id).await
-    {
-        let why = format!(
-            "{} has its work; go on there, or make it ready at its source to run it anew here",
-            holder.machine
-        );
-        notices.push(Notice::StartRefused(id, Skip::ineligible(why)));
-        return Ok(notices);
-    }
+    let is_unlisted = request.fleet.has_completed_work(&id) && !is_offered(&round, &id).await;
     let listing = request.listing(&round.context, tasks);
     let request = StartRequest {
         listing,
         force,
         agent,
+        is_unlisted,
     };
     let (task, facts) = (request.task_id(), round.facts().await);
     let attempt = match round

@@ -71,6 +71,9 @@ pub(crate) enum Failure {
     #[error("cannot move {0} to {1}: {2}")]
     NotMoved(PathBuf, PathBuf, std::io::Error),
 
+    #[error(transparent)]
+    Fleet(#[from] crew_context::fleet::Refusal),
+
     #[error("this session no longer belongs to the task's run")]
     StaleSession,
     /// A report to a run that has completed.

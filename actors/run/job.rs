@@ -144,7 +144,11 @@ impl Job {
     /// In a fleet, fails unless the task is still this machine's.
     pub async fn require_lease(&self) -> Fallible<()> {
         let record = self.record().await?;
-        (self.peers.fleet.require_lease(&self.context, &record).await).map_err(Failure::other)
+        Ok(self
+            .peers
+            .fleet
+            .require_lease(&self.context, &record)
+            .await?)
     }
 
     fn caller(&self) -> Caller {

@@ -43,7 +43,7 @@ pub use facts::Facts;
 pub use forges::OnForge;
 pub use holds::Health;
 pub use lookup::{NameError, candidates, choose, find_run, only_match};
-pub use needs::{Need, completion, needs, still_refused};
+pub use needs::{Need, completion, failure, needs, still_refused};
 pub use prefix::{Purpose, expand_prefix};
 pub use publication::{publish, publish_for_session};
 pub use rehearsal::Finding;

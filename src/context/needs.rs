@@ -234,6 +234,27 @@ pub fn still_refused<'a>(record: &'a RunRecord, context: &Context) -> Vec<&'a St
         .collect()
 }
 
+/// It is apart from [`needs`] because a notification tells of it as a [`completion`].
+pub fn failure(record: &RunRecord) -> Option<Need> {
+    if record.outcome() != Some(Outcome::Failed) || record.lease_lost_to().is_some() {
+        return None;
+    }
+    let task = record.task_id.quoted();
+    Some(Need {
+        kind: "failed",
+        message: match (record.rolled_back(), record.completion_message()) {
+            (Some(reason), Some(cause)) => format!("{reason} failed: {cause}"),
+            (Some(reason), None) => format!("{reason} failed"),
+            (None, _) => "the agent says that it failed".to_owned(),
+        },
+        hint: match record.rolled_back() {
+            Some(_) => format!("crew start {task} --force"),
+            None => format!("crew resume {task} --message TEXT"),
+        },
+        occasion: String::new(),
+    })
+}
+
 /// That the run has completed, unless nobody need be told.
 pub fn completion(record: &RunRecord) -> Option<Need> {
     let outcome = record.outcome()?;

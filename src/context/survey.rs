@@ -170,6 +170,7 @@ impl Survey {
             Some((source, task))
         };
         let found = choose(name, listed.collect())?;
+        let is_unlisted = found.as_ref().is_none_or(|(_, task)| task.terminal);
         let found = found.or_else(|| sources.into_iter().find_map(get));
         let (source, task) = found.ok_or_else(|| NameError::NoTask {
             name: name.to_owned(),
@@ -185,6 +186,7 @@ impl Survey {
             listing,
             force,
             agent,
+            is_unlisted,
         };
         Ok(
             match self

@@ -83,6 +83,8 @@ pub struct Situation<'a> {
 pub struct Demand<'a> {
     pub force: bool,
     pub agent: Option<&'a str>,
+    /// The source knows the task, but does not list it as ready.
+    pub is_unlisted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -278,7 +280,7 @@ impl Situation<'_> {
             task.terminal
                 .then(|| Skip::ineligible("terminal: its source has closed it")),
         )?;
-        let lease_revision = listing.fleet.revision_to_take(id, demand.force)?;
+        let lease_revision = listing.fleet.revision_to_take(id, demand)?;
         let blockers = self.blockers_to_stack_on(task, listing);
         unless_forced(self.why_blocked(task, &blockers.open, &listing.fleet))?;
         let repos = self.repos(task);

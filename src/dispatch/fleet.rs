@@ -6,7 +6,7 @@ use crew_protocol::Task;
 use crew_run::{Blockers, LeaseState, TaskId};
 use jiff::Timestamp;
 
-use crate::Skip;
+use crate::{Demand, Skip};
 
 /// An index of PostgreSQL takes about 2,700.
 const LONGEST_ID_BYTES: usize = 1_000;
@@ -61,8 +61,7 @@ impl Holder {
         self.state != LeaseState::Finished
     }
 
-    /// Its machine could no longer land that work, so a takeover must not end in a rejected claim.
-    pub fn has_completed_work(&self) -> bool {
+    fn has_completed_work(&self) -> bool {
         self.released_at.is_none() && self.state != LeaseState::Running
     }
 
@@ -70,8 +69,8 @@ impl Holder {
         self.is_overdue && self.silent_since.is_some() && self.state == LeaseState::Running
     }
 
-    /// The source has offered the task in a listing that began after `listed_after`.
-    fn objection(&self, task: &TaskId, listed_after: Timestamp, is_forced: bool) -> Option<Skip> {
+    /// The source was asked for the task after `listed_after`.
+    fn objection(&self, task: &TaskId, listed_after: Timestamp, demand: Demand) -> Option<Skip> {
         let (machine, force) = (
             &self.machine,
             format!("`crew start {} --force`", task.quoted()),
@@ -81,9 +80,15 @@ impl Holder {
                 yields_to_force: true,
                 ..Skip::naming_force(detail)
             };
-            (!is_forced).then_some(skip)
+            (!demand.force).then_some(skip)
         };
         match (self.released_at, self.silent_since) {
+            // Its machine could no longer land that work, so a takeover must not end in a rejected claim.
+            _ if self.has_completed_work() && demand.is_unlisted => {
+                Some(Skip::ineligible(format!(
+                    "{machine} has its work; go on there, or make it ready at its source to run it anew here"
+                )))
+            }
             (Some(released_at), _) if released_at < listed_after => None,
             (Some(_), _) => yielding(format!(
                 "{machine} has just finished with it; it runs again if the next poll still lists it"
@@ -123,6 +128,11 @@ impl FleetView {
         }
     }
 
+    /// Only then does [`Demand::is_unlisted`] matter, which takes a listing to find out.
+    pub fn has_completed_work(&self, task: &TaskId) -> bool {
+        (self.holders().get(task)).is_some_and(Holder::has_completed_work)
+    }
+
     /// The tasks that this machine could take over, but that their source hides as claimed.
     pub fn deserted(&self, source: &str, listed: &[Task]) -> Vec<TaskId> {
         let listed = HashSet::<_>::from_iter(listed.iter().map(|task| task.id.as_str()));
@@ -137,7 +147,11 @@ impl FleetView {
     }
 
     /// Fails unless this machine may have the task. The revision is that of any other machine's lease.
-    pub(crate) fn revision_to_take(&self, task: &TaskId, force: bool) -> Result<Option<i64>, Skip> {
+    pub(crate) fn revision_to_take(
+        &self,
+        task: &TaskId,
+        demand: Demand,
+    ) -> Result<Option<i64>, Skip> {
         let Self::Leases {
             listed_after,
             holders,
@@ -151,7 +165,7 @@ impl FleetView {
             )));
         }
         let holder = holders.get(task);
-        let objection = holder.and_then(|it| it.objection(task, *listed_after, force));
+        let objection = holder.and_then(|it| it.objection(task, *listed_after, demand));
         objection.map_or(Ok(holder.map(|it| it.revision)), Err)
     }
 }
@@ -201,8 +215,12 @@ mod tests {
         ];
         for (holder, by_listing, by_force) in table {
             let may_take = |force| {
+                let demand = Demand {
+                    force,
+                    ..Demand::default()
+                };
                 holder
-                    .objection(&TaskId::default(), at(10), force)
+                    .objection(&TaskId::default(), at(10), demand)
                     .is_none()
             };
             assert_eq!(

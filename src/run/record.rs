@@ -166,7 +166,6 @@ pub struct EarlierRun {
 pub struct NewRun {
     pub task_id: TaskId,
     pub task: Task,
-    pub brief: Brief,
     pub slug: Slug,
     pub agent_profile: String,
     pub repos: Vec<String>,
@@ -216,8 +215,9 @@ impl RunRecord {
         };
         let stretch = crate::Stretch::Waiting;
         record.add_marks(new.waited_since.map(|at| Mark { at, stretch }));
-        if !record.follow_up {
-            record.open_inbox(new.brief, new.task.messages, now);
+        // Otherwise the inbox is opened once the brief is there.
+        if !record.follow_up && !new.task.has_brief {
+            record.open_inbox(Brief::default(), new.task.messages, now);
         }
         record
     }

@@ -19,7 +19,7 @@ pub(crate) struct StartArguments {
     /// Print what would start, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Start the task even if it is blocked, held or over the slot limit
+    /// Start the task even if it is blocked, held, over the slot limit or leased to a silent machine
     #[arg(long, requires = "task")]
     force: bool,
     /// Use this agent profile for the task

@@ -1,6 +1,8 @@
 //! One run's record and what was seen of it, as a [`Run`].
 
-use crew_context::{AgentView, Context, describe_missing_blocker, needs, still_refused};
+use crew_context::{
+    AgentView, Context, Need, describe_missing_blocker, failure, needs, still_refused,
+};
 use crew_protocol::{Event, Outcome};
 use crew_run::{MOST_MESSAGES, Phase, Route, RunRecord, Stage, State, TaskId};
 use crew_types::RestackStep;
@@ -139,7 +141,8 @@ fn needs_of(record: &RunRecord, seen: &Seen, context: &Context) -> Vec<Flag> {
     let recorded = needs(record, seen.agent.activity, context).into_iter();
     // The record may not know yet that the work was merged.
     let recorded = recorded.filter(|_| !is_merged(record, &seen.repos));
-    flags.extend(recorded.map(|need| Flag::new(need.kind, need.message).hint(need.hint)));
+    let flag = |need: Need| Flag::new(need.kind, need.message).hint(need.hint);
+    flags.extend(recorded.map(flag));
     if record.lease_lost_to().is_some() {
         flags.retain(|it| it.kind == "lease-lost");
         return flags;
@@ -166,21 +169,7 @@ fn needs_of(record: &RunRecord, seen: &Seen, context: &Context) -> Vec<Flag> {
         );
         flags.push(Flag::new("stale-delivery", message).hint(hint));
     }
-    if record.outcome() == Some(Outcome::Failed) {
-        let said = record
-            .completion
-            .as_ref()
-            .and_then(|it| it.message.as_ref());
-        let flag = match (record.rolled_back(), said) {
-            (Some(reason), Some(cause)) => format!("{reason} failed: {cause}"),
-            (Some(reason), None) => format!("{reason} failed"),
-            (None, _) => "the agent says that it failed".to_owned(),
-        };
-        flags.push(Flag::new("failed", flag).hint(match record.rolled_back() {
-            Some(_) => format!("crew start {task} --force"),
-            None => format!("crew resume {task} --message TEXT"),
-        }));
-    }
+    flags.extend(failure(record).map(flag));
     flags
 }
 

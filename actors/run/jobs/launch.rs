@@ -1,4 +1,4 @@
-//! A new run, in order: save the intent, take the lease, claim, provision, launch.
+//! A new run, in order: save the intent, take the lease, read the brief, claim, provision, launch.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crew_workspace::FetchCache;
 use jiff::Timestamp;
 
 use super::lease;
-use super::messages::fetch_brief;
+use super::messages::take_brief;
 use super::provision::{
     Foundations, apply_and_roll_back, catch_up, foundations, journal, note_missing_blockers,
     provision, roll_back,
@@ -30,7 +30,7 @@ use crate::supervision::blocking;
 
 pub(super) async fn launch(
     job: &Job,
-    mut new: NewRun,
+    new: NewRun,
     fetches: FetchCache,
     prompting: Prompting,
 ) -> Fallible<Notices> {
@@ -42,12 +42,6 @@ pub(super) async fn launch(
         let foundations = foundations(job, &intended)
             .await
             .map_err(|error| skipped(error.to_string()))?;
-        if new.task.has_brief {
-            lease::require_unchanged(job, &new).await?;
-        }
-        // Also before the claim: a task must not start without its comments.
-        let brief = fetch_brief(job, &new.task_id, &new.task).await;
-        new.brief = brief.map_err(skipped)?;
         let claimed = claim(job, new, Some(&fetches)).await;
         if claimed.is_err() && job.saved().await?.record.is_none() {
             job.on_disk(|job| drop(std::fs::remove_dir_all(job.session_files().downloads())))
@@ -89,7 +83,6 @@ pub(super) fn new_follow_up(job: &Job, record: &RunRecord) -> Fallible<NewRun> {
         config_file: Some(job.context.config.file.clone()),
         read_only_source: source.read_only(),
         follow_up: true,
-        brief: Default::default(),
         workflow: None,
         waited_since: None,
         lease_revision: None,
@@ -124,10 +117,15 @@ pub(super) async fn claim(
         blocking(move || crew_workspace::keep(&journal)).await?;
     }
     let previous = saved.record.map(Arc::unwrap_or_clone);
-    let revision = new.lease_revision;
+    let (revision, task) = (new.lease_revision, new.task.clone());
     let record = RunRecord::intend(new, previous, Timestamp::now());
     job.edit(Edit::Create(Box::new(record.clone()))).await?;
-    if let Err(refused) = lease::take(job, &record, revision).await {
+    let prepared = async {
+        // Crews race for the same tasks, and only the winner should download comments and files.
+        lease::take(job, &record, revision).await?;
+        take_brief(job, &record, task).await
+    };
+    if let Err(refused) = prepared.await {
         job.edit(Edit::Abandon(None)).await?;
         return Err(refused);
     }

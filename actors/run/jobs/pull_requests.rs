@@ -64,7 +64,9 @@ pub(super) async fn tend(job: &Job, tending: Tending) -> Fallible<Notices> {
             }
             Err(_) if job.slow_work.is_cancelled() => return Ok(Vec::new()),
             Err(failure) => {
-                note_delay(job, repo, failure.text(), true).await?;
+                // Status already says that the fleet's database is down, and the forge is not at fault.
+                let is_failure = !matches!(failure, Failure::Fleet(_));
+                note_delay(job, repo, failure.text(), is_failure).await?;
                 let task = &record.task_id;
                 notices.push(Notice::Warning(format!(
                     "the pull request of {task} waits: {}",

@@ -1,6 +1,7 @@
 //! Which machine gets a task, and how long it keeps it.
 
 use super::*;
+use crate::conversation::{brief_with, heard, listening, say, wait_until_heard};
 
 const TASK: &str = "fixture:T-1";
 
@@ -123,6 +124,75 @@ fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
         assert!(source.history(lost).is_empty());
         second.run(lost).assert_absent();
     }
+}
+
+#[test]
+fn only_the_machine_with_the_lease_downloads_a_brief() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    keep_alive(&first);
+    let source = first.source();
+    let wait = r#"touch "$GROUNDCREW_SOURCE_SCRATCH/entered"; until [ -f "${reply%/*}/open" ]; do sleep 0.1; done"#;
+    let comment = json!({"id": "1", "author": "Alice", "text": "MIND-THIS"});
+    brief_with(&first, wait, json!({"comments": [comment]}));
+    brief_with(&second, "true", json!({}));
+    for scenario in [&first, &second] {
+        let task = task_with("T-1", &[], json!({"hasBrief": true}));
+        scenario.source().offer([task]);
+    }
+    let slow = first.spawn(first.crew_command(["start"]));
+    wait_until("the download", || source.scratch.join("entered").exists());
+
+    second.crew(["start"]).success().says("runs on build-1");
+
+    write(source.bundle.join("open"), "");
+    slow.finish().success();
+    wait_until_heard(&first.run("T-1"), "MIND-THIS");
+}
+
+#[test]
+fn a_machine_that_cannot_read_a_brief_leaves_the_task_to_another() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    for (scenario, script) in [(&first, "exit 1"), (&second, "true")] {
+        brief_with(scenario, script, json!({}));
+        let task = task_with("T-1", &[], json!({"hasBrief": true}));
+        scenario.source().offer([task]);
+    }
+
+    first.crew(["start"]).says("could not be read");
+    wait_for_lease(&postgres, TASK, "build-1|1|t");
+    second.crew(["start"]).success();
+
+    second.run("T-1").wait_for_state("running");
+    assert!(first.source().history("T-1").is_empty());
+}
+
+#[test]
+fn a_message_on_the_ticket_goes_to_the_machine_with_the_work() {
+    let postgres = Postgres::start();
+    let [first, second] = ["build-1", "build-2"].map(|name| {
+        let scenario = listening(Scenario::sandboxed());
+        join(&scenario, &postgres, name);
+        scenario
+    });
+    let run = first.start_task("T-1", &["web"]);
+    deliver(&run);
+    second.source().add(task("T-1", &["web"]));
+    // A tracker may list the task as one that has started, or as ready again.
+    for started in [true, false] {
+        say(&second, "T-1", &["ONE-MORE-THING"]);
+        second.source().change("T-1", json!({"started": started}));
+        second.crew(["start"]).success();
+    }
+
+    say(&first, "T-1", &["ONE-MORE-THING"]);
+    let _watcher = first.watch();
+
+    wait_until_heard(&run, "ONE-MORE-THING");
+    assert_eq!(heard(&run).matches("ONE-MORE-THING").count(), 1);
+    assert!(second.runs().is_empty());
+    assert_eq!(lease(&postgres, TASK), "build-1|1|f");
 }
 
 #[test]
@@ -253,10 +323,12 @@ fn force_leaves_a_delivery_with_its_machine_until_the_task_is_ready_again() {
     deliver(&first.run("todo:a"));
     first.wait_for_no_host();
 
-    second
-        .crew(["start", "todo:a", "--force"])
-        .exits(1)
-        .says("make it ready");
+    for flags in [&["--force"][..], &["--force", "--dry-run"], &[]] {
+        second
+            .crew(["start", "todo:a"].iter().chain(flags))
+            .exits(1)
+            .says("make it ready");
+    }
 
     assert_eq!(lease(&postgres, "todo:a"), "build-1|1|f");
     write(&file, "Fix it id:a repo:web\n");

@@ -72,6 +72,22 @@ fn every_machine_shows_with_its_runs_needs_and_usage() {
 }
 
 #[test]
+fn a_failed_run_needs_the_same_of_the_fleet_as_of_its_machine() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let run = scenario.start_task("T-1", &["web"]);
+
+    run.agent().crew(["done", "--outcome", "failed"]).success();
+
+    let need = wait_for("the need", || {
+        fleet(&scenario)[0]["runs"][0]["needs"].get(0).cloned()
+    });
+    for field in ["kind", "message", "hint"] {
+        assert_eq!(need[field], run.status()["needs"][0][field]);
+    }
+}
+
+#[test]
 fn one_machine_needs_no_database() {
     let scenario = Scenario::new();
     scenario.set("GROUNDCREW_FLEET_URL", "not even a URL");

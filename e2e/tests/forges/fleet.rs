@@ -24,6 +24,11 @@ fn a_push_waits_for_the_database_and_never_comes_after_a_takeover() {
     finish(&lost, "lost.txt");
 
     assert_eq!([web.tip(&kept.branch()), web.tip(&lost.branch())], ["", ""]);
+    // The forge is not at fault, however long this lasts.
+    for _ in 0..3 {
+        first.crew(["start"]).success();
+    }
+    assert_eq!(kept.status()["needs"], json!([]));
     postgres.serve();
     poll(&first);
     assert_eq!(

@@ -84,6 +84,8 @@ pub struct StartRequest {
     pub listing: Listing,
     pub force: bool,
     pub agent: Option<String>,
+    /// The source knows the task, but does not list it as ready.
+    pub is_unlisted: bool,
 }
 
 impl StartRequest {
@@ -264,6 +266,7 @@ impl DispatchState {
         let demand = Demand {
             force: request.force,
             agent: request.agent.as_deref(),
+            is_unlisted: request.is_unlisted,
         };
         self.consider(context, board, facts, |situation| {
             crew_dispatch::decide_one(
@@ -455,7 +458,6 @@ impl DispatchState {
             follow_up: false,
             lease_revision: plan.lease_revision,
             waited_since: (self.waited.remove(&task_id)).or(self.verdict(&task_id).map(|it| it.ts)),
-            brief: Default::default(),
             workflow: workflow.map(|mode| WorkflowMark {
                 mode: format!("{mode:?}").to_lowercase(),
                 sandboxed: context.sandboxed,

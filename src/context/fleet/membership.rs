@@ -190,6 +190,9 @@ impl Joined {
                 )?;
             }
         }
+        if held.is_empty() {
+            return Ok(());
+        }
         // A record goes only after the memory of it is saved, so read after the board, that has it.
         let memory = crew_durable::read_json::<Memory>(&context.paths.task_memory_file());
         let Ok(memory) = memory else {

@@ -1,10 +1,10 @@
-//! What this machine tells the others about itself.
+//! What this machine tells the others about itself. It asks nothing of git, which could be slow
+//! enough to make the machine silent.
 
 use crew_fleet::{Need, Run, Summary};
-use crew_protocol::Outcome;
 use crew_run::{RunRecord, State};
 
-use crate::{AgentView, Board, Context, needs};
+use crate::{AgentView, Board, Context, failure, needs};
 
 /// These keep the row small, since it is written every few seconds.
 const MOST_RUNS: usize = 100;
@@ -31,14 +31,9 @@ fn run(context: &Context, record: &RunRecord) -> Run {
         State::Running => context.look_at_agent(record),
         _ => AgentView::default(),
     };
-    let failure = crate::completion(record).filter(|_| record.outcome() == Some(Outcome::Failed));
-    let failure = failure.map(|need| crate::Need {
-        kind: "failed",
-        ..need
-    });
     let needs = needs(record, agent.activity, context)
         .into_iter()
-        .chain(failure);
+        .chain(failure(record));
     Run {
         task_id: record.task_id.clone(),
         title: cut(record.title.as_deref().unwrap_or_default()),
