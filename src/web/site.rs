@@ -140,13 +140,13 @@ impl Site {
     /// A second press, as on a slow connection, must not send a message twice.
     fn begin(&self, verb: Verb, task: String, receipt: String) -> Result<u64, String> {
         let mut attempts = self.attempts.lock();
-        if attempts
-            .iter()
-            .any(|it| it.answer.is_none() && it.verb == verb && it.task == task)
-        {
+        let is_same = |it: &Attempt| it.verb == verb && it.task == task;
+        if (attempts.iter()).any(|it| is_same(it) && it.answer.is_none()) {
             return Err("That is already under way.".into());
         }
         let id = attempts.front().map_or(1, |it| it.id + 1);
+        // Why an earlier try failed no longer matters.
+        attempts.retain(|it| !is_same(it) || it.answer.as_ref().is_some_and(Answer::is_success));
         let (at, answer) = (Timestamp::now(), None);
         attempts.push_front(Attempt {
             id,

@@ -75,7 +75,9 @@ fn a_workflow_is_answered_and_a_gate_is_approved_only_as_it_was_seen() {
     confirm(&browser, "approve", "");
     wait_until_paused(&run, "testing gate");
     browser.wait_for_text("#results", "Approved todo-txt:greet");
-    assert!(!browser.text("#results").contains("crew workflow"));
+    let results = browser.text("#results");
+    assert!(!results.contains("crew workflow"), "{results}");
+    assert!(!results.contains("has moved on"), "{results}");
     browser.keep_screenshot("gate-approved");
     browser.open("task?id=todo-txt:greet");
     assert_sound_but_for_refusals(&browser);
