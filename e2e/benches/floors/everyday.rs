@@ -6,8 +6,9 @@ use crew_e2e::measure::{Usage, medians, megabytes, row, time, timed_row};
 use crew_e2e::*;
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const FILES: usize = 200;
 const RUNS: usize = 20;
@@ -125,19 +126,14 @@ pub fn handover(size: Size) {
         let times = medians(rounds, |round| {
             let (current, next) = (rig.run(round + 1), rig.run(round + 2));
             current.wait_for_state("running");
-            // The launch before has settled, as it has after any real task.
-            std::thread::sleep(Duration::from_millis(300));
+            // Neither side shares the processor with what follows a launch.
+            let settle = || std::thread::sleep(Duration::from_millis(300));
+            settle();
             let taken = time(|| {
                 rig.crew(&format!("done --task {}", current.task_id));
-                let deadline = std::time::Instant::now() + patience();
-                while next.state() != "running" {
-                    assert!(
-                        std::time::Instant::now() < deadline,
-                        "the next task never ran"
-                    );
-                    std::thread::sleep(Duration::from_millis(1));
-                }
+                await_running(&next);
             });
+            settle();
             (taken, bare.dispatch_by_hand(&format!("floor{round}"), 1))
         });
         timed_row(
@@ -145,6 +141,21 @@ pub fn handover(size: Size) {
             times,
             Some(4.0),
         );
+    }
+}
+
+/// Reading the record each millisecond would take a twentieth of the processor from crew, so it is
+/// read only when it has been replaced.
+fn await_running(run: &Run) {
+    let (file, deadline) = (run.record_file(), Instant::now() + patience());
+    let mut seen = None;
+    loop {
+        let version = file.metadata().ok().map(|it| (it.ino(), it.len()));
+        if std::mem::replace(&mut seen, version) != version && run.state() == "running" {
+            return;
+        }
+        assert!(Instant::now() < deadline, "the next task never ran");
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
