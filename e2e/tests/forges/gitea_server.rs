@@ -36,7 +36,8 @@ impl Gitea {
                  ROOT_URL=http://127.0.0.1:{port}/\nDISABLE_SSH=true\nOFFLINE_MODE=true\n\
                  [database]\nDB_TYPE=sqlite3\nPATH={root}/gitea.db\nSQLITE_TIMEOUT=20000\n\
                  [security]\nINSTALL_LOCK=true\nPASSWORD_HASH_ALGO=pbkdf2_v1\n\
-                 [cron]\nENABLED=false\n[cron.update_checker]\nENABLED=false\n[log]\nLEVEL=Warn\n"
+                 [cron]\nENABLED=false\n[cron.update_checker]\nENABLED=false\n[log]\nLEVEL=Warn\n\
+                 [i18n]\nLANGS=en-US\nNAMES=English\n[indexer]\nISSUE_INDEXER_TYPE=db\n"
             ),
         );
         // Another user cannot reach root's own cache.
@@ -109,6 +110,8 @@ impl Gitea {
         command.args(line.split(' ')).current_dir(root).env_clear();
         command.envs([("HOME", &*text(root)), ("USER", "gitea")]);
         command.env("PATH", "/usr/bin:/bin:/usr/local/bin");
+        // Each push starts Gitea three times as a hook, and much of a start is collecting garbage.
+        command.env("GOGC", "800");
         if is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
