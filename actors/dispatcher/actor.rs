@@ -18,7 +18,7 @@ use super::message::{Launch, Message, Occasion, RoundStep};
 use super::round::{Peers, Round};
 use super::start_one::start_one;
 use crate::observer;
-use crate::supervision::{Actor, Myself, Timer, blocking};
+use crate::supervision::{Actor, Myself, Timer, blocking, blocking_with};
 
 /// How many new verdicts one decision shows on the console. The log file gets them all.
 const VERDICTS_SHOWN: usize = 8;
@@ -123,13 +123,8 @@ impl DispatcherActor {
         context: Arc<Context>,
         work: impl FnOnce(&mut DispatchState, &Context, &Board) -> T + Send + 'static,
     ) -> T {
-        let (mut state, board) = (
-            std::mem::take(&mut self.state),
-            self.peers.published.board(),
-        );
-        let result;
-        (result, self.state) = blocking(move || (work(&mut state, &context, &board), state)).await;
-        result
+        let board = self.peers.published.board();
+        blocking_with(&mut self.state, move |it| work(it, &context, &board)).await
     }
 
     fn follow_schedule(&mut self, event: Event) {

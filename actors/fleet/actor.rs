@@ -15,7 +15,7 @@ use super::message::{Message, Question};
 use crate::dispatcher::message::Dispatcher;
 use crate::published::Published;
 use crate::run::message::{JobRequest, Runs};
-use crate::supervision::{Actor, Myself, Timer, blocking};
+use crate::supervision::{Actor, Myself, Timer, blocking_with};
 
 /// Changes come in bursts, and one renewal covers them all.
 const DELAY_AFTER_CHANGE: Duration = Duration::from_millis(250);
@@ -79,14 +79,8 @@ impl FleetActor {
         context: Arc<Context>,
         work: impl FnOnce(&mut Membership, &Context, &Board) -> T + Send + 'static,
     ) -> T {
-        let (mut membership, board) = (
-            std::mem::take(&mut self.membership),
-            self.peers.published.board(),
-        );
-        let result;
-        (result, self.membership) =
-            blocking(move || (work(&mut membership, &context, &board), membership)).await;
-        result
+        let board = self.peers.published.board();
+        blocking_with(&mut self.membership, move |it| work(it, &context, &board)).await
     }
 
     async fn renew(&mut self) {

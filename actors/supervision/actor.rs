@@ -205,6 +205,17 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     *result.downcast().expect("the work's own result")
 }
 
+/// Lends an actor's `state` to blocking work. After a panic the actor is made anew, state and all.
+pub(crate) async fn blocking_with<S: Default + Send + 'static, T: Send + 'static>(
+    state: &mut S,
+    work: impl FnOnce(&mut S) -> T + Send + 'static,
+) -> T {
+    let mut lent = std::mem::take(state);
+    let result;
+    (result, *state) = blocking(move || (work(&mut lent), lent)).await;
+    result
+}
+
 async fn run_blocking(
     work: Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>,
 ) -> Box<dyn Any + Send> {

@@ -6,7 +6,7 @@ mod health;
 mod shared;
 mod supervisor;
 
-pub(crate) use actor::{Actor, Myself, Reply, Timer, blocking};
+pub(crate) use actor::{Actor, Myself, Reply, Timer, blocking, blocking_with};
 pub(crate) use handle::{Family, Handle, Unavailable};
 pub(crate) use health::{Health, backoff};
 pub(crate) use shared::Supervision;

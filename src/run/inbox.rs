@@ -142,8 +142,7 @@ impl RunRecord {
     /// `None` unless crew should deliver its messages now.
     pub fn message_route(&self) -> Option<Route> {
         let is_stuck = self.message_obstacle().is_some_and(|it| it.is_final);
-        let is_ending =
-            self.task_terminal || self.removal().is_some() || self.lease_lost_to().is_some();
+        let is_ending = !self.is_wanted() || self.removal().is_some();
         if self.waiting_messages().is_empty() || is_stuck || is_ending {
             return None;
         }

@@ -129,8 +129,7 @@ impl RunRecord {
     /// Whether its source is yet to be told that it has landed.
     pub fn awaits_landing(&self) -> bool {
         let has_work = self.worktrees.iter().any(|it| self.has_delivered_in(it));
-        let is_ours = !self.task_terminal && self.lease_lost_to().is_none();
-        has_work && is_ours && !self.has_announced_landing()
+        has_work && self.is_wanted() && !self.has_announced_landing()
     }
 
     fn has_announced_landing(&self) -> bool {

@@ -37,8 +37,7 @@ impl RunRecord {
     /// up as it started, which it would only do again.
     pub fn resumes_at(&self, limits: &Limits) -> Option<Timestamp> {
         let (end, nudges) = (self.session_end()?, self.oversight.nudges);
-        let is_wanted = !self.task_terminal && self.lease_lost_to().is_none();
-        if !end.is_accidental || !is_wanted || nudges >= limits.maximum_nudges {
+        if !end.is_accidental || !self.is_wanted() || nudges >= limits.maximum_nudges {
             return None;
         }
         let mut events = self.events.iter();

@@ -276,6 +276,11 @@ impl RunRecord {
         matches!(self.state(), State::Provisioning | State::Running)
     }
 
+    /// Its source has not closed the task, and no other machine has taken it over.
+    pub fn is_wanted(&self) -> bool {
+        !self.task_terminal && self.lease_lost_to().is_none()
+    }
+
     pub fn holds_slot(&self) -> bool {
         self.is_live() && self.parked().is_none()
     }

@@ -25,9 +25,7 @@ struct Tended {
 pub(super) async fn tend(job: &Job, tending: Tending) -> Fallible<Notices> {
     let record = job.record().await?;
     let is_starting = record.state() == State::Provisioning && !record.is_decided();
-    let is_over =
-        record.removal().is_some() || record.task_terminal || record.lease_lost_to().is_some();
-    if is_starting || is_over {
+    if is_starting || !record.is_wanted() || record.removal().is_some() {
         return Ok(Vec::new());
     }
     let worktrees = record.worktrees.clone();
