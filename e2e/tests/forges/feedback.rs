@@ -1,6 +1,7 @@
 //! Reviews, failed checks and conflicts go back to the agent: once, and only so often.
 
 use super::*;
+use crate::operator::viewer::Viewer;
 
 on_every_forge!(
     a_review_brings_one_follow_up_and_a_stranger_brings_none,
@@ -75,6 +76,7 @@ fn a_review_brings_one_follow_up_and_a_stranger_brings_none(forge: &Forge) {
         ("complete".into(), 2)
     );
     scenario.crew(["status", "T-1"]).says("approved");
+    Viewer::open(&scenario, "status --watch").wait_for(&["#1 approved, no checks"]);
 }
 
 fn three_rounds_of_failed_checks_are_the_most_without_a_person(forge: &Forge) {

@@ -3,7 +3,7 @@
 mod dashboard;
 mod notifications;
 mod status;
-mod viewer;
+pub mod viewer;
 
 use crew_e2e::*;
 
