@@ -323,11 +323,17 @@ impl Round {
     /// A slot that a rejected claim frees goes to the next task at once. A source that fails its
     /// claims gets only a few of them.
     async fn launch_all(self, mut starts: Vec<Launch>, facts: Arc<Facts>) -> Notices {
-        let (mut notices, mut setbacks) = (Vec::new(), 0);
+        let (mut notices, mut setbacks, mut is_second_choice) = (Vec::new(), 0, false);
         while !starts.is_empty() {
             let mut is_slot_free = false;
             let attempt = async |launch| match launch {
-                Launch::New(new) => self.launch(*new).await,
+                Launch::New(new) => {
+                    self.launch(NewRun {
+                        is_second_choice,
+                        ..*new
+                    })
+                    .await
+                }
                 Launch::Resume(task, slug) => self.resume(task, slug).await,
             };
             for attempt in join_all(starts.drain(..).map(attempt)).await {
@@ -341,6 +347,7 @@ impl Round {
                 }
             }
             if is_slot_free {
+                is_second_choice = true;
                 match self.decide(&facts, setbacks < SETBACKS_A_ROUND).await {
                     Ok(more) => starts = more,
                     Err(failure) => notices.push(Notice::Failed(failure)),

@@ -85,8 +85,6 @@ pub enum Route {
 
 #[derive(Clone, Debug)]
 pub enum InboxChange {
-    /// The brief of a run that starts a conversation, and the messages that were listed with its task.
-    Opened(Box<News>),
     Arrived(Box<News>),
     /// `None` takes back what was handed to a session that never ran.
     Handed(Option<Handed>),
@@ -177,7 +175,6 @@ impl RunRecord {
 
     pub(crate) fn change_inbox(&mut self, change: InboxChange, now: Timestamp) {
         match change {
-            InboxChange::Opened(news) => self.open_inbox(news.brief, news.messages, now),
             InboxChange::Arrived(news) => self.receive(*news, now),
             InboxChange::Handed(handed) => self.inbox.get_or_insert_default().handed = handed,
             InboxChange::Delivered(ids, account) => {

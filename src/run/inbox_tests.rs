@@ -31,9 +31,10 @@ fn waiting_ids(record: &RunRecord) -> Vec<String> {
     waiting.map(|it| it.message.id.clone()).collect()
 }
 
-fn next_run(record: RunRecord, follow_up: bool) -> RunRecord {
+fn next_run(record: RunRecord, follow_up: bool, brief: Brief) -> RunRecord {
     let new = NewRun {
         follow_up,
+        brief,
         ..NewRun::default()
     };
     RunRecord::intend(new, Some(record), NOW)
@@ -59,7 +60,7 @@ proptest! {
                     change(&mut record, InboxChange::Delivered(ids, None));
                 }
                 4 => overtaken.drain(..).for_each(|it| change(&mut record, InboxChange::Arrived(it))),
-                5 => record = next_run(record, true),
+                5 => record = next_run(record, true, Brief::default()),
                 _ => record.inbox = serde_json::from_value(serde_json::json!(record.inbox)).unwrap(),
             }
         }
@@ -77,12 +78,7 @@ fn a_new_run_keeps_what_waits_unless_its_prompt_has_it_as_a_comment() {
         ..Brief::default()
     };
 
-    let mut record = next_run(record, false);
-    let news = News {
-        brief,
-        ..News::default()
-    };
-    change(&mut record, InboxChange::Opened(Box::new(news)));
+    let record = next_run(record, false, brief);
 
     assert_eq!(waiting_ids(&record), ["1"]);
     assert_eq!(record.news_in(&listing(3)), None);
@@ -95,7 +91,7 @@ fn a_source_that_never_stops_talking_is_cut_off() {
     change(&mut record, InboxChange::Arrived(Box::new(news)));
     assert_eq!(record.waiting_messages().len(), MOST_MESSAGES);
 
-    let record = next_run(record, true);
+    let record = next_run(record, true, Brief::default());
 
     assert!(record.takes_no_more_messages());
     assert_eq!(record.news_in(&listing(MOST_MESSAGES + 9)), None);

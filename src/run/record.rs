@@ -166,6 +166,7 @@ pub struct EarlierRun {
 pub struct NewRun {
     pub task_id: TaskId,
     pub task: Task,
+    pub brief: Brief,
     pub slug: Slug,
     pub agent_profile: String,
     pub repos: Vec<String>,
@@ -179,6 +180,8 @@ pub struct NewRun {
     pub waited_since: Option<Timestamp>,
     /// Of another machine's lease, which this one has decided that it may take.
     pub lease_revision: Option<i64>,
+    /// It stands in for a task that did not start, so the leases were looked up a while ago.
+    pub is_second_choice: bool,
 }
 
 impl RunRecord {
@@ -215,9 +218,8 @@ impl RunRecord {
         };
         let stretch = crate::Stretch::Waiting;
         record.add_marks(new.waited_since.map(|at| Mark { at, stretch }));
-        // Otherwise the inbox is opened once the brief is there.
-        if !record.follow_up && !new.task.has_brief {
-            record.open_inbox(Brief::default(), new.task.messages, now);
+        if !record.follow_up {
+            record.open_inbox(new.brief, new.task.messages, now);
         }
         record
     }

@@ -1,4 +1,4 @@
-//! A new run, in order: save the intent, take the lease, read the brief, claim, provision, launch.
+//! A new run, in order: save the intent, take the lease, claim, provision, launch.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crew_workspace::FetchCache;
 use jiff::Timestamp;
 
 use super::lease;
-use super::messages::take_brief;
+use super::messages::fetch_brief;
 use super::provision::{
     Foundations, apply_and_roll_back, catch_up, foundations, journal, note_missing_blockers,
     provision, roll_back,
@@ -30,7 +30,7 @@ use crate::supervision::blocking;
 
 pub(super) async fn launch(
     job: &Job,
-    new: NewRun,
+    mut new: NewRun,
     fetches: FetchCache,
     prompting: Prompting,
 ) -> Fallible<Notices> {
@@ -42,6 +42,12 @@ pub(super) async fn launch(
         let foundations = foundations(job, &intended)
             .await
             .map_err(|error| skipped(error.to_string()))?;
+        if new.task.has_brief && new.is_second_choice {
+            lease::require_unchanged(job, &new).await?;
+        }
+        // A task must not start without its comments, nor a lease move for a task that cannot start.
+        let brief = fetch_brief(job, &new.task_id, &new.task).await;
+        new.brief = brief.map_err(skipped)?;
         let claimed = claim(job, new, Some(&fetches)).await;
         if claimed.is_err() && job.saved().await?.record.is_none() {
             job.on_disk(|job| drop(std::fs::remove_dir_all(job.session_files().downloads())))
@@ -83,9 +89,11 @@ pub(super) fn new_follow_up(job: &Job, record: &RunRecord) -> Fallible<NewRun> {
         config_file: Some(job.context.config.file.clone()),
         read_only_source: source.read_only(),
         follow_up: true,
+        brief: Default::default(),
         workflow: None,
         waited_since: None,
         lease_revision: None,
+        is_second_choice: false,
     })
 }
 
@@ -117,15 +125,10 @@ pub(super) async fn claim(
         blocking(move || crew_workspace::keep(&journal)).await?;
     }
     let previous = saved.record.map(Arc::unwrap_or_clone);
-    let (revision, task) = (new.lease_revision, new.task.clone());
+    let revision = new.lease_revision;
     let record = RunRecord::intend(new, previous, Timestamp::now());
     job.edit(Edit::Create(Box::new(record.clone()))).await?;
-    let prepared = async {
-        // Crews race for the same tasks, and only the winner should download comments and files.
-        lease::take(job, &record, revision).await?;
-        take_brief(job, &record, task).await
-    };
-    if let Err(refused) = prepared.await {
+    if let Err(refused) = lease::take(job, &record, revision).await {
         job.edit(Edit::Abandon(None)).await?;
         return Err(refused);
     }

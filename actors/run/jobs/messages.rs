@@ -7,11 +7,10 @@ use std::time::Duration;
 use crew_context::Prompting;
 use crew_durable::fault_point;
 use crew_protocol::{Brief, Task};
-use crew_run::{Change, Handed, InboxChange, News, Obstacle, Route, RunRecord, State, TaskId};
+use crew_run::{Change, Handed, InboxChange, Obstacle, Route, RunRecord, State, TaskId};
 use crew_session::{Activity, Stop};
 use jiff::Timestamp;
 
-use super::launch::skipped;
 use super::{recovery, resume, ticket_gate};
 use crate::results::{Failure, Fallible, Notice, Notices, Record};
 use crate::run::job::{Job, log_run};
@@ -21,27 +20,13 @@ const PRESET_STARTING_TIME: Duration = Duration::from_secs(30);
 const OWN_STARTING_TIME: Duration = Duration::from_secs(2);
 
 /// Its files wait in the session's directory until [`place_attachments`].
-async fn fetch_brief(job: &Job, id: &TaskId, task: &Task) -> Result<Brief, String> {
+pub(super) async fn fetch_brief(job: &Job, id: &TaskId, task: &Task) -> Result<Brief, String> {
     if !task.has_brief {
         return Ok(Brief::default());
     }
     let downloads = job.session_files().downloads();
     let brief = job.peers.sources.brief(&job.context, id, downloads).await;
     brief.map_err(|failure| format!("its comments and files could not be read: {failure}"))
-}
-
-/// Before the claim, since a task must not start without its comments.
-pub(super) async fn take_brief(job: &Job, record: &RunRecord, task: Task) -> Fallible<()> {
-    if task.has_brief {
-        let brief = fetch_brief(job, &record.task_id, &task).await;
-        let news = News {
-            brief: brief.map_err(skipped)?,
-            messages: task.messages,
-            description: None,
-        };
-        apply(job, InboxChange::Opened(Box::new(news))).await?;
-    }
-    Ok(())
 }
 
 pub(super) async fn place_attachments(job: &Job, record: &Record) {

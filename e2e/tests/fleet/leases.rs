@@ -102,6 +102,11 @@ fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
         task_with("T-2", &[], json!({"hasBrief": true})),
         task("T-3", &[]),
     ]);
+    brief_with(
+        &second,
+        r#"touch "$GROUNDCREW_SOURCE_SCRATCH/downloaded""#,
+        json!({}),
+    );
     // Its decision about the others waits behind this claim, on leases that it has read before.
     source.misbehave_times(Call::Claimed, Fault::Reject("no"), 1);
     source.wrap("update", r#"until [ -f "${real%/*}/open" ]; do touch "$GROUNDCREW_SOURCE_SCRATCH/entered"; sleep 0.1; done; exec "$real""#);
@@ -116,6 +121,7 @@ fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
 
     slow.finish().success();
     second.run("T-3").wait_for_state("running");
+    assert!(!source.scratch.join("downloaded").exists());
     for lost in ["T-1", "T-2"] {
         assert_eq!(
             second.run(lost).verdict()["detail"],
@@ -127,45 +133,21 @@ fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
 }
 
 #[test]
-fn only_the_machine_with_the_lease_downloads_a_brief() {
+fn no_lease_is_taken_or_moved_for_a_task_whose_brief_cannot_be_read() {
     let postgres = Postgres::start();
     let [first, second] = pair(&postgres);
-    keep_alive(&first);
-    let source = first.source();
-    let wait = r#"touch "$GROUNDCREW_SOURCE_SCRATCH/entered"; until [ -f "${reply%/*}/open" ]; do sleep 0.1; done"#;
-    let comment = json!({"id": "1", "author": "Alice", "text": "MIND-THIS"});
-    brief_with(&first, wait, json!({"comments": [comment]}));
-    brief_with(&second, "true", json!({}));
-    for scenario in [&first, &second] {
-        let task = task_with("T-1", &[], json!({"hasBrief": true}));
-        scenario.source().offer([task]);
-    }
-    let slow = first.spawn(first.crew_command(["start"]));
-    wait_until("the download", || source.scratch.join("entered").exists());
+    brief_with(&second, "exit 1", json!({}));
+    let task = task_with("T-1", &["web"], json!({"hasBrief": true}));
+    second.source().offer([task]);
 
-    second.crew(["start"]).success().says("runs on build-1");
+    second.crew(["start"]).says("could not be read");
+    assert_eq!(lease(&postgres, TASK), "");
 
-    write(source.bundle.join("open"), "");
-    slow.finish().success();
-    wait_until_heard(&first.run("T-1"), "MIND-THIS");
-}
-
-#[test]
-fn a_machine_that_cannot_read_a_brief_leaves_the_task_to_another() {
-    let postgres = Postgres::start();
-    let [first, second] = pair(&postgres);
-    for (scenario, script) in [(&first, "exit 1"), (&second, "true")] {
-        brief_with(scenario, script, json!({}));
-        let task = task_with("T-1", &[], json!({"hasBrief": true}));
-        scenario.source().offer([task]);
-    }
-
-    first.crew(["start"]).says("could not be read");
-    wait_for_lease(&postgres, TASK, "build-1|1|t");
-    second.crew(["start"]).success();
-
-    second.run("T-1").wait_for_state("running");
-    assert!(first.source().history("T-1").is_empty());
+    deliver(&first.start_task("T-1", &["web"]));
+    first.wait_for_no_host();
+    let forced = second.crew(["start", "T-1", "--force"]);
+    forced.exits(1).says("could not be read");
+    assert_eq!(lease(&postgres, TASK), "build-1|1|f");
 }
 
 #[test]

@@ -456,6 +456,8 @@ impl DispatchState {
             agent_profile: plan.profile,
             repos: plan.repos,
             follow_up: false,
+            is_second_choice: false,
+            brief: Default::default(),
             lease_revision: plan.lease_revision,
             waited_since: (self.waited.remove(&task_id)).or(self.verdict(&task_id).map(|it| it.ts)),
             workflow: workflow.map(|mode| WorkflowMark {
