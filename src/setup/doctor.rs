@@ -9,7 +9,7 @@ use std::path::Path;
 
 use crew_acquisition::Catalog;
 use crew_config::{Config, Document, Paths, Secrets, sandbox_is_off};
-use crew_fleet::Database;
+use crew_fleet::{Database, Member};
 use crew_process::{Cancellation, Environment, Invocation};
 use crew_run::Store;
 use crew_sandbox::WarmCache;
@@ -131,11 +131,28 @@ fn fleet(
     let Some(fleet) = &config.fleet else {
         return;
     };
-    let examine =
-        || Database::at(&Database::url(&Secrets::load(paths, environment)?, paths)?)?.examine();
-    if let Some(server) = report.require("fleet", examine()) {
-        let name = fleet.machine.clone().unwrap_or_else(crew_fleet::host_name);
-        report.add(Passed, "fleet", format!("as {name}, with {server}"));
+    let member = Member {
+        id: (crew_durable::read_json(&paths.fleet_identity_file())
+            .ok()
+            .flatten())
+        .unwrap_or_default(),
+        ..Member::default()
+    };
+    let examine = || {
+        let mut database =
+            Database::at(&Database::url(&Secrets::load(paths, environment)?, paths)?)?;
+        Ok::<_, crew_fleet::Error>((database.examine()?, database.machines(&member)?))
+    };
+    let Some((server, machines)) = report.require("fleet", examine()) else {
+        return;
+    };
+    let name = fleet.machine.clone().unwrap_or_else(crew_fleet::host_name);
+    report.add(Passed, "fleet", format!("as {name}, with {server}"));
+    if (machines.iter()).any(|it| it.name == name && !it.is_this_machine) {
+        let detail = format!(
+            "another machine is called {name} too, so a verdict cannot say which has a task; set fleet.machine"
+        );
+        report.add(Warning, "fleet", detail);
     }
 }
 
