@@ -201,6 +201,11 @@ impl DispatcherActor {
                     self.follow_schedule(Event::Listed(source));
                 }
             }
+            RoundStep::ListedTasks(reply) => reply.send(self.state.listed_tasks()),
+            RoundStep::LookedUp(holders, reply) => {
+                self.state.looked_up(&holders);
+                reply.send(());
+            }
             RoundStep::Decide {
                 facts,
                 starts_tasks,

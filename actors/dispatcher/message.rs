@@ -5,7 +5,7 @@ use std::sync::Arc;
 pub(crate) use crew_context::Health;
 use crew_context::{Context, Facts, ListingRequest, StartRequest};
 use crew_control::Overview;
-use crew_dispatch::{Event, Listing, RoundKind, Skip, Subject};
+use crew_dispatch::{Event, Holders, Listing, RoundKind, Skip, Subject};
 use crew_run::{NewRun, Slug, TaskId};
 use crew_sandbox::PortBlock;
 
@@ -62,6 +62,9 @@ pub(crate) enum RoundStep {
         Result<crew_acquisition::Listing, String>,
         Reply<Option<Arc<Listing>>>,
     ),
+    ListedTasks(Reply<Vec<TaskId>>),
+    /// The other machines' leases on those.
+    LookedUp(Holders, Reply<()>),
     /// Unless it `starts_tasks`, it only brings the verdicts up to date.
     Decide {
         facts: Arc<Facts>,

@@ -12,7 +12,7 @@ use futures::future::join_all;
 use tokio::task::JoinSet;
 
 use super::message::{Launch, Message, Occasion, RoundStep};
-use crate::fleet::message::Fleet;
+use crate::fleet::message::{Fleet, Question};
 use crate::landing::message::{Landings, Upkeep};
 use crate::presenter::Presenters;
 use crate::published::Published;
@@ -323,17 +323,11 @@ impl Round {
     /// A slot that a rejected claim frees goes to the next task at once. A source that fails its
     /// claims gets only a few of them.
     async fn launch_all(self, mut starts: Vec<Launch>, facts: Arc<Facts>) -> Notices {
-        let (mut notices, mut setbacks, mut is_second_choice) = (Vec::new(), 0, false);
+        let (mut notices, mut setbacks) = (Vec::new(), 0);
         while !starts.is_empty() {
             let mut is_slot_free = false;
             let attempt = async |launch| match launch {
-                Launch::New(new) => {
-                    self.launch(NewRun {
-                        is_second_choice,
-                        ..*new
-                    })
-                    .await
-                }
+                Launch::New(new) => self.launch(*new).await,
                 Launch::Resume(task, slug) => self.resume(task, slug).await,
             };
             for attempt in join_all(starts.drain(..).map(attempt)).await {
@@ -347,7 +341,7 @@ impl Round {
                 }
             }
             if is_slot_free {
-                is_second_choice = true;
+                self.look_up_leases_again().await;
                 match self.decide(&facts, setbacks < SETBACKS_A_ROUND).await {
                     Ok(more) => starts = more,
                     Err(failure) => notices.push(Notice::Failed(failure)),
@@ -355,6 +349,20 @@ impl Round {
             }
         }
         notices
+    }
+
+    /// A crew that has lost one race has probably lost the next, and should not download the
+    /// comments and files of task after task.
+    async fn look_up_leases_again(&self) {
+        if !self.context.is_in_fleet() {
+            return;
+        }
+        let tasks = self.ask(RoundStep::ListedTasks).await;
+        let holders = |reply| Question::Holders(tasks.clone(), reply);
+        // If the database fails here, it fails the next lease too, whose verdict says why.
+        if let Ok(holders) = self.peers.fleet.ask(&self.context, holders).await {
+            self.ask(|reply| RoundStep::LookedUp(holders, reply)).await;
+        }
     }
 
     pub async fn launch(&self, new: NewRun) -> Fallible<Notices> {

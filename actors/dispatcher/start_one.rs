@@ -63,11 +63,7 @@ pub(super) async fn start_one(round: Round, task: NamedTask) -> Fallible<Notices
 
 async fn is_offered(round: &Round, id: &TaskId) -> bool {
     let listed = round.list_source(id.source()).await;
-    listed.is_ok_and(|it| {
-        it.tasks
-            .iter()
-            .any(|it| it.id == id.local_id() && !it.terminal)
-    })
+    listed.is_ok_and(|it| crew_dispatch::is_offered(&it.tasks, id))
 }
 
 /// A canonical id needs one `get`. Any other name is looked for in the listings, where letter

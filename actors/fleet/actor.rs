@@ -9,22 +9,26 @@ use std::time::Duration;
 use crew_context::fleet::{LeaseNews, Membership};
 use crew_context::{Board, Context};
 use crew_dispatch::Event;
-use crew_run::Change;
+use crew_fleet::Summary;
+use crew_run::{Change, RunRecord};
+use crew_status::Inspector;
 
 use super::message::{Message, Question};
 use crate::dispatcher::message::Dispatcher;
+use crate::presenter::Presenters;
 use crate::published::Published;
 use crate::run::message::{JobRequest, Runs};
-use crate::supervision::{Actor, Myself, Timer, blocking_with};
+use crate::supervision::{Actor, Myself, Timer, blocking, blocking_with};
 
 /// Changes come in bursts, and one renewal covers them all.
 const DELAY_AFTER_CHANGE: Duration = Duration::from_millis(250);
 
-/// The actors that it tells, and what it reads.
+/// The actors that it uses, and what it reads.
 #[derive(Clone)]
 pub(crate) struct Peers {
     pub dispatcher: Dispatcher,
     pub runs: Runs,
+    pub presenters: Presenters,
     pub published: Published,
 }
 
@@ -34,8 +38,18 @@ pub(crate) struct FleetActor {
     membership: Membership,
     next_renewal: Option<Timer>,
     is_renewal_coming: bool,
+    look: Option<Look>,
     /// Why the last renewal failed.
     trouble: Option<String>,
+}
+
+/// A look at the runs' repos and sessions, for the machine's summary. One runs at a time.
+#[derive(Default)]
+struct Look {
+    /// For the renewal that waits for it.
+    deadline: Option<Timer>,
+    /// Another renewal has come due since it began.
+    is_outdated: bool,
 }
 
 impl Actor for FleetActor {
@@ -44,7 +58,18 @@ impl Actor for FleetActor {
     async fn handle(&mut self, message: Message) {
         crew_durable::fault_point("actor.fleet");
         match message {
-            Message::Renew => self.renew().await,
+            Message::Renew => self.begin_renewal(),
+            Message::Looked(summary) => {
+                if self.look.take().is_some_and(|it| it.is_outdated) {
+                    self.myself.tell(Message::Renew);
+                }
+                self.renew(summary).await
+            }
+            Message::LookOverdue => {
+                if (self.look.as_mut()).is_some_and(|it| it.deadline.take().is_some()) {
+                    self.renew(recorded_summary(&self.peers).await).await
+                }
+            }
             Message::Changed if self.is_renewal_coming => {}
             Message::Changed => {
                 self.is_renewal_coming = true;
@@ -69,6 +94,7 @@ impl FleetActor {
             membership: Membership::default(),
             next_renewal: None,
             is_renewal_coming: false,
+            look: None,
             trouble: None,
         }
     }
@@ -83,19 +109,41 @@ impl FleetActor {
         blocking_with(&mut self.membership, move |it| work(it, &context, &board)).await
     }
 
-    async fn renew(&mut self) {
+    fn begin_renewal(&mut self) {
         let context = self.peers.published.context();
         self.is_renewal_coming = false;
+        if !context.is_in_fleet() {
+            return self.schedule_renewal(&context);
+        }
+        match &mut self.look {
+            Some(look) => look.is_outdated = true,
+            None => {
+                let (myself, peers) = (self.myself.clone(), self.peers.clone());
+                self.myself
+                    .spawn(async move { myself.tell(Message::Looked(summary(&peers).await)) });
+            }
+        }
+        let overdue = || (self.myself).after(context.renewal_period() / 2, Message::LookOverdue);
+        let look = self.look.get_or_insert_default();
+        look.deadline.get_or_insert_with(overdue);
+    }
+
+    async fn renew(&mut self, summary: Summary) {
+        let context = self.peers.published.context();
         if context.is_in_fleet() {
-            let renewed = self.with_membership(context.clone(), |membership, context, board| {
+            let renewed = self.with_membership(context.clone(), move |it, context, board| {
                 let mut news = LeaseNews::new();
-                (membership.renew(context, board, &mut news), news)
+                (it.renew(context, board, &summary, &mut news), news)
             });
             let (result, news) = renewed.await;
             self.myself
                 .spawn(tell_runs(self.peers.runs.clone(), context.clone(), news));
             self.note_trouble(result.err());
         }
+        self.schedule_renewal(&context);
+    }
+
+    fn schedule_renewal(&mut self, context: &Context) {
         let supervision = &self.myself.life.supervision;
         if supervision.is_watcher && !supervision.draining.is_cancelled() {
             self.next_renewal = Some(self.myself.after(context.renewal_period(), Message::Renew));
@@ -126,26 +174,19 @@ impl FleetActor {
     async fn answer(&mut self, context: Arc<Context>, question: Question) {
         let answered = self.with_membership(context.clone(), move |it, context, board| {
             match question {
-                Question::Now(reply) => {
-                    reply.send(it.with(context, board, |database, _| database.now()))
-                }
-                Question::Holders(tasks, reply) => {
-                    reply.send(it.with(context, board, |database, member| {
-                        database.holders(member, &tasks)
-                    }))
-                }
+                Question::Now(reply) => reply.send(it.with(context, |database, _| database.now())),
+                Question::Holders(tasks, reply) => reply
+                    .send(it.with(context, |database, member| database.holders(member, &tasks))),
                 Question::Holder(task, reply) => {
-                    reply.send(it.with(context, board, |database, member| {
-                        database.holder(member, &task)
-                    }))
+                    reply.send(it.with(context, |database, member| database.holder(member, &task)))
                 }
                 Question::Take(task, purpose, revision, reply) => {
-                    reply.send(it.with(context, board, |database, member| {
+                    reply.send(it.with(context, |database, member| {
                         database.take(member, &task, &purpose, revision)
                     }))
                 }
                 Question::ForgetDisplacedRun(task, run, reply) => {
-                    reply.send(it.with(context, board, |database, _| {
+                    reply.send(it.with(context, |database, _| {
                         database.forget_displaced_run(&task, &run)
                     }))
                 }
@@ -168,6 +209,21 @@ impl FleetActor {
             });
         }
     }
+}
+
+async fn summary(peers: &Peers) -> Summary {
+    let (context, board) = (peers.published.context(), peers.published.board());
+    let sessions = peers.presenters.sessions(&context, &board).await;
+    blocking(move || Inspector::new(context).summary(&records(&board), &sessions)).await
+}
+
+async fn recorded_summary(peers: &Peers) -> Summary {
+    let (context, board) = (peers.published.context(), peers.published.board());
+    blocking(move || Inspector::new(context).recorded_summary(&records(&board))).await
+}
+
+fn records(board: &Board) -> Vec<RunRecord> {
+    board.records().cloned().collect()
 }
 
 /// What cannot be saved is found again at the next renewal.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crew_context::Context;
 use crew_context::fleet::Refusal;
 use crew_dispatch::{FleetView, Holder, Holders};
-use crew_fleet::{Taken, Use};
+use crew_fleet::{Summary, Taken, Use};
 use crew_run::{RunId, RunRecord, TaskId};
 use jiff::Timestamp;
 
@@ -16,6 +16,10 @@ type Answer<T> = Reply<Result<T, String>>;
 
 pub(crate) enum Message {
     Renew,
+    /// The look at the runs that comes before a renewal has ended.
+    Looked(Summary),
+    /// That look is slow, and must not make this machine silent.
+    LookOverdue,
     /// A record or the memory of finished tasks has changed, so the next renewal comes early.
     Changed,
     Ask(Arc<Context>, Question),

@@ -120,6 +120,7 @@ pub(super) async fn start(
     let peers = fleet::Peers {
         dispatcher: dispatcher.clone(),
         runs: runs.clone(),
+        presenters: presenters.clone(),
         published: published.clone(),
     };
     (fleet.0.family).define(|(), myself| FleetActor::new(myself, peers));

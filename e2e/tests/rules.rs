@@ -25,7 +25,8 @@ fn allowed(name: &str) -> Option<String> {
         "session-host" => "control logging run sandbox session",
         "setup" => "acquisition fleet logging run sandbox session workspace",
         "context" => &format!("{MODULES} control"),
-        "actors" | "status" => &format!("{MODULES} context control logging"),
+        "status" => &format!("{MODULES} context control logging"),
+        "actors" => &format!("{MODULES} context control logging status"),
         "dashboard" => "control logging run session status",
         "web" => "control logging run session status workflow",
         "shell" => &format!(

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crew_control::{Answer, Overview, Tone};
-use crew_dispatch::tasks_to_look_up;
+use crew_dispatch::{is_offered, tasks_to_look_up};
 use crew_process::Cancellation;
-use crew_run::{Phase, Repair, State};
+use crew_run::{Phase, Repair, State, TaskId};
 use crew_session::Probes;
 
 use crate::{
@@ -64,7 +64,7 @@ fn describe(overview: &Overview) -> Answer {
     answer
 }
 
-fn would_start(task: &crew_run::TaskId, profile: &str, repos: &[String]) -> Answer {
+fn would_start(task: &TaskId, profile: &str, repos: &[String]) -> Answer {
     let place = match repos {
         [] => "an empty workspace".to_owned(),
         _ => repos.join(", "),
@@ -170,12 +170,14 @@ impl Survey {
             Some((source, task))
         };
         let found = choose(name, listed.collect())?;
-        let is_unlisted = found.as_ref().is_none_or(|(_, task)| task.terminal);
         let found = found.or_else(|| sources.into_iter().find_map(get));
         let (source, task) = found.ok_or_else(|| NameError::NoTask {
             name: name.to_owned(),
             failures: Vec::new(),
         })?;
+        let id = TaskId::new(&source, &task.id);
+        let listed = self.listings.iter().find(|it| it.source == source);
+        let is_unlisted = !listed.is_some_and(|it| is_offered(&it.tasks, &id));
         let (mut request, tasks) = (
             self.state.request_listing(&source, true, &self.board),
             vec![task],

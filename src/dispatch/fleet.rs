@@ -56,6 +56,11 @@ pub fn tasks_to_look_up(source: &str, tasks: &[Task]) -> Vec<TaskId> {
     tasks.iter().flat_map(with_blockers).collect()
 }
 
+/// Whether its source lists the task as ready. It may know others too, when asked for them.
+pub fn is_offered(listed: &[Task], task: &TaskId) -> bool {
+    (listed.iter()).any(|it| it.id == task.local_id() && !it.terminal)
+}
+
 impl Holder {
     pub fn is_unfinished(&self) -> bool {
         self.state != LeaseState::Finished
@@ -128,6 +133,17 @@ impl FleetView {
         }
     }
 
+    /// Takes in another look at the leases, which may be older than its own.
+    pub fn learn(&mut self, looked_up: &Holders) {
+        if let Self::Leases { holders, .. } = self {
+            for (task, holder) in looked_up {
+                if (holders.get(task)).is_none_or(|known| known.revision < holder.revision) {
+                    holders.insert(task.clone(), holder.clone());
+                }
+            }
+        }
+    }
+
     /// Only then does [`Demand::is_unlisted`] matter, which takes a listing to find out.
     pub fn has_completed_work(&self, task: &TaskId) -> bool {
         (self.holders().get(task)).is_some_and(Holder::has_completed_work)
@@ -175,6 +191,24 @@ mod tests {
     use LeaseState::{Concluding, Finished, Running};
 
     use super::*;
+
+    #[test]
+    fn a_view_learns_only_of_later_revisions() {
+        let holders = |revisions: &[(&str, i64)]| {
+            Holders::from_iter(revisions.iter().map(|&(task, revision)| {
+                let holder = Holder {
+                    revision,
+                    ..Holder::default()
+                };
+                (TaskId(task.into()), holder)
+            }))
+        };
+        let mut view = FleetView::of(Ok((Timestamp::MIN, holders(&[("a", 2), ("b", 2)]))));
+
+        view.learn(&holders(&[("a", 1), ("b", 3), ("c", 1)]));
+
+        assert_eq!(*view.holders(), holders(&[("a", 2), ("b", 3), ("c", 1)]));
+    }
 
     #[test]
     fn a_lease_moves_only_on_its_grounds() {

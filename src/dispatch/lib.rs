@@ -20,7 +20,7 @@ pub use decision::{
     Decision, Decisions, Demand, Listing, Plan, RepoProblem, Runs, Situation, Surroundings, decide,
     decide_one,
 };
-pub use fleet::{FleetView, Holder, Holders, can_lease, tasks_to_look_up};
+pub use fleet::{FleetView, Holder, Holders, can_lease, is_offered, tasks_to_look_up};
 pub use holds::{Holds, Setback, Streak, Subject};
 pub use memory::{Memory, Settled};
 pub use profiles::{ProfileFacts, Routing};

@@ -87,13 +87,14 @@ impl Database {
     }
 
     /// Renews all of the member's leases. False if another `place` has its id, and is not silent.
+    /// Without a summary, the last one stands.
     pub fn renew(
         &mut self,
         member: &Member,
         place: &str,
-        summary: &Summary,
+        summary: Option<&Summary>,
     ) -> Result<bool, Error> {
-        let summary = serde_json::to_string(summary).ok();
+        let summary = summary.and_then(|it| serde_json::to_string(it).ok());
         let rows = self.query(
             "INSERT INTO groundcrew_machines AS machines (id, name, place, patience, summary)
              VALUES ($1, $2, $3, make_interval(secs => $4), $5)
@@ -102,7 +103,7 @@ impl Database {
                  present_since = CASE WHEN machines.seen_at + machines.patience / 2 < now()
                      THEN now() ELSE machines.present_since END,
                  -- Keeping an equal value spares writing it again.
-                 summary = CASE WHEN machines.summary = $5 THEN machines.summary ELSE $5 END
+                 summary = CASE WHEN $5 IS NULL OR machines.summary = $5 THEN machines.summary ELSE $5 END
              WHERE machines.place = $3 OR machines.seen_at + machines.patience < now()
              RETURNING id",
             &[

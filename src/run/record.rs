@@ -180,8 +180,6 @@ pub struct NewRun {
     pub waited_since: Option<Timestamp>,
     /// Of another machine's lease, which this one has decided that it may take.
     pub lease_revision: Option<i64>,
-    /// It stands in for a task that did not start, so the leases were looked up a while ago.
-    pub is_second_choice: bool,
 }
 
 impl RunRecord {

@@ -2,6 +2,7 @@
 
 use std::panic::resume_unwind;
 use std::path::Path;
+use std::sync::Arc;
 use std::thread::{self, ScopedJoinHandle};
 
 use crew_context::{Context, Sessions, Shipped};
@@ -32,7 +33,7 @@ pub enum Depth {
 }
 
 pub struct Inspector {
-    pub context: Context,
+    pub context: Arc<Context>,
     /// Why the context is the last good config's, not the saved one's.
     config_error: Option<String>,
     pub(crate) workspaces: Workspaces,
@@ -43,6 +44,14 @@ fn join<T>(handle: ScopedJoinHandle<'_, T>) -> T {
 }
 
 impl Inspector {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self {
+            config_error: None,
+            workspaces: context.workspaces(),
+            context,
+        }
+    }
+
     /// A typo in the config must not hide the runs, so the last good one stands in for it.
     pub fn load(
         config_file: &Path,
@@ -52,8 +61,7 @@ impl Inspector {
         let (context, error) = Context::load_or_last_good(config_file, environment, shipped)?;
         Ok(Self {
             config_error: error.map(|error| error.to_string()),
-            workspaces: context.workspaces(),
-            context,
+            ..Self::new(Arc::new(context))
         })
     }
 

@@ -20,6 +20,7 @@ mod run_view;
 #[cfg(debug_assertions)]
 mod schema;
 mod sessions;
+mod summary;
 mod task_page;
 mod task_report;
 mod text;

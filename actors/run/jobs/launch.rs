@@ -42,9 +42,6 @@ pub(super) async fn launch(
         let foundations = foundations(job, &intended)
             .await
             .map_err(|error| skipped(error.to_string()))?;
-        if new.task.has_brief && new.is_second_choice {
-            lease::require_unchanged(job, &new).await?;
-        }
         // A task must not start without its comments, nor a lease move for a task that cannot start.
         let brief = fetch_brief(job, &new.task_id, &new.task).await;
         new.brief = brief.map_err(skipped)?;
@@ -93,7 +90,6 @@ pub(super) fn new_follow_up(job: &Job, record: &RunRecord) -> Fallible<NewRun> {
         workflow: None,
         waited_since: None,
         lease_revision: None,
-        is_second_choice: false,
     })
 }
 

@@ -1,25 +1,14 @@
 //! Taking a new run's lease, which in a fleet comes before its claim.
 
-use crew_dispatch::{Holder, Skip, SkipReason};
+use crew_dispatch::{Skip, SkipReason};
 use crew_durable::fault_point;
 use crew_fleet::Use;
-use crew_run::{Change, NewRun, RunId, RunRecord, TaskId};
+use crew_run::{Change, RunId, RunRecord, TaskId};
 
 use super::launch::skipped;
 use crate::fleet::message::Question;
 use crate::results::{Failure, Fallible};
 use crate::run::job::{Job, log_run};
-
-/// A crew that has lost one race has probably lost the next, and should not download the comments
-/// and files of task after task.
-pub(super) async fn require_unchanged(job: &Job, new: &NewRun) -> Fallible<()> {
-    match holder(job, &new.task_id).await? {
-        Some(holder) if Some(holder.revision) != new.lease_revision => {
-            Err(lost_to(&holder.machine))
-        }
-        _ => Ok(()),
-    }
-}
 
 pub(super) async fn take(job: &Job, record: &RunRecord, revision: Option<i64>) -> Fallible<()> {
     if !job.context.is_in_fleet() {
@@ -38,10 +27,7 @@ pub(super) async fn take(job: &Job, record: &RunRecord, revision: Option<i64>) -
         .await
         .map_err(skipped)?
     else {
-        let winner = holder(job, task).await?;
-        return Err(lost_to(
-            winner.as_ref().map_or("another machine", |it| &it.machine),
-        ));
+        return Err(lost(job, task).await);
     };
     fault_point("lease.taken");
     job.apply(Change::Leased(run.clone(), taken.token)).await?;
@@ -76,22 +62,15 @@ async fn release_claim(job: &Job, record: &RunRecord, displaced: RunId) -> Falli
         .map_err(skipped)
 }
 
-async fn holder(job: &Job, task: &TaskId) -> Fallible<Option<Holder>> {
-    if !job.context.is_in_fleet() {
-        return Ok(None);
-    }
-    let holder = |reply| Question::Holder(task.clone(), reply);
-    job.peers
-        .fleet
-        .ask(&job.context, holder)
-        .await
-        .map_err(skipped)
-}
-
 /// As after a claim that the source rejects, the slot goes to the next task at once.
-fn lost_to(machine: &str) -> Failure {
-    Failure::Skipped(Skip::new(
-        SkipReason::ClaimRejected,
-        format!("{machine} has its lease"),
-    ))
+async fn lost(job: &Job, task: &TaskId) -> Failure {
+    let holder = |reply| Question::Holder(task.clone(), reply);
+    match job.peers.fleet.ask(&job.context, holder).await {
+        Ok(holder) => {
+            let machine = holder.map_or("another machine".into(), |it| it.machine);
+            let detail = format!("{machine} has its lease");
+            Failure::Skipped(Skip::new(SkipReason::ClaimRejected, detail))
+        }
+        Err(why) => skipped(why),
+    }
 }

@@ -137,6 +137,23 @@ fn a_task_whose_comments_cannot_be_read_waits_unclaimed() {
 }
 
 #[test]
+fn comments_that_stay_unreadable_are_logged_once() {
+    let scenario = Scenario::new();
+    let counts = r#"echo >>"$GROUNDCREW_SOURCE_SCRATCH/tries"; exit 1"#;
+    brief_with(&scenario, counts, json!({}));
+    let source = scenario.source();
+    source.offer([task_with("T-1", &[], json!({"hasBrief": true}))]);
+    scenario.poll_every(250);
+
+    let _watcher = scenario.watch();
+
+    wait_until("four tries", || {
+        std::fs::read(source.scratch.join("tries")).is_ok_and(|it| it.len() >= 4)
+    });
+    assert_eq!(scenario.logged("task_waits").len(), 1);
+}
+
+#[test]
 fn a_later_messages_file_arrives_with_it_and_through_no_link_of_the_agents() {
     let scenario = listening(Scenario::sandboxed());
     let attached = |names: &[&str]| {

@@ -3,8 +3,6 @@
 use super::*;
 use crate::conversation::{brief_with, heard, listening, say, wait_until_heard};
 
-const TASK: &str = "fixture:T-1";
-
 #[test]
 fn a_task_that_is_leased_elsewhere_names_the_machine_and_is_never_claimed() {
     let postgres = Postgres::start();
@@ -91,7 +89,7 @@ fn a_listing_from_before_the_completion_does_not_run_the_task_again() {
 }
 
 #[test]
-fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
+fn a_crew_looks_the_leases_up_again_before_it_gives_a_slot_to_another_task() {
     let postgres = Postgres::start();
     let [first, second] = pair(&postgres);
     let source = second.source();
@@ -107,7 +105,7 @@ fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
         r#"touch "$GROUNDCREW_SOURCE_SCRATCH/downloaded""#,
         json!({}),
     );
-    // Its decision about the others waits behind this claim, on leases that it has read before.
+    // Its decision about the others waits behind this claim.
     source.misbehave_times(Call::Claimed, Fault::Reject("no"), 1);
     source.wrap("update", r#"until [ -f "${real%/*}/open" ]; do touch "$GROUNDCREW_SOURCE_SCRATCH/entered"; sleep 0.1; done; exec "$real""#);
     let slow = second.spawn(second.crew_command(["start"]));
@@ -123,13 +121,40 @@ fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
     second.run("T-3").wait_for_state("running");
     assert!(!source.scratch.join("downloaded").exists());
     for lost in ["T-1", "T-2"] {
-        assert_eq!(
-            second.run(lost).verdict()["detail"],
-            "build-1 has its lease"
-        );
+        assert_eq!(second.run(lost).verdict()["detail"], "it runs on build-1");
         assert!(source.history(lost).is_empty());
         second.run(lost).assert_absent();
     }
+}
+
+#[test]
+fn a_crew_that_loses_the_race_claims_nothing_and_fills_its_slot() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    let source = second.source();
+    second.slots(1);
+    let contested = task_with("T-1", &[], json!({"hasBrief": true}));
+    source.offer([contested, task("T-2", &[])]);
+    let waits = r#"until [ -f "${reply%/*}/open" ]; do touch "$GROUNDCREW_SOURCE_SCRATCH/entered"; sleep 0.1; done"#;
+    brief_with(&second, waits, json!({}));
+    let slow = second.spawn(second.crew_command(["start"]));
+    wait_until("the brief", || source.scratch.join("entered").exists());
+    first.start_task("T-1", &[]);
+
+    write(source.bundle.join("open"), "");
+
+    slow.finish().success();
+    second.run("T-2").wait_for_state("running");
+    let lost = second.run("T-1");
+    let skips = second.logged("dispatch_skip");
+    assert!(
+        skips
+            .iter()
+            .any(|it| it["detail"] == "build-1 has its lease")
+    );
+    assert_eq!(lost.verdict()["detail"], "it runs on build-1");
+    assert!(source.history("T-1").is_empty());
+    lost.assert_absent();
 }
 
 #[test]
@@ -269,7 +294,10 @@ fn two_machines_with_one_name_are_still_two() {
     let [first, second] = ["ubuntu"; 2].map(|name| machine(&postgres, name));
     first.start_task("T-1", &["web"]);
     second.source().offer([task("T-1", &["web"])]);
+    let warning = "another machine is called ubuntu";
+    first.crew(["doctor"]).never_says(warning);
 
+    second.crew(["doctor"]).says(warning).says("fleet.machine");
     second.crew(["start"]).success().says("ubuntu");
     second
         .crew(["status", "--fleet"])

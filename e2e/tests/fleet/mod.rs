@@ -9,6 +9,8 @@ mod status;
 
 use crew_e2e::*;
 
+const TASK: &str = "fixture:T-1";
+
 /// The sandbox is on. It renews its leases each second, and is silent after six.
 fn machine(postgres: &Postgres, name: &str) -> Scenario {
     let scenario = Scenario::sandboxed();

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use crew_control::{Held, Queued};
 use crew_dispatch::{
-    Decisions, Demand, FleetView, GivenBranches, Listing, Memory, Plan, Settled, Situation, Skip,
-    Slots, Subject, Verdict, Verdicts,
+    Decisions, Demand, FleetView, GivenBranches, Holders, Listing, Memory, Plan, Settled,
+    Situation, Skip, SkipReason, Slots, Subject, Verdict, Verdicts,
 };
 use crew_protocol::Task;
 use crew_run::{NewRun, Slug, TaskId, WorkflowMark};
@@ -34,6 +34,8 @@ pub struct DispatchState {
     starting_branches: GivenBranches,
     /// Attempts that came to nothing, and are not due again before the next timed poll.
     standing: HashMap<TaskId, Skip>,
+    /// The tasks whose verdict is the result of an attempt.
+    attempted: HashSet<TaskId>,
     /// For the tasks that the last decision has let go, since when their verdicts had stood.
     waited: HashMap<TaskId, Timestamp>,
     queue: Vec<Queued>,
@@ -249,6 +251,19 @@ impl DispatchState {
         }
     }
 
+    /// The tasks whose leases matter to the current listings.
+    pub fn listed_tasks(&self) -> Vec<TaskId> {
+        let listings = self.sources.values().flat_map(|it| &it.listing);
+        let tasks = listings.flat_map(|it| crew_dispatch::tasks_to_look_up(&it.source, &it.tasks));
+        tasks.collect()
+    }
+
+    pub fn looked_up(&mut self, holders: &Holders) {
+        for listing in self.sources.values_mut().flat_map(|it| &mut it.listing) {
+            Arc::make_mut(listing).fleet.learn(holders);
+        }
+    }
+
     pub fn slots(&self, context: &Context, board: &Board) -> Slots {
         let maximum = context.config.orchestrator.maximum_in_progress;
         Slots::count(board.records(), self.starting.keys(), maximum)
@@ -339,14 +354,16 @@ impl DispatchState {
                 .any(|it| it.plan.is_ok() && it.task_id == *task)
         };
         self.verdicts.verdicts.retain(|task, verdict| {
-            // A rejection is replaced by the next attempt's result, so that one that repeats is no news.
+            // An attempt's result is replaced by the next one's, so that one that repeats is no news.
+            let is_rejection = verdict.skip.skip_reason == SkipReason::ClaimRejected;
             let awaits_attempt = || {
-                verdict.skip.skip_reason == crew_dispatch::SkipReason::ClaimRejected
+                (is_rejection || self.attempted.contains(task))
                     && (self.starting.contains_key(task) || is_retried(task))
             };
             skipped.contains(task) || is_silent(task.source()) || awaits_attempt()
         });
         self.verdicts_changed |= count != self.verdicts.verdicts.len();
+        (self.attempted).retain(|task| self.verdicts.verdicts.contains_key(task));
 
         let mut decided = Decided {
             resumes,
@@ -403,6 +420,7 @@ impl DispatchState {
         };
         self.memory.holds.end_probes(task);
         self.standing.insert(task.clone(), skip.clone());
+        self.attempted.insert(task.clone());
         self.skip(task, skip)
     }
 
@@ -456,7 +474,6 @@ impl DispatchState {
             agent_profile: plan.profile,
             repos: plan.repos,
             follow_up: false,
-            is_second_choice: false,
             brief: Default::default(),
             lease_revision: plan.lease_revision,
             waited_since: (self.waited.remove(&task_id)).or(self.verdict(&task_id).map(|it| it.ts)),

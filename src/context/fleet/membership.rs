@@ -4,10 +4,9 @@
 use std::time::{Duration, Instant};
 
 use crew_dispatch::{Memory, can_lease};
-use crew_fleet::{Database, Error, Member, Use};
+use crew_fleet::{Database, Error, Member, Summary, Use};
 use crew_run::{Change, LeaseState, RunId, RunRecord, Slug, Stage, TaskId};
 
-use super::summary::summarise;
 use crate::{Board, Context};
 
 /// After a failure, the calls that were waiting behind it fail too, rather than each time out in turn.
@@ -44,12 +43,11 @@ impl Membership {
     pub fn with<T>(
         &mut self,
         context: &Context,
-        board: &Board,
         work: impl FnOnce(&mut Database, &Member) -> Result<T, Error>,
     ) -> Result<T, String> {
         self.attempt(context, |joined| {
             if !joined.has_renewed {
-                joined.announce(context, board)?;
+                joined.announce(context, None)?;
             }
             work(&mut joined.database, &joined.member)
         })
@@ -60,10 +58,11 @@ impl Membership {
         &mut self,
         context: &Context,
         board: &Board,
+        summary: &Summary,
         news: &mut LeaseNews,
     ) -> Result<(), String> {
         self.attempt(context, |joined| {
-            joined.announce(context, board)?;
+            joined.announce(context, Some(summary))?;
             joined.align(context, board, news)
         })
     }
@@ -89,7 +88,7 @@ impl Membership {
             state: LeaseState::Concluding,
         };
         let purpose = board.runs.get(task).map_or(ended, |it| purpose_of(it));
-        let winner = self.with(context, board, |database, member| {
+        let winner = self.with(context, |database, member| {
             confirm(
                 database,
                 member,
@@ -155,10 +154,9 @@ impl Membership {
 }
 
 impl Joined {
-    fn announce(&mut self, context: &Context, board: &Board) -> Result<(), Error> {
+    fn announce(&mut self, context: &Context, summary: Option<&Summary>) -> Result<(), Error> {
         self.database.migrate()?;
-        let summary = summarise(context, board);
-        self.has_renewed = self.database.renew(&self.member, &self.place, &summary)?;
+        self.has_renewed = self.database.renew(&self.member, &self.place, summary)?;
         // Each would take the other's leases for its own, and release those that it has no record of.
         let copied = || Error::Copied(context.paths.fleet_identity_file().display().to_string());
         self.has_renewed.then_some(()).ok_or_else(copied)

@@ -1,7 +1,6 @@
 //! This machine as a member of its fleet.
 
 mod membership;
-mod summary;
 
 use std::time::Duration;
 

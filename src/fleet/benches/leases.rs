@@ -41,7 +41,9 @@ fn main() {
             take_over_after: None,
         };
         database.migrate().expect("tables");
-        database.renew(&member, "", &summary).expect("a machine");
+        database
+            .renew(&member, "", Some(&summary))
+            .expect("a machine");
         Crew { database, member }
     };
     let mut crews = Vec::from_iter((0..CREWS).map(join));
@@ -60,20 +62,17 @@ fn main() {
         let taken = database.take(member, &task, &Use::default(), None);
         assert!(taken.expect("an answer").is_some());
     };
-    let look_and_lease = |crew: &mut Crew, task: TaskId| {
-        crew.database.holder(&crew.member, &task).expect("a look");
-        lease(crew, task);
-    };
     let renew = |Crew { database, member }: &mut Crew, _| {
         database.migrate().expect("a version");
-        database.renew(member, "", &summary).expect("a renewal");
+        database
+            .renew(member, "", Some(&summary))
+            .expect("a renewal");
         database.held(member).expect("its leases");
     };
-    let (mut floors, mut leases, mut looks) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut floors, mut leases) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
         floors.push(all_at_once(&mut crews, round, bare));
         leases.push(all_at_once(&mut crews, round, lease));
-        looks.push(all_at_once(&mut crews, ROUNDS + round, look_and_lease));
     }
     postgres.query(
         "UPDATE groundcrew_leases SET released_at = now() WHERE task !~ '^s:0-.*-[0-9]?[05]$'",
@@ -89,11 +88,6 @@ fn main() {
         &format!("{CREWS} crews take {count} leases"),
         (median(leases), floor),
         Some(2.0),
-    );
-    timed_row(
-        "the same, each after a look at its holder, as after a lost race",
-        (median(looks), floor),
-        None,
     );
     timed_row(
         &format!("{CREWS} crews renew {count} times"),

@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::time::Duration;
 
 use crew_e2e::Postgres;
-use crew_fleet::{Database, Member, Summary, Use};
+use crew_fleet::{Database, Member, Use};
 use crew_run::TaskId;
 
 fn join(postgres: &Postgres, name: &str) -> (Database, Member) {
@@ -16,7 +16,7 @@ fn join(postgres: &Postgres, name: &str) -> (Database, Member) {
         take_over_after: None,
     };
     database.migrate().unwrap();
-    database.renew(&member, "", &Summary::default()).unwrap();
+    database.renew(&member, "", None).unwrap();
     (database, member)
 }
 
@@ -76,7 +76,7 @@ fn a_decision_that_is_out_of_date_changes_nothing() {
         .holder(&second, &task)
         .unwrap()
         .map(|it| it.revision);
-    database.renew(&first, "", &Summary::default()).unwrap();
+    database.renew(&first, "", None).unwrap();
     assert!(
         database
             .take(&second, &task, &purpose, seen)
