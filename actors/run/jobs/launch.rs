@@ -227,12 +227,17 @@ async fn set_up(
         }
         Err(error) => return fail(job, &record, Reason::Provision, error.into()).await,
     };
-    // A hook can take half an hour, in which the machine may have slept.
-    if let Err(lost @ Refusal::Lost(_)) = job.peers.fleet.require_lease(&job.context, &record).await
-    {
-        let (worktrees, message) = (roll_back(job, &record).await, lost.to_string());
-        job.apply(Change::Withdrawn { worktrees, message }).await?;
-        return Err(Failure::other(lost));
+    match lease::confirm_before_launch(job, &record).await {
+        Ok(()) => {}
+        Err(Refusal::Unreachable(why)) => {
+            undo_start(job, &record).await?;
+            return Err(skipped(why));
+        }
+        Err(lost) => {
+            let (worktrees, message) = (roll_back(job, &record).await, lost.to_string());
+            job.apply(Change::Withdrawn { worktrees, message }).await?;
+            return Err(Failure::other(lost));
+        }
     }
     let prepared = record
         .repos

@@ -1,5 +1,8 @@
-//! Taking a new run's lease, which in a fleet comes before its claim.
+//! A new run's lease, which in a fleet is taken before its claim and confirmed before its launch.
 
+use std::time::{Duration, Instant};
+
+use crew_context::fleet::Refusal;
 use crew_dispatch::{Skip, SkipReason};
 use crew_durable::fault_point;
 use crew_fleet::Use;
@@ -9,6 +12,8 @@ use super::launch::skipped;
 use crate::fleet::message::Question;
 use crate::results::{Failure, Fallible};
 use crate::run::job::{Job, log_run};
+
+const PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 pub(super) async fn take(job: &Job, record: &RunRecord, revision: Option<i64>) -> Fallible<()> {
     if !job.context.is_in_fleet() {
@@ -35,6 +40,25 @@ pub(super) async fn take(job: &Job, record: &RunRecord, revision: Option<i64>) -
         Some(displaced) => release_claim(job, record, displaced).await,
         None => Ok(()),
     }
+}
+
+/// A hook can take half an hour, in which the machine may have slept and lost the task. A machine
+/// that has just woken often cannot reach its database at first, so this waits for a while.
+pub(super) async fn confirm_before_launch(job: &Job, record: &RunRecord) -> Result<(), Refusal> {
+    let confirm = || job.peers.fleet.require_lease(&job.context, record);
+    let mut confirmed = confirm().await;
+    if let Err(Refusal::Unreachable(why)) = &confirmed {
+        log_run!(warn dispatch::launch_waits, record, "its agent waits until its lease is confirmed: {why}");
+    }
+    let deadline = Instant::now() + job.context.fleet_patience();
+    while matches!(confirmed, Err(Refusal::Unreachable(_)))
+        && Instant::now() < deadline
+        && !job.slow_work.is_cancelled()
+    {
+        tokio::time::sleep(PAUSE_BETWEEN_TRIES).await;
+        confirmed = confirm().await;
+    }
+    confirmed
 }
 
 /// The silent machine cannot hand its claim back, and the source would reject another beside it.

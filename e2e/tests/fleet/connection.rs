@@ -32,6 +32,33 @@ fn while_the_database_is_down_nothing_starts_and_agents_carry_on() {
 }
 
 #[test]
+fn a_task_whose_hook_ends_during_an_outage_gets_its_agent_only_afterwards() {
+    for is_outage_long in [false, true] {
+        let postgres = Postgres::start();
+        let scenario = machine(&postgres, "build-1");
+        let hook = "touch entered; until [ -f open ]; do sleep 0.1; done";
+        scenario.configure(json!({"workspace": {"prepareWorktree": hook}}));
+        scenario.source().offer([task("T-1", &["web"])]);
+        let (_watcher, run) = (scenario.watch(), scenario.run("T-1"));
+        wait_until("the hook", || run.worktree("web").join("entered").exists());
+        scenario.configure(json!({"workspace": {"prepareWorktree": null}}));
+        postgres.crash();
+
+        write(run.worktree("web").join("open"), "");
+
+        scenario.wait_for_log("launch_waits");
+        if is_outage_long {
+            wait_until("the start to be undone", || !run.record_file().exists());
+        }
+        assert!(!run.has_session());
+        postgres.serve();
+        run.wait_for_state("running");
+        run.agent().wait_for_launch(1);
+        assert_eq!(run.agent().launches().len(), 1);
+    }
+}
+
+#[test]
 fn a_server_that_never_answers_is_given_up_on() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let scenario = Scenario::new();

@@ -27,6 +27,11 @@ impl Context {
         (self.poll_interval()).clamp(SHORTEST_RENEWAL_PERIOD, LONGEST_RENEWAL_PERIOD)
     }
 
+    /// How long this machine may go without a renewal before it is silent.
+    pub fn fleet_patience(&self) -> Duration {
+        self.renewal_period() * RENEWALS_MISSED
+    }
+
     /// Its id is empty until it has joined.
     fn member(&self) -> Result<Member, String> {
         let fleet = self.config.fleet.as_ref().ok_or_else(|| {
@@ -39,7 +44,7 @@ impl Context {
         Ok(Member {
             id: id.unwrap_or_default(),
             name: fleet.machine.clone().unwrap_or_else(crew_fleet::host_name),
-            patience: self.renewal_period() * RENEWALS_MISSED,
+            patience: self.fleet_patience(),
             take_over_after: fleet
                 .take_over_after_milliseconds
                 .map(Duration::from_millis),
