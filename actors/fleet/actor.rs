@@ -9,26 +9,26 @@ use std::time::Duration;
 use crew_context::fleet::{LeaseNews, Membership};
 use crew_context::{Board, Context};
 use crew_dispatch::Event;
-use crew_fleet::Summary;
-use crew_run::{Change, RunRecord};
-use crew_status::Inspector;
+use crew_run::Change;
+use crew_status::{Findings, Inspector};
+use tokio::sync::oneshot;
 
-use super::message::{Message, Question};
+use super::message::{Look, Message, Question};
 use crate::dispatcher::message::Dispatcher;
-use crate::presenter::Presenters;
 use crate::published::Published;
 use crate::run::message::{JobRequest, Runs};
-use crate::supervision::{Actor, Myself, Timer, blocking, blocking_with};
+use crate::supervision::{Actor, Myself, Timer, blocking_with};
 
 /// Changes come in bursts, and one renewal covers them all.
 const DELAY_AFTER_CHANGE: Duration = Duration::from_millis(250);
+/// A slow git must not make this machine silent, so a longer look serves a later renewal.
+const PATIENCE_WITH_A_LOOK: Duration = Duration::from_millis(500);
 
-/// The actors that it uses, and what it reads.
+/// The actors that it tells, and what it reads.
 #[derive(Clone)]
 pub(crate) struct Peers {
     pub dispatcher: Dispatcher,
     pub runs: Runs,
-    pub presenters: Presenters,
     pub published: Published,
 }
 
@@ -38,18 +38,11 @@ pub(crate) struct FleetActor {
     membership: Membership,
     next_renewal: Option<Timer>,
     is_renewal_coming: bool,
-    look: Option<Look>,
+    /// Of the last look that has ended.
+    findings: Arc<Findings>,
+    slow_look: Option<oneshot::Receiver<Findings>>,
     /// Why the last renewal failed.
     trouble: Option<String>,
-}
-
-/// A look at the runs' repos and sessions, for the machine's summary. One runs at a time.
-#[derive(Default)]
-struct Look {
-    /// For the renewal that waits for it.
-    deadline: Option<Timer>,
-    /// Another renewal has come due since it began.
-    is_outdated: bool,
 }
 
 impl Actor for FleetActor {
@@ -58,28 +51,9 @@ impl Actor for FleetActor {
     async fn handle(&mut self, message: Message) {
         crew_durable::fault_point("actor.fleet");
         match message {
-            Message::Renew => self.begin_renewal(),
-            Message::Looked(summary) => {
-                if self.look.take().is_some_and(|it| it.is_outdated) {
-                    self.myself.tell(Message::Renew);
-                }
-                self.renew(summary).await
-            }
-            Message::LookOverdue => {
-                if (self.look.as_mut()).is_some_and(|it| it.deadline.take().is_some()) {
-                    self.renew(recorded_summary(&self.peers).await).await
-                }
-            }
-            Message::Changed if self.is_renewal_coming => {}
-            Message::Changed => {
-                self.is_renewal_coming = true;
-                let myself = self.myself.clone();
-                // Unlike a timer, this keeps a temporary host until the fleet has heard.
-                self.myself.spawn(async move {
-                    tokio::time::sleep(DELAY_AFTER_CHANGE).await;
-                    myself.tell(Message::Renew);
-                });
-            }
+            Message::RenewalDue => self.prepare_renewal(Duration::ZERO),
+            Message::Changed => self.prepare_renewal(DELAY_AFTER_CHANGE),
+            Message::Renew(look) => self.renew(look).await,
             Message::Ask(context, question) => self.answer(context, question).await,
         }
     }
@@ -87,14 +61,15 @@ impl Actor for FleetActor {
 
 impl FleetActor {
     pub fn new(myself: Myself<Message>, peers: Peers) -> Self {
-        myself.tell(Message::Renew);
+        myself.tell(Message::RenewalDue);
         Self {
             myself,
             peers,
             membership: Membership::default(),
             next_renewal: None,
             is_renewal_coming: false,
-            look: None,
+            findings: Arc::default(),
+            slow_look: None,
             trouble: None,
         }
     }
@@ -109,29 +84,38 @@ impl FleetActor {
         blocking_with(&mut self.membership, move |it| work(it, &context, &board)).await
     }
 
-    fn begin_renewal(&mut self) {
-        let context = self.peers.published.context();
-        self.is_renewal_coming = false;
-        if !context.is_in_fleet() {
-            return self.schedule_renewal(&context);
+    fn prepare_renewal(&mut self, delay: Duration) {
+        if std::mem::replace(&mut self.is_renewal_coming, true) {
+            return;
         }
-        match &mut self.look {
-            Some(look) => look.is_outdated = true,
-            None => {
-                let (myself, peers) = (self.myself.clone(), self.peers.clone());
-                self.myself
-                    .spawn(async move { myself.tell(Message::Looked(summary(&peers).await)) });
-            }
-        }
-        let overdue = || (self.myself).after(context.renewal_period() / 2, Message::LookOverdue);
-        let look = self.look.get_or_insert_default();
-        look.deadline.get_or_insert_with(overdue);
+        let (myself, published) = (self.myself.clone(), self.peers.published.clone());
+        let slow_look = self.slow_look.take();
+        // Unlike a timer, this keeps a temporary host until the fleet has heard.
+        self.myself.spawn(async move {
+            tokio::time::sleep(delay).await;
+            let mut look = slow_look.unwrap_or_else(|| begin_look(&published));
+            let ended = tokio::time::timeout(PATIENCE_WITH_A_LOOK, &mut look).await;
+            myself.tell(Message::Renew(match ended {
+                Ok(findings) => Look::Ended(findings.expect("the look at the runs panicked")),
+                Err(_) => Look::UnderWay(look),
+            }));
+        });
     }
 
-    async fn renew(&mut self, summary: Summary) {
+    async fn renew(&mut self, look: Look) {
         let context = self.peers.published.context();
+        self.is_renewal_coming = false;
+        match look {
+            Look::Ended(findings) => self.findings = Arc::new(findings),
+            Look::UnderWay(look) => self.slow_look = Some(look),
+        }
         if context.is_in_fleet() {
+            if self.slow_look.is_none() && !self.findings.cover(&self.peers.published.board()) {
+                self.myself.tell(Message::Changed);
+            }
+            let (shared, findings) = (context.clone(), self.findings.clone());
             let renewed = self.with_membership(context.clone(), move |it, context, board| {
+                let summary = Inspector::new(shared).summary(board, &findings);
                 let mut news = LeaseNews::new();
                 (it.renew(context, board, &summary, &mut news), news)
             });
@@ -140,13 +124,10 @@ impl FleetActor {
                 .spawn(tell_runs(self.peers.runs.clone(), context.clone(), news));
             self.note_trouble(result.err());
         }
-        self.schedule_renewal(&context);
-    }
-
-    fn schedule_renewal(&mut self, context: &Context) {
         let supervision = &self.myself.life.supervision;
         if supervision.is_watcher && !supervision.draining.is_cancelled() {
-            self.next_renewal = Some(self.myself.after(context.renewal_period(), Message::Renew));
+            let period = context.renewal_period();
+            self.next_renewal = Some(self.myself.after(period, Message::RenewalDue));
         }
     }
 
@@ -211,19 +192,15 @@ impl FleetActor {
     }
 }
 
-async fn summary(peers: &Peers) -> Summary {
-    let (context, board) = (peers.published.context(), peers.published.board());
-    let sessions = peers.presenters.sessions(&context, &board).await;
-    blocking(move || Inspector::new(context).summary(&records(&board), &sessions)).await
-}
-
-async fn recorded_summary(peers: &Peers) -> Summary {
-    let (context, board) = (peers.published.context(), peers.published.board());
-    blocking(move || Inspector::new(context).recorded_summary(&records(&board))).await
-}
-
-fn records(board: &Board) -> Vec<RunRecord> {
-    board.records().cloned().collect()
+/// On a thread that the tree does not wait for. Like `crew status`, it may be cut short at any point.
+fn begin_look(published: &Published) -> oneshot::Receiver<Findings> {
+    let (context, board) = (published.context(), published.board());
+    let (reply, findings) = oneshot::channel();
+    std::thread::spawn(move || {
+        let look = (context.is_in_fleet()).then(|| Inspector::new(context).look(&board));
+        let _ = reply.send(look.unwrap_or_default());
+    });
+    findings
 }
 
 /// What cannot be saved is found again at the next renewal.

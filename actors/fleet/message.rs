@@ -5,9 +5,11 @@ use std::sync::Arc;
 use crew_context::Context;
 use crew_context::fleet::Refusal;
 use crew_dispatch::{FleetView, Holder, Holders};
-use crew_fleet::{Summary, Taken, Use};
+use crew_fleet::{Taken, Use};
 use crew_run::{RunId, RunRecord, TaskId};
+use crew_status::Findings;
 use jiff::Timestamp;
+use tokio::sync::oneshot;
 
 use crate::supervision::{Handle, Reply};
 
@@ -15,14 +17,17 @@ use crate::supervision::{Handle, Reply};
 type Answer<T> = Reply<Result<T, String>>;
 
 pub(crate) enum Message {
-    Renew,
-    /// The look at the runs that comes before a renewal has ended.
-    Looked(Summary),
-    /// That look is slow, and must not make this machine silent.
-    LookOverdue,
+    RenewalDue,
     /// A record or the memory of finished tasks has changed, so the next renewal comes early.
     Changed,
+    Renew(Look),
     Ask(Arc<Context>, Question),
+}
+
+/// The look at the runs' repos and sessions that comes before a renewal.
+pub(crate) enum Look {
+    Ended(Findings),
+    UnderWay(oneshot::Receiver<Findings>),
 }
 
 pub(crate) enum Question {

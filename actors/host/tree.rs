@@ -120,13 +120,12 @@ pub(super) async fn start(
     let peers = fleet::Peers {
         dispatcher: dispatcher.clone(),
         runs: runs.clone(),
-        presenters: presenters.clone(),
         published: published.clone(),
     };
     (fleet.0.family).define(|(), myself| FleetActor::new(myself, peers));
 
     let peers = dispatcher::Peers {
-        fleet,
+        fleet: fleet.clone(),
         landings: landings.clone(),
         runs: runs.clone(),
         sources,
@@ -144,6 +143,8 @@ pub(super) async fn start(
         dispatcher.start();
         file_watch.start();
         observer.start();
+        // Its renewals must not wait for the first poll, which may be slow.
+        fleet.changed(&published.context());
     }
     let router = Router {
         supervision: tree.clone(),

@@ -14,7 +14,8 @@ use crew_workspace::{Search, Workspaces, Worktree};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::report::{
-    self, Archived, Commit, Flag, ProfileUsage, Repo, Report, Run, SessionState, Slots, TotalUsage,
+    self, Archived, Commit, Flag, ProfileUsage, Repo, Report, Run, Session, SessionState, Slots,
+    TotalUsage,
 };
 use crate::run_view::{Seen, view};
 use crate::{Error, tree};
@@ -145,7 +146,16 @@ impl Inspector {
     }
 
     pub(crate) fn run(&self, record: &RunRecord, sessions: &Sessions, repos: Vec<Sighting>) -> Run {
-        let mut session = self.session(sessions, record);
+        let repos = repos.into_iter().map(|sighting| sighting.repo).collect();
+        self.run_as_seen(record, self.session(sessions, record), repos)
+    }
+
+    pub(crate) fn run_as_seen(
+        &self,
+        record: &RunRecord,
+        mut session: Session,
+        repos: Vec<Repo>,
+    ) -> Run {
         let mut agent = self.context.look_at_agent(record);
         if record.state() == State::Running && session.state == SessionState::Live {
             let seen_moving = self.context.session_files(&record.slug).moved_at();
@@ -160,7 +170,7 @@ impl Inspector {
         let seen = Seen {
             session,
             agent,
-            repos: repos.into_iter().map(|sighting| sighting.repo).collect(),
+            repos,
         };
         view(record, seen, &self.context)
     }

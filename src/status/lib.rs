@@ -36,6 +36,7 @@ pub use overview_page::{health_page, overview_page};
 pub use report::{Report, TaskReport};
 #[cfg(debug_assertions)]
 pub use schema::json_schema;
+pub use summary::Findings;
 pub use task_page::{history_rows, summary_page, task_page};
 pub use text::{Line, Page, Span, Tone, align};
 pub use transcript::transcript_page;

@@ -5,6 +5,7 @@ mod connection;
 mod leases;
 mod load;
 pub mod silence;
+mod slowness;
 mod status;
 
 use crew_e2e::*;
@@ -55,6 +56,15 @@ pub fn wait_for_flag(scenario: &Scenario, kind: &str) -> Value {
             .iter()
             .find(|it| it["kind"] == kind)
             .cloned()
+    })
+}
+
+#[track_caller]
+fn wait_for_need(scenario: &Scenario, task: &str, kind: &str) -> Value {
+    wait_for(&format!("the fleet to show the need {kind}"), || {
+        let runs = fleet(scenario)[0]["runs"].take();
+        let shown = runs.as_array()?.iter().find(|it| it["taskId"] == task)?;
+        Some(shown["needs"][0].clone()).filter(|it| it["kind"] == kind)
     })
 }
 

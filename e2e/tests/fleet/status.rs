@@ -5,15 +5,6 @@ use super::*;
 const HOSTILE: &str = "<img src=x onerror=alert(1)>\u{1b}[2J'); DROP TABLE groundcrew_leases; --";
 
 #[track_caller]
-fn wait_for_need(scenario: &Scenario, task: &str, kind: &str) -> Value {
-    wait_for(&format!("the fleet to show the need {kind}"), || {
-        let runs = fleet(scenario)[0]["runs"].take();
-        let shown = runs.as_array()?.iter().find(|it| it["taskId"] == task)?;
-        Some(shown["needs"][0].clone()).filter(|it| it["kind"] == kind)
-    })
-}
-
-#[track_caller]
 fn assert_same_need(scenario: &Scenario, task: &str, kind: &str) {
     let need = wait_for_need(scenario, task, kind);
     let own = scenario.crew(["status", task, "--json"]).success().json();
@@ -127,34 +118,6 @@ fn the_fleet_shows_a_lost_session_that_no_record_has() {
     assert_same_need(&scenario, TASK, "session-gone");
     assert_eq!(lost.record()["state"], "running");
     assert_eq!(other.record()["state"], "paused");
-}
-
-#[test]
-fn a_git_that_hangs_neither_silences_a_machine_nor_hides_its_other_runs() {
-    let postgres = Postgres::start();
-    let scenario = machine(&postgres, "build-1");
-    let stuck = scenario.start_task("T-1", &["web"]);
-    let other = scenario.start_task("T-2", &[]);
-    deliver(&stuck);
-    let _watcher = scenario.watch();
-    let store = std::fs::File::open(stuck.store("web")).unwrap();
-    store.lock().unwrap();
-    stuck.agent().commit("web", "more.txt", "More");
-    let since = postgres.query("SELECT now()");
-
-    wait_until("renewals for longer than its patience", || {
-        let query =
-            format!("SELECT seen_at > '{since}'::timestamptz + patience FROM groundcrew_machines");
-        postgres.query(&query) == "t"
-    });
-    other
-        .agent()
-        .crew(["done", "--outcome", "failed"])
-        .success();
-
-    wait_for_need(&scenario, "fixture:T-2", "failed");
-    store.unlock().unwrap();
-    assert_same_need(&scenario, TASK, "stale-delivery");
 }
 
 #[test]

@@ -405,7 +405,10 @@ impl DispatchState {
     /// Whether the verdict is news.
     pub fn skip(&mut self, task: &TaskId, skip: &Skip) -> bool {
         let is_news = self.verdicts.record(task, skip, Timestamp::now());
-        self.verdicts_changed |= is_news;
+        if is_news {
+            self.verdicts_changed = true;
+            self.attempted.remove(task);
+        }
         is_news
     }
 
@@ -420,8 +423,9 @@ impl DispatchState {
         };
         self.memory.holds.end_probes(task);
         self.standing.insert(task.clone(), skip.clone());
+        let is_news = self.skip(task, skip);
         self.attempted.insert(task.clone());
-        self.skip(task, skip)
+        is_news
     }
 
     /// Reserves a slot for a run whose session was lost, until its attempt has ended.
