@@ -217,6 +217,29 @@ fn a_task_that_was_taken_over_during_its_hook_gets_no_agent() {
 }
 
 #[test]
+fn a_machine_that_reboots_resumes_no_task_that_may_have_moved() {
+    let postgres = Postgres::start();
+    let [first, second] = pair(&postgres);
+    let run = first.start_task("T-1", &["web"]);
+    run.agent().wait_for_launch(1);
+    first.kill_everything();
+    second.source().offer([task("T-1", &["web"])]);
+    wait_for_flag(&second, "machine-silent");
+    second.crew(["start", "T-1", "--force"]).success();
+    postgres.crash();
+
+    let _watcher = first.watch();
+
+    wait_until("a resume to be tried", || {
+        !first.logged("task_waits").is_empty() || run.agent().launches().len() > 1
+    });
+    assert_eq!(run.agent().launches().len(), 1);
+    postgres.serve();
+    first.wait_for_log("lease_lost");
+    assert_eq!(run.agent().launches().len(), 1);
+}
+
+#[test]
 fn a_delivery_that_its_source_has_not_heard_of_is_flagged_and_stays() {
     let postgres = Postgres::start();
     let [first, second] = pair(&postgres);
