@@ -14,7 +14,9 @@ const MODULES: &str =
 fn allowed(name: &str) -> Option<String> {
     let beyond_leaves = match name {
         "e2e" | "durable" | "process" | "protocol" | "types" => return Some(String::new()),
-        "task-sources" => return Some("protocol".into()),
+        "bundle" => return Some("protocol".into()),
+        "todo-txt" => return Some("bundle protocol".into()),
+        "task-sources" => return Some("bundle protocol todo-txt".into()),
         "config" | "logging" | "run" | "sandbox" | "workspace" => "",
         "acquisition" | "session" => "sandbox",
         "dispatch" => "acquisition run session workspace",
@@ -29,8 +31,9 @@ fn allowed(name: &str) -> Option<String> {
         "actors" => &format!("{MODULES} context control logging status"),
         "dashboard" => "control logging run session status",
         "web" => "control logging run session status workflow",
+        "mcp" => "actors context control workflow",
         "shell" => &format!(
-            "{MODULES} actors context control dashboard logging session-host setup status web"
+            "{MODULES} actors context control dashboard logging mcp session-host setup status web"
         ),
         "groundcrew" => "sandbox shell task-sources",
         _ => return None,

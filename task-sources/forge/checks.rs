@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::LazyLock;
 
+use crew_bundle::scratch::Store;
+use crew_bundle::{Result, pattern};
 use crew_protocol::{Check, CheckState};
 use itertools::Itertools;
 use regex_lite::Regex;
@@ -12,8 +14,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::Repository;
-use crate::bundle::{Result, is_late, pattern};
-use crate::scratch::Store;
+use crate::tracker::clock::is_late;
 
 /// A finished job's log never changes.
 const LOGS: Store = Store("logs");

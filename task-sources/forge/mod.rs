@@ -7,6 +7,7 @@ pub mod reviews;
 
 use std::time::Duration;
 
+use crew_bundle::{Error, Result, request};
 use crew_protocol::{
     Check, InspectRequest, Inspection, MergeRequest, MergeResult, OpenRequest, Opened,
     PullRequestState,
@@ -15,7 +16,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::bundle::{Error, Result, request};
 use crate::tracker::http::{Client, Reply};
 use crate::tracker::labelled::is_repository;
 use reviews::{Remark, Review};

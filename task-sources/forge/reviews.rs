@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crew_bundle::markdown::{Markup, visible, visible_line};
+use crew_bundle::{Result, variable};
 use crew_protocol::{Inspection, ReviewComment, ReviewState};
 use serde::Deserialize;
 
 use super::{Forge, Pull, Repository};
-use crate::bundle::{Result, variable};
-use crate::markdown::{Markup, visible, visible_line};
 use crate::tracker::is_among;
 use crate::tracker::news::addressed;
 

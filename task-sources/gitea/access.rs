@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crew_bundle::{Error, Result};
 use serde::Deserialize;
 
 use super::api::PAGE;
-use crate::bundle::{Error, Result};
 use crate::tracker::http::Client;
 
 #[derive(Deserialize)]

@@ -7,13 +7,13 @@ mod pull_requests;
 
 use std::cell::RefCell;
 
+use crew_bundle::attachments::{Contents, File};
+use crew_bundle::markdown::Markup;
+use crew_bundle::{Result, variable};
 use crew_protocol::Task;
 use serde_json::json;
 use url::Url;
 
-use crate::attachments::{Contents, File};
-use crate::bundle::{Result, variable};
-use crate::markdown::Markup;
 use crate::tracker::authorship::Authorship;
 use crate::tracker::brief::Upload;
 use crate::tracker::http::Client;

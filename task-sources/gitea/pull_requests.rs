@@ -1,11 +1,11 @@
 //! Gitea as a forge.
 
+use crew_bundle::Result;
 use crew_protocol::{Check, CheckState, MergeRequest, PullRequestState};
 use serde_json::json;
 
 use super::Gitea;
 use super::api::{self, PAGE};
-use crate::bundle::Result;
 use crate::forge::reviews::{Remark, Review};
 use crate::forge::{Forge, Pull, Repository};
 use crate::tracker::http::{Client, Reply};

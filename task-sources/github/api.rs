@@ -1,11 +1,11 @@
 //! GitHub's REST API for issues, and the shapes of its replies.
 
+use crew_bundle::Result;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use crate::bundle::Result;
 use crate::tracker::Named;
 use crate::tracker::http::{Client, Token};
 

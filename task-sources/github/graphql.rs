@@ -1,11 +1,11 @@
 //! What only GitHub's GraphQL API can say: who edited an issue, and many issues in one request.
 
+use crew_bundle::{Error, Result};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::api::{Api, Issue};
-use crate::bundle::{Error, Result};
 use crate::tracker::after_prefix;
 use crate::tracker::authorship::{Act, Authorship};
 use crate::tracker::trust::Author;

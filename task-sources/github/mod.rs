@@ -9,14 +9,14 @@ mod uploads;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
+use crew_bundle::attachments::Contents;
+use crew_bundle::markdown::Markup;
+use crew_bundle::{Error, Result, variable};
 use crew_protocol::Task;
 use itertools::Itertools;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::attachments::Contents;
-use crate::bundle::{Error, Result, variable};
-use crate::markdown::Markup;
 use crate::tracker::authorship::Authorship;
 use crate::tracker::brief::Upload;
 use crate::tracker::labelled::Labelled;

@@ -1,5 +1,6 @@
 //! GitHub as a forge.
 
+use crew_bundle::Result;
 use crew_protocol::{Check, CheckState, MergeRequest};
 use itertools::Itertools;
 use serde_json::json;
@@ -7,7 +8,6 @@ use url::Url;
 
 use super::GitHub;
 use super::api::Api;
-use crate::bundle::Result;
 use crate::forge::checks::Job;
 use crate::forge::reviews::{Remark, Review};
 use crate::forge::{Forge, Pull, Repository};

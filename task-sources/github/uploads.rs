@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
+use crew_bundle::attachments::Contents;
+use crew_bundle::pattern;
 use regex_lite::Regex;
 use url::Url;
 
 use super::api::Api;
-use crate::attachments::Contents;
-use crate::bundle::pattern;
 use crate::tracker::brief::Upload;
 use crate::tracker::http::secure_host;
 

@@ -1,10 +1,10 @@
 //! Jira Cloud's rich text, the Atlassian Document Format: read as Markdown, written from a note.
 
+use crew_bundle::markdown::is_language;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::is_white;
-use crate::markdown::is_language;
 use crate::tracker::note::{Block, Note, Span, code_span, fence};
 
 pub fn markdown(document: &Value) -> String {

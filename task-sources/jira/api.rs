@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use crew_bundle::scratch::Store;
+use crew_bundle::{Error, Result, variable};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::bundle::{Error, Result, variable};
-use crate::scratch::Store;
 use crate::tracker::http::{Client, Reply, Token};
 use crate::tracker::{Named, every_page, is_among};
 

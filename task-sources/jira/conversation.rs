@@ -1,5 +1,7 @@
 //! Who has written, edited and attached what on a Jira issue.
 
+use crew_bundle::attachments::{self, Contents, File};
+use crew_bundle::{Error, Result};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -7,8 +9,6 @@ use url::Url;
 
 use super::api::Api;
 use super::markdown;
-use crate::attachments::{self, Contents, File};
-use crate::bundle::{Error, Result};
 use crate::tracker::Comment;
 use crate::tracker::authorship::{Act, Authorship};
 use crate::tracker::brief::Upload;

@@ -5,16 +5,16 @@ mod api;
 mod conversation;
 mod wiki;
 
+use crew_bundle::attachments::Contents;
+use crew_bundle::markdown::Markup;
+use crew_bundle::priority;
+use crew_bundle::{Error, Result, pattern, setting, variable};
 use crew_protocol::Task;
 use itertools::Itertools;
 use regex_lite::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::attachments::Contents;
-use crate::bundle::{Error, Result, pattern, setting, variable};
-use crate::markdown::Markup;
-use crate::priority;
 use crate::tracker::authorship::Authorship;
 use crate::tracker::brief::Upload;
 use crate::tracker::note::Note;

@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
+use crew_bundle::markdown::is_language;
+use crew_bundle::pattern;
 use itertools::Itertools;
 use regex_lite::{Captures, Regex};
 
 use super::is_white;
-use crate::bundle::pattern;
-use crate::markdown::is_language;
 use crate::tracker::note::{Note, Span, code_span, escape, fence};
 
 pub fn text(note: &Note) -> String {

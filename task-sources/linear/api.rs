@@ -1,12 +1,12 @@
 //! Linear's GraphQL operations, the shapes of their replies, and its errors, which come in any status.
 
+use crew_bundle::{Error, Result};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::bundle::{Error, Result};
 use crate::tracker::http::{Client, Reply, Token};
 use crate::tracker::{Named, every_page};
 

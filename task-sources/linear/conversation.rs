@@ -2,6 +2,9 @@
 
 use std::sync::LazyLock;
 
+use crew_bundle::attachments::Contents;
+use crew_bundle::markdown::Link;
+use crew_bundle::{Result, pattern};
 use jiff::Timestamp;
 use regex_lite::Regex;
 use serde::Deserialize;
@@ -9,9 +12,6 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::api::Api;
-use crate::attachments::Contents;
-use crate::bundle::{Result, pattern};
-use crate::markdown::Link;
 use crate::tracker::Comment;
 use crate::tracker::authorship::{Act, Authorship};
 use crate::tracker::brief::Upload;

@@ -3,15 +3,15 @@
 mod api;
 mod conversation;
 
+use crew_bundle::attachments::Contents;
+use crew_bundle::markdown::Markup;
+use crew_bundle::priority;
+use crew_bundle::{Result, setting};
 use crew_protocol::Task;
 use itertools::Itertools;
 use serde_json::json;
 use url::Url;
 
-use crate::attachments::Contents;
-use crate::bundle::{Result, setting};
-use crate::markdown::Markup;
-use crate::priority;
 use crate::tracker::authorship::Authorship;
 use crate::tracker::brief::Upload;
 use crate::tracker::note::Note;

@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use crew_bundle::attachments::{self, Attachments, Contents, File};
+use crew_bundle::markdown::{decoded, links};
 use crew_protocol::Brief;
 use url::Url;
-
-use crate::attachments::{self, Attachments, Contents, File};
-use crate::markdown::{decoded, links};
 
 pub fn linked_files(prompt: &str) -> Vec<File> {
     let file = |link: String| {

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::ptr;
 
+use crew_bundle::Wait;
 use itertools::Itertools;
 
 use super::list::{Entry, List};
 use super::{STARTED, status};
-use crate::bundle::Wait;
 
 pub struct Dependencies {
     /// The ids of the finished lines that its `dep:` names.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::bundle::{Error, Result};
+use crew_bundle::{Error, Result};
 
 const LOCK_WAIT: Duration = Duration::from_secs(20);
 /// A pager may keep the file open all night, so other programs get only this long to finish.

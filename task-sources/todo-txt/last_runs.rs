@@ -3,10 +3,10 @@
 
 use std::{fs, io};
 
+use crew_bundle::{Error, Result};
 use itertools::Itertools;
 
 use super::file::TodoFile;
-use crate::bundle::{Error, Result};
 
 const NAME: &str = "last-runs.txt";
 /// A line is forgotten once this many others have completed after it.

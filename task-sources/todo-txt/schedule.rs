@@ -115,7 +115,7 @@ fn written(time: DateTime) -> String {
 /// The id of the occurrence at `threshold`: the old id with that date in it.
 pub fn next_id(id: &str, threshold: DateTime, is_taken: impl Fn(&str) -> bool) -> String {
     let date = threshold.strftime("%Y%m%d").to_string();
-    let dated = crate::bundle::pattern(r"\d{8}(-\d{3}$)?");
+    let dated = crew_bundle::pattern(r"\d{8}(-\d{3}$)?");
     let base = if dated.is_match(id) {
         dated.replace(id, date).into_owned()
     } else {

@@ -1,5 +1,6 @@
 //! Turns crew's events into changes of a line. Any of them may be sent again.
 
+use crew_bundle::{Result, rejected};
 use crew_protocol::{Event, Outcome, UpdateRequest, UpdateResult};
 use itertools::Itertools;
 
@@ -8,7 +9,6 @@ use super::line::{CLIENT_IDS, Line, PREVIOUS_STATUS, RUN};
 use super::list::{Entry, List};
 use super::schedule::{self, Recurrence};
 use super::{DONE, IN_PROGRESS, IN_REVIEW, READY, TodoTxt, duplicate, status};
-use crate::bundle::{Result, rejected};
 
 impl TodoTxt {
     pub(super) fn write_back(&self, updates: &[UpdateRequest]) -> Result<Vec<UpdateResult>> {

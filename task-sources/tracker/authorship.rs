@@ -1,11 +1,11 @@
 //! Whether somebody trusted has written a ticket's text, or has accepted it as it now stands.
 
+use crew_bundle::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::trust::{Author, Standing, Trust};
 use super::{Ticket, Tracker};
-use crate::bundle::Result;
 
 pub struct Act {
     pub at: Timestamp,

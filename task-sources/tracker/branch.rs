@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
+use crew_bundle::pattern;
 use itertools::Itertools;
 use regex_lite::Regex;
 
 use super::description::{fields, undressed};
-use crate::bundle::pattern;
 
 /// What people and issue templates write to say that there is no branch.
 const PLACEHOLDERS: &[&str] = &["", "-", "n/a", "none", "no response"];

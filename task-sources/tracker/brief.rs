@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+use crew_bundle::attachments::{Attachments, File};
+use crew_bundle::markdown::{Link, decoded, links};
+use crew_bundle::{Error, Result};
 use crew_protocol::Brief;
 use itertools::Itertools;
 use url::Url;
@@ -10,9 +13,6 @@ use super::authorship::{Provenance, dispute, provenance};
 use super::news::{addressed, message};
 use super::trust::{Author, Standing, Trust};
 use super::{Stage, Tracker, absent};
-use crate::attachments::{Attachments, File};
-use crate::bundle::{Error, Result};
-use crate::markdown::{Link, decoded, links};
 
 const FOREIGN: &str = "it is on another host than the tracker's";
 

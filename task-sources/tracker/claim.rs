@@ -8,6 +8,7 @@
 use std::thread;
 use std::time::Duration;
 
+use crew_bundle::{Error, Result, rejected};
 use crew_protocol::UpdateResult;
 use jiff::Timestamp;
 
@@ -16,7 +17,6 @@ use super::note::Note;
 use super::refusal::{Refusal, Refused};
 use super::writeback::{Writeback, no_way_to_start, why_refused};
 use super::{Stage, Tracker, absent, authorship, opt_in, ownership};
-use crate::bundle::{Error, Result, rejected};
 
 /// Time for a rival's write to show. Each further wait is longer by this much.
 const SETTLE: Duration = Duration::from_millis(250);

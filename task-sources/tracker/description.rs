@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
+use crew_bundle::pattern;
 use regex_lite::Regex;
-
-use crate::bundle::pattern;
 
 /// What follows the colon on each line that starts with one of `keys`, with links as their text.
 pub fn fields(description: &str, keys: &[&str]) -> Vec<String> {

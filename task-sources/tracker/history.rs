@@ -6,12 +6,12 @@
 
 use std::sync::LazyLock;
 
+use crew_bundle::pattern;
 use jiff::Timestamp;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::{Comment, Stage};
-use crate::bundle::pattern;
 
 pub const COMPLETED: &str = "completed";
 pub const LANDED: &str = "landed";

@@ -1,11 +1,11 @@
 //! What GitHub's and Gitea's issues share. They live in repositories, a label opts one in, and since
 //! an issue is only open or closed, two more labels hold its stage.
 
+use crew_bundle::priority;
+use crew_bundle::{Error, Result, setting};
 use crew_protocol::Task;
 
 use super::{Named, Search, Stage, Ticket, after_prefix};
-use crate::bundle::{Error, Result, setting};
-use crate::priority;
 
 pub struct Labelled {
     /// Each as `owner/name`.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crew_bundle::{Offer, Result, variable};
 use crew_protocol::{GetRequest, Listing, Task};
 use itertools::Itertools;
 
@@ -10,7 +11,7 @@ use super::offer::{mark_circles, offer};
 use super::refusal::Refusal;
 use super::trust::Trust;
 use super::{Search, Stage, Ticket, Tracker, news, opt_in, ownership};
-use crate::bundle::{Offer, Result, is_late, variable};
+use crate::tracker::clock::is_late;
 
 /// So few tickets are cheaper to read one by one than in a batch.
 const FEW: usize = 3;

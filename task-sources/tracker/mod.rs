@@ -5,6 +5,7 @@ pub mod authorship;
 mod branch;
 pub mod brief;
 mod claim;
+pub mod clock;
 mod description;
 mod history;
 pub mod http;
@@ -23,16 +24,16 @@ mod writeback;
 use std::collections::HashSet;
 use std::path::Path;
 
+use crew_bundle::attachments::Contents;
+use crew_bundle::markdown::{Markup, visible, visible_line};
+use crew_bundle::scratch::digest;
+use crew_bundle::{Bundle, Error, Result, variable};
 use crew_protocol::{Brief, GetRequest, Listing, Task, UpdateRequest, UpdateResult};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::attachments::Contents;
-use crate::bundle::{Bundle, Error, Result, variable};
-use crate::markdown::{Markup, visible, visible_line};
-use crate::scratch::digest;
 use authorship::Authorship;
 use brief::Upload;
 use note::Note;
@@ -196,25 +197,27 @@ pub trait Tracker: Sized {
     fn follow(&self, ticket: &Ticket<Self::Details>, route: Self::Route) -> Result<()>;
 }
 
-impl<T: Tracker> Bundle for T {
+pub struct TrackerBundle<T>(T);
+
+impl<T: Tracker> Bundle for TrackerBundle<T> {
     fn from_environment() -> Result<Self> {
-        T::connect()
+        T::connect().map(Self)
     }
 
     fn list(&self, lingering: &[String]) -> Result<Listing> {
-        listing::list(self, lingering)
+        listing::list(&self.0, lingering)
     }
 
     fn get(&self, request: &GetRequest) -> Result<Option<Task>> {
-        listing::get(self, request)
+        listing::get(&self.0, request)
     }
 
     fn brief(&self, id: &str, directory: &Path) -> Result<Brief> {
-        brief::brief(self, id, directory)
+        brief::brief(&self.0, id, directory)
     }
 
     fn update(&self, updates: &[UpdateRequest]) -> Result<Vec<UpdateResult>> {
-        let apply = |UpdateRequest { id, event }: &_| writeback::apply(self, id, event);
+        let apply = |UpdateRequest { id, event }: &_| writeback::apply(&self.0, id, event);
         updates.iter().map(apply).collect()
     }
 }

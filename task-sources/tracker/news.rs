@@ -1,6 +1,8 @@
 //! The messages and descriptions of the started tickets that crew holds. What was read of each is
 //! kept until the ticket's revision changes, so that a quiet poll asks about almost none of them.
 
+use crew_bundle::Result;
+use crew_bundle::scratch::Store;
 use crew_protocol::{Listing, Message};
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
@@ -10,8 +12,7 @@ use super::authorship::{Provenance, provenance, withhold};
 use super::history::History;
 use super::trust::{Standing, Trust};
 use super::{Comment, Ticket, Tracker, ownership};
-use crate::bundle::{Result, is_late};
-use crate::scratch::Store;
+use crate::tracker::clock::is_late;
 
 pub const READINGS: Store = Store("conversations");
 /// A revision does not change with a person's access, nor always with an edited comment. So each

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::authorship::{dispute, withhold};
 use super::trust::Trust;
 use super::{Blockers, Stage, Ticket, Tracker, branch};
-use crate::bundle::{Offer, Result, Wait};
+use crew_bundle::{Offer, Result, Wait};
 
 pub fn offer<T: Tracker>(trust: &Trust<T>, mut ticket: Ticket<T::Details>) -> Result<Offer> {
     if ticket.stage == Stage::Closed {

@@ -1,11 +1,11 @@
 //! Whether a ticket is still wanted when its claim arrives. A claim does not say whether a person
 //! named the task, but crew reads a named task with `get`, so `get` leaves a record.
 
+use crew_bundle::Result;
+use crew_bundle::scratch::Store;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Ticket, Tracker};
-use crate::bundle::Result;
-use crate::scratch::Store;
 
 /// For each ticket, its text's digest if it was not opted in, and when `get` read it.
 pub const NAMED: Store = Store("named");

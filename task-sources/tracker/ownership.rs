@@ -3,8 +3,8 @@
 use std::fs;
 
 use super::history::{Claim, History};
-use crate::bundle::scratch;
-use crate::scratch::{Store, digest};
+use crew_bundle::scratch;
+use crew_bundle::scratch::{Store, digest};
 
 /// For each ticket, the runs of this machine whose claims were accepted.
 pub const RUNS: Store = Store("runs");

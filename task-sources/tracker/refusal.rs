@@ -4,13 +4,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crew_bundle::scratch;
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-
-use crate::bundle::scratch;
 
 /// Each try at a claim is a comment that notifies the ticket's watchers.
 const CLAIM_PAUSE: SignedDuration = SignedDuration::from_hours(1);

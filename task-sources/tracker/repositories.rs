@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
+use crew_bundle::pattern;
 use itertools::Itertools;
 use regex_lite::Regex;
 
 use super::description::{fields, undressed};
-use crate::bundle::pattern;
 
 /// The repos named on `Repo:`, `Repos:`, `Repository:` and `Repositories:` lines.
 pub fn designated(description: &str) -> Vec<String> {

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use super::history::{History, mark_of};
 use super::{Comment, Ticket, Tracker};
-use crate::bundle::Result;
-use crate::markdown::visible_line;
+use crew_bundle::Result;
+use crew_bundle::markdown::visible_line;
 
 #[derive(Clone, Default)]
 pub struct Author {

@@ -3,6 +3,7 @@
 //! Crew repeats a failed event before any later one, so what a tracker refuses for good is
 //! explained and acknowledged, never failed.
 
+use crew_bundle::{Error, Result, rejected};
 use crew_protocol::{Event, Outcome, UpdateResult};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
@@ -12,7 +13,6 @@ use super::note::Note;
 use super::refusal::{Refusal, Refused};
 use super::trust::Trust;
 use super::{Stage, Ticket, Tracker, absent, ownership};
-use crate::bundle::{Error, Result, rejected};
 
 pub fn apply<T: Tracker>(tracker: &T, id: &str, event: &Event) -> Result<UpdateResult> {
     let started = Timestamp::now();

@@ -1,9 +1,7 @@
 //! `crew workflow`: a subcommand for each MCP tool.
 
-mod call;
 mod init;
 mod sentences;
-mod server;
 mod task;
 
 use std::io::IsTerminal;
@@ -15,12 +13,12 @@ use clap::{Args, Subcommand};
 use crew_actors::workflow::Change;
 use crew_control::{Answer, Exit};
 use crew_logging::Log;
+use crew_mcp::{Call, CallResult, Caller, interrupted};
 use crew_workflow::{
     Artifact, Backend, Command, ExecutionMode, ExecutionPolicy, Gate, Host, Mode, Need, RunId,
     Start, Status, Store,
 };
 
-use self::call::{Call, CallResult, Caller, interrupted};
 use crate::output;
 use crate::shell::Shell;
 use crate::status::show_diff;
@@ -224,7 +222,9 @@ async fn carry_out(
             return Ok(output::show(&answer));
         }
         Step::Serve { stdio: _ } => {
-            return server::serve(caller.clone()).await.map(|()| Exit::Success);
+            return crew_mcp::serve(caller.clone())
+                .await
+                .map(|()| Exit::Success);
         }
         Step::Start {
             request,

@@ -2,10 +2,10 @@
 
 use anyhow::bail;
 use crew_control::{Action, Answer, Request, WorkflowAnswer};
+use crew_mcp::require_authority;
 use crew_run::TaskId;
 use crew_workflow::Gate;
 
-use super::call::require_authority;
 use super::{Step, WorkflowArguments};
 use crate::shell::Shell;
 

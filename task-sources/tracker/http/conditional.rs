@@ -1,12 +1,12 @@
 //! Conditional requests. GitHub charges no quota for a reply that has not changed.
 
+use crew_bundle::scratch::{Store, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
 use super::rest::PAGE_SIZE;
 use super::{Client, Reply};
-use crate::scratch::{Store, digest};
 
 const REPLIES: Store = Store("replies");
 

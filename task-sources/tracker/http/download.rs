@@ -1,11 +1,11 @@
 //! Fetches a ticket's files. Redirects are followed here, so that no token goes with one.
 
+use crew_bundle::attachments::{self, Contents};
 use ureq::http::Request;
 use url::Url;
 
 use super::{Client, MOST_REDIRECTS, TIMEOUT};
-use crate::attachments::{self, Contents};
-use crate::bundle::time_left;
+use crate::tracker::clock::time_left;
 
 impl Client {
     pub fn is_own(&self, url: &Url) -> bool {

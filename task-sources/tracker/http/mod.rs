@@ -10,14 +10,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crew_bundle::{Error, Result, scratch, setting, variable};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::http::{HeaderMap, Request};
 use ureq::tls::{RootCerts, TlsConfig};
 use url::Url;
-
-use crate::bundle::{Error, Result, scratch, setting, variable};
 
 pub const TIMEOUT: Duration = Duration::from_secs(25);
 const MOST_REDIRECTS: usize = 5;

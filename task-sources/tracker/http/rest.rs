@@ -1,11 +1,11 @@
 //! The style of REST that GitHub has and Gitea follows: its pages, throttling and refusals.
 
+use crew_bundle::Result;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
 use super::{Client, Reply};
-use crate::bundle::Result;
 use crate::tracker::every_page;
 
 pub(super) const PAGE_SIZE: usize = 100;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::{Cut, Markup, address};
-use crate::bundle::pattern;
+use crate::pattern;
 
 /// Elements whose effect a reader sees.
 const SHOWN: &str = "a b blockquote br code dd del details div dl dt em h1 h2 h3 h4 h5 h6 hr i img \

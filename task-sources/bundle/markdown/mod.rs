@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd};
 use regex_lite::Regex;
 
-use crate::bundle::pattern;
+use crate::pattern;
 pub use links::{Link, decoded, links};
 
 /// Removing something can join its neighbours into more that is hidden, so removal is repeated.

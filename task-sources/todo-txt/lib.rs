@@ -14,14 +14,14 @@ use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use crew_bundle::priority;
+use crew_bundle::scratch::Store;
+use crew_bundle::{Bundle, Error, Offer, Result, Wait, scratch, setting};
 use crew_protocol::{Brief, Event, GetRequest, Listing, Task, UpdateRequest, UpdateResult};
 use itertools::Itertools;
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 
-use crate::bundle::{Bundle, Error, Offer, Result, Wait, scratch, setting};
-use crate::priority;
-use crate::scratch::Store;
 use dependencies::Dependencies;
 use file::TodoFile;
 use line::{Line, RUN};
@@ -40,7 +40,12 @@ const ARCHIVE: &str = "done.txt";
 const CLAIMS: Store = Store("claims");
 const UNREADABLE_CURE: &str = "remove its control characters, or save the file as UTF-8";
 
-pub struct TodoTxt {
+/// The `data` of the reply to the request on stdin.
+pub fn answer(command: &str) -> Result<serde_json::Value> {
+    crew_bundle::answer::<TodoTxt>(command)
+}
+
+struct TodoTxt {
     file: TodoFile,
     /// Finding the time zone takes as long as the rest of a call, and few lines need it.
     now: LazyCell<DateTime>,

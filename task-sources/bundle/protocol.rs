@@ -1,8 +1,7 @@
 //! The bundle's side of the protocol, so that a tracker's folder holds only what is its own.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::process::ExitCode;
 use std::{env, io};
 
 use crew_protocol::{
@@ -132,28 +131,24 @@ pub fn answer<B: Bundle>(command: &str) -> Result<Value> {
     }
 }
 
+/// A failure is a reply like any other, so the exit code only says whether it could be written.
+pub fn reply(data: Result<Value>) -> ExitCode {
+    let reply = match data {
+        Ok(data) => json!({"ok": true, "data": data}),
+        Err(error) => json!({"ok": false, "error": error}),
+    };
+    match io::Write::write_all(&mut io::stdout(), format!("{reply}\n").as_bytes()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => ExitCode::FAILURE,
+    }
+}
+
 pub fn request<T: DeserializeOwned>() -> Result<T> {
     serde_json::from_reader(io::stdin().lock()).map_err(|cause| {
         Error::new(format!(
             "stdin does not hold a source protocol 1 request: {cause}"
         ))
     })
-}
-
-static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
-
-pub fn start_clock() {
-    LazyLock::force(&STARTED);
-}
-
-/// What is left of the minute that crew gives a call by default, less a margin for the reply.
-pub fn time_left() -> Duration {
-    Duration::from_secs(50).saturating_sub(STARTED.elapsed())
-}
-
-/// Whether one more slow request could make the whole call time out.
-pub fn is_late() -> bool {
-    time_left() < crate::tracker::http::TIMEOUT
 }
 
 pub fn rejected(reason: impl Into<String>) -> UpdateResult {
@@ -182,7 +177,7 @@ pub fn scratch() -> Result<PathBuf> {
         .ok_or_else(|| Error::new("GROUNDCREW_SOURCE_SCRATCH is not set; name a directory in it"))
 }
 
-/// For patterns written in this crate, never for a user's.
+/// For patterns written in crew, never for a user's.
 pub fn pattern(text: &'static str) -> Regex {
     Regex::new(text).expect("a valid pattern")
 }

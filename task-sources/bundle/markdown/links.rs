@@ -7,7 +7,7 @@ use pulldown_cmark::{Event, LinkType, Tag, TagEnd, TextMergeStream};
 use regex_lite::Regex;
 
 use super::{html, parser};
-use crate::bundle::pattern;
+use crate::pattern;
 
 pub struct Link {
     pub target: String,

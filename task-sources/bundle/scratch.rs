@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use crate::bundle::scratch;
+use crate::scratch;
 
 const UNUSED_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 

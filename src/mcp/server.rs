@@ -19,7 +19,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::call::{Call, CallResult, Caller};
+use crate::call::{Call, CallResult, Caller};
 
 /// Progress is repeated this often, since clients restart their timeout when they hear of some.
 const HEARTBEAT: Duration = Duration::from_secs(5);
