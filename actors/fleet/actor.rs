@@ -96,7 +96,8 @@ impl FleetActor {
             let mut look = slow_look.unwrap_or_else(|| begin_look(&published));
             let ended = tokio::time::timeout(PATIENCE_WITH_A_LOOK, &mut look).await;
             myself.tell(Message::Renew(match ended {
-                Ok(findings) => Look::Ended(findings.expect("the look at the runs panicked")),
+                // A look that panics must not stop the renewals either.
+                Ok(findings) => Look::Ended(findings.unwrap_or_default()),
                 Err(_) => Look::UnderWay(look),
             }));
         });

@@ -131,11 +131,9 @@ fn fleet(
     let Some(fleet) = &config.fleet else {
         return;
     };
+    let id = crew_durable::read_json(&paths.fleet_identity_file());
     let member = Member {
-        id: (crew_durable::read_json(&paths.fleet_identity_file())
-            .ok()
-            .flatten())
-        .unwrap_or_default(),
+        id: id.ok().flatten().unwrap_or_default(),
         ..Member::default()
     };
     let examine = || {
