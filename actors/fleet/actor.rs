@@ -41,7 +41,7 @@ pub(crate) struct FleetActor {
     /// Of the last look that has ended.
     findings: Arc<Findings>,
     slow_look: Option<oneshot::Receiver<Findings>>,
-    /// Why the last renewal failed.
+    /// Why a statement has failed since the last good renewal.
     trouble: Option<String>,
 }
 
@@ -96,8 +96,7 @@ impl FleetActor {
             let mut look = slow_look.unwrap_or_else(|| begin_look(&published));
             let ended = tokio::time::timeout(PATIENCE_WITH_A_LOOK, &mut look).await;
             myself.tell(Message::Renew(match ended {
-                // A look that panics must not stop the renewals either.
-                Ok(findings) => Look::Ended(findings.unwrap_or_default()),
+                Ok(findings) => findings.map_or(Look::Panicked, Look::Ended),
                 Err(_) => Look::UnderWay(look),
             }));
         });
@@ -106,13 +105,17 @@ impl FleetActor {
     async fn renew(&mut self, look: Look) {
         let context = self.peers.published.context();
         self.is_renewal_coming = false;
-        match look {
-            Look::Ended(findings) => self.findings = Arc::new(findings),
-            Look::UnderWay(look) => self.slow_look = Some(look),
-        }
         if context.is_in_fleet() {
-            if self.slow_look.is_none() && !self.findings.cover(&self.peers.published.board()) {
-                self.myself.tell(Message::Changed);
+            match look {
+                Look::Ended(findings) => {
+                    if !findings.cover(&self.peers.published.board()) {
+                        self.myself.tell(Message::Changed);
+                    }
+                    self.findings = Arc::new(findings);
+                }
+                Look::UnderWay(look) => self.slow_look = Some(look),
+                // The renewals go on, and the next one looks again.
+                Look::Panicked => {}
             }
             let (shared, findings) = (context.clone(), self.findings.clone());
             let renewed = self.with_membership(context.clone(), move |it, context, board| {
@@ -183,7 +186,11 @@ impl FleetActor {
             }
             None
         });
-        if let Some((result, news, reply)) = answered.await {
+        let answered = answered.await;
+        if let Some(why) = self.membership.failure() {
+            self.note_trouble(Some(why.to_owned()));
+        }
+        if let Some((result, news, reply)) = answered {
             let told = tell_runs(self.peers.runs.clone(), context, news);
             self.myself.spawn(async move {
                 told.await;

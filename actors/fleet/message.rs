@@ -28,6 +28,7 @@ pub(crate) enum Message {
 pub(crate) enum Look {
     Ended(Findings),
     UnderWay(oneshot::Receiver<Findings>),
+    Panicked,
 }
 
 pub(crate) enum Question {

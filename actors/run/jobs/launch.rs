@@ -17,7 +17,7 @@ use super::provision::{
     Foundations, apply_and_roll_back, catch_up, foundations, journal, note_missing_blockers,
     provision, roll_back,
 };
-use super::recovery::undo_start;
+use super::recovery::{abandon_start, undo_start};
 use super::session::{self, Opened};
 use crate::dispatcher::message::{self as dispatcher, Health};
 use crate::results::{
@@ -211,34 +211,33 @@ async fn set_up(
         (provisioned.warnings).extend(catch_up(job, &record, reused).await?);
         let worktrees = provisioned.workspace.worktrees.clone();
         (provisioned.warnings).extend(note_missing_blockers(job, &record, worktrees).await);
-        Ok::<_, crew_workspace::Error>(provisioned)
+        let confirmed = lease::confirm_before_launch(job, &record).await;
+        Ok::<_, crew_workspace::Error>(confirmed.map(|()| provisioned))
     };
     let provisioned = match provisioning.await {
-        Ok(provisioned) => provisioned,
-        Err(_) if job.actor.life.cancellation.is_cancelled() => {
+        Ok(Ok(provisioned)) => provisioned,
+        _ if job.actor.life.cancellation.is_cancelled() => {
             undo_start(job, &record).await?;
             return Err(Failure::Interrupted);
         }
-        Err(_) if job.slow_work.is_cancelled() => {
+        _ if job.slow_work.is_cancelled() => {
             let (worktrees, message) =
                 (roll_back(job, &record).await, STOPPED_BY_CLEANUP.to_owned());
             job.apply(Change::Withdrawn { worktrees, message }).await?;
             return Ok(vec![Notice::Withdrawn(record.task_id.clone())]);
         }
-        Err(error) => return fail(job, &record, Reason::Provision, error.into()).await,
-    };
-    match lease::confirm_before_launch(job, &record).await {
-        Ok(()) => {}
-        Err(Refusal::Unreachable(why)) => {
-            undo_start(job, &record).await?;
+        Ok(Err(Refusal::Unreachable(why))) => {
+            // The error may name the database's host, which is not for a tracker.
+            abandon_start(job, &record, "its lease could not be confirmed").await?;
             return Err(skipped(why));
         }
-        Err(lost) => {
+        Ok(Err(lost)) => {
             let (worktrees, message) = (roll_back(job, &record).await, lost.to_string());
             job.apply(Change::Withdrawn { worktrees, message }).await?;
             return Err(Failure::other(lost));
         }
-    }
+        Err(error) => return fail(job, &record, Reason::Provision, error.into()).await,
+    };
     let prepared = record
         .repos
         .iter()

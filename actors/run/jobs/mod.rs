@@ -95,7 +95,8 @@ pub(super) async fn carry_out(
         JobRequest::TendPullRequests(tending) => pull_requests::tend(job, tending).await,
         JobRequest::TakeIn(take_in) => remote_branch::take_in(job, take_in).await,
         JobRequest::Verify(checks) => verification::verify(job, checks).await,
-        JobRequest::RunRoles | JobRequest::RunRolesIfIdle => workflow::run_roles(job).await,
+        JobRequest::RunRoles => workflow::run_roles(job).await,
+        JobRequest::RunRolesIfIdle => workflow::resume_roles(job).await,
         JobRequest::RolesEnded(run_id, advanced, stop) => {
             workflow::roles_ended(job, run_id, *advanced, stop).await
         }

@@ -116,6 +116,12 @@ async fn make_repair(job: &Job, mut record: Record, repair: Repair) -> Fallible<
 }
 
 pub(super) async fn undo_start(job: &Job, record: &Record) -> Fallible<Notice> {
+    abandon_start(job, record, INTERRUPTED).await?;
+    Ok(collected(record))
+}
+
+/// Leaves the task as if it had never been claimed. Its source is told `why`.
+pub(super) async fn abandon_start(job: &Job, record: &Record, why: &str) -> Fallible<()> {
     roll_back(job, record).await;
     if record.previous().is_none() {
         job.on_disk(|job| {
@@ -124,9 +130,9 @@ pub(super) async fn undo_start(job: &Job, record: &Record) -> Fallible<Notice> {
         })
         .await;
     }
-    job.edit(Edit::Abandon(record.release(INTERRUPTED))).await?;
+    job.edit(Edit::Abandon(record.release(why))).await?;
     job.try_delivery().await;
-    Ok(collected(record))
+    Ok(())
 }
 
 fn collected(record: &RunRecord) -> Notice {

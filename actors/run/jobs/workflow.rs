@@ -33,6 +33,16 @@ async fn due(job: &Job) -> Fallible<Option<Record>> {
     Ok(record.filter(|it| it.state() == State::Running && !it.is_decided()))
 }
 
+/// After a crash, another machine may have the task. The reconciler asks again at each pass.
+pub(super) async fn resume_roles(job: &Job) -> Fallible<Notices> {
+    if let Err(refusal) = job.require_lease().await {
+        let (record, why) = (job.record().await?, refusal.text());
+        log_run!(debug run::roles_wait, record, "its roles wait: {why}");
+        return Ok(Vec::new());
+    }
+    run_roles(job).await
+}
+
 /// Runs roles until a person is needed. Nobody waits for this job, so it logs its own failure.
 pub(super) async fn run_roles(job: &Job) -> Fallible<Notices> {
     let ran = async {

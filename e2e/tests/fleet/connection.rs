@@ -31,22 +31,29 @@ fn while_the_database_is_down_nothing_starts_and_agents_carry_on() {
     scenario.wait_for_log("fleet_reached");
 }
 
+/// Returns the watcher, once the task's hook has ended while the database is down.
+fn end_hook_in_outage(scenario: &Scenario, postgres: &Postgres) -> Background {
+    let hook = "touch entered; until [ -f open ]; do sleep 0.1; done";
+    scenario.configure(json!({"workspace": {"prepareWorktree": hook}}));
+    scenario.source().offer([task("T-1", &["web"])]);
+    let (watcher, worktree) = (scenario.watch(), || scenario.run("T-1").worktree("web"));
+    wait_until("the hook", || worktree().join("entered").exists());
+    scenario.configure(json!({"workspace": {"prepareWorktree": null}}));
+    postgres.crash();
+    write(worktree().join("open"), "");
+    scenario.wait_for_log("launch_waits");
+    watcher
+}
+
 #[test]
 fn a_task_whose_hook_ends_during_an_outage_gets_its_agent_only_afterwards() {
     for is_outage_long in [false, true] {
         let postgres = Postgres::start();
         let scenario = machine(&postgres, "build-1");
-        let hook = "touch entered; until [ -f open ]; do sleep 0.1; done";
-        scenario.configure(json!({"workspace": {"prepareWorktree": hook}}));
-        scenario.source().offer([task("T-1", &["web"])]);
-        let (_watcher, run) = (scenario.watch(), scenario.run("T-1"));
-        wait_until("the hook", || run.worktree("web").join("entered").exists());
-        scenario.configure(json!({"workspace": {"prepareWorktree": null}}));
-        postgres.crash();
+        let run = scenario.run("T-1");
 
-        write(run.worktree("web").join("open"), "");
+        let _watcher = end_hook_in_outage(&scenario, &postgres);
 
-        scenario.wait_for_log("launch_waits");
         if is_outage_long {
             wait_until("the start to be undone", || !run.record_file().exists());
         }
@@ -55,7 +62,25 @@ fn a_task_whose_hook_ends_during_an_outage_gets_its_agent_only_afterwards() {
         run.wait_for_state("running");
         run.agent().wait_for_launch(1);
         assert_eq!(run.agent().launches().len(), 1);
+        if is_outage_long {
+            let release = scenario.source().wait_for_event("T-1", "completed");
+            assert_eq!(release["message"], "its lease could not be confirmed");
+        }
     }
+}
+
+#[test]
+fn a_cleanup_stops_a_task_that_waits_for_its_lease() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    keep_alive(&scenario);
+    let _watcher = end_hook_in_outage(&scenario, &postgres);
+
+    scenario.crew(["cleanup", "T-1", "--force"]).success();
+
+    postgres.serve();
+    let stop = scenario.source().wait_for_event("T-1", "completed");
+    assert!(stop["message"].to_string().contains("cleanup"), "{stop}");
 }
 
 #[test]

@@ -90,6 +90,31 @@ fn a_todo_task_reaches_a_delivered_branch_with_the_watcher_killed_at_a_gate_and_
 }
 
 #[test]
+fn in_a_fleet_roles_go_on_after_a_crash_only_once_the_lease_is_confirmed() {
+    let postgres = Postgres::start();
+    let scenario = backlog("apply", "Greet people id:greet repo:web\n");
+    crate::fleet::join(&scenario, &postgres, "build-1");
+    let repo = repo(&scenario, "true");
+    script(&scenario, "execution", "echo Bonjour >> greeting.txt; hold");
+    let watcher = scenario.watch();
+    wait_for_holding_role(&repo);
+    watcher.kill();
+    wait_for_no_role(&scenario);
+    release(&scenario);
+    postgres.crash();
+
+    let _watcher = scenario.watch();
+
+    let run = scenario.run("todo-txt:greet");
+    wait_until("two passes, or the roles' end", || {
+        scenario.logged("roles_wait").len() > 1 || run.state() == "paused"
+    });
+    assert_eq!(run.state(), "running");
+    postgres.serve();
+    wait_until_paused(&run, "implementation-review gate");
+}
+
+#[test]
 fn sigkill_during_the_last_approval_commits_once() {
     for step in ["workflow_patch_applied", "workflow_patch_committed"] {
         let scenario = backlog("apply", "Greet people id:greet repo:web\n");

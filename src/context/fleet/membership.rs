@@ -103,6 +103,11 @@ impl Membership {
             .map_or(Ok(()), |it| Err(Refusal::Lost(it)))
     }
 
+    /// Why the last statement failed.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.as_ref().map(|(_, why)| why.as_str())
+    }
+
     fn attempt<T>(
         &mut self,
         context: &Context,
