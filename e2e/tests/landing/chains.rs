@@ -72,7 +72,11 @@ fn a_five_task_diamond_runs_and_lands_from_one_todo_file(scenario: &Scenario) {
             .count(),
         5
     );
-    wait_until("the reap", || scenario.runs().is_empty());
+    // A run that is still busy with its landing is left to the next poll.
+    wait_until("the reap", || {
+        scenario.crew(["start"]).success();
+        scenario.runs().is_empty()
+    });
     watcher.stop();
     assert_eq!(
         web.git(["for-each-ref", "refs/heads/crew", "refs/crew/stores"]),
