@@ -23,8 +23,9 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub fn load(context: &Context) -> Self {
-        let file = context.paths.cache_directory().join("conflicts.json");
+    /// Each kind of question has its own file, since not every caller asks both kinds.
+    pub fn load(context: &Context, name: &str) -> Self {
+        let file = context.paths.cache_directory().join(name);
         Self {
             saved: (crew_durable::read_json(&file).ok().flatten()).unwrap_or_default(),
             file,

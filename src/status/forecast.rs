@@ -36,8 +36,9 @@ impl Inspector {
         repos: &mut [Vec<Sighting>],
         only: Option<&TaskId>,
     ) -> Forecast {
-        let mut cache = Cache::load(&self.context);
-        self.find_merges(records, repos, &mut cache);
+        // Loaded first, so that the search for merges counts against its time too.
+        let mut cache = Cache::load(&self.context, "conflicts.json");
+        let unsearched = self.find_merges(records, repos, true);
         let mut clones: BTreeMap<&Path, Vec<Branch>> = BTreeMap::new();
         for (record, sightings) in records.iter().zip(&*repos) {
             for Sighting { worktree, repo } in sightings {
@@ -62,7 +63,7 @@ impl Inspector {
         let conflicts = (clones.into_values())
             .flat_map(|branches| self.forecast_clone(branches, only, &mut cache))
             .collect();
-        let untried = cache.save(only.is_none());
+        let untried = unsearched + cache.save(only.is_none());
         Forecast { conflicts, untried }
     }
 

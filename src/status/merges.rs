@@ -9,13 +9,14 @@ use crate::answers::Cache;
 use crate::inspector::Sighting;
 
 impl Inspector {
-    /// Fills in `merged_as`. `repos` holds each record's.
+    /// Fills in `merged_as`. `repos` holds each record's. Returns how many searches were left out.
     pub(crate) fn find_merges(
         &self,
         records: &[RunRecord],
         repos: &mut [Vec<Sighting>],
-        cache: &mut Cache,
-    ) {
+        are_all_runs: bool,
+    ) -> usize {
+        let mut cache = Cache::load(&self.context, "merges.json");
         for (record, sightings) in records
             .iter()
             .zip(repos)
@@ -29,10 +30,11 @@ impl Inspector {
                 {
                     let recorded = record.landing.commit_with(&repo.repo, head).cloned();
                     repo.merged_as =
-                        recorded.or_else(|| self.merge_of(record, worktree, head, cache));
+                        recorded.or_else(|| self.merge_of(record, worktree, head, &mut cache));
                 }
             }
         }
+        cache.save(are_all_runs)
     }
 
     fn merge_of(

@@ -7,7 +7,6 @@ use crew_fleet::{Need, Summary};
 use crew_run::{RunRecord, TaskId};
 use crew_session::Probes;
 
-use crate::answers::Cache;
 use crate::report::{Repo, Run, Session};
 use crate::{Depth, Inspector};
 
@@ -42,9 +41,7 @@ impl Inspector {
         let records = Vec::from_iter(board.records().cloned());
         let sessions = Sessions::probe(&self.context, &records, &Probes::default());
         let mut repos = self.observe(&records, Depth::Commits);
-        let mut cache = Cache::load(&self.context);
-        self.find_merges(&records, &mut repos, &mut cache);
-        cache.save(false);
+        self.find_merges(&records, &mut repos, true);
         let findings = records.into_iter().zip(repos).map(|(record, repos)| {
             let finding = Finding {
                 session: self.session(&sessions, &record),

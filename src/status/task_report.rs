@@ -8,7 +8,6 @@ use crew_session::Probes;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::answers::Cache;
 use crate::report::{self, Flag, Run, TaskReport};
 use crate::{Depth, Error, Inspector, TreeView, run_view};
 
@@ -68,9 +67,7 @@ impl Inspector {
     pub fn recorded(&self, record: &RunRecord) -> TaskReport {
         let records = slice::from_ref(record);
         let mut repos = self.observe(records, Depth::Files(crew_workspace::Search::Thorough));
-        let mut cache = Cache::load(&self.context);
-        self.find_merges(records, &mut repos, &mut cache);
-        cache.save(false);
+        self.find_merges(records, &mut repos, false);
         let repos = repos.remove(0);
         let sessions = Sessions::probe(&self.context, records, &Probes::default());
         let mut run = detailed(self.run(record, &sessions, repos), record);

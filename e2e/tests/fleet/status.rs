@@ -106,6 +106,31 @@ fn the_fleet_shows_what_only_git_knows_of_a_run() {
 }
 
 #[test]
+fn a_machine_that_nobody_looks_at_keeps_no_answers_about_old_tips() {
+    let postgres = Postgres::start();
+    let scenario = Scenario::sandboxed();
+    join(&scenario, &postgres, "build-1");
+    let web = scenario.repo("web");
+    deliver(&scenario.start_task("T-1", &["web"]));
+    let _watcher = scenario.watch();
+    let cache = scenario.state_directory().join("cache");
+    let is_cached = |tip: &str| {
+        scenario
+            .shell(&cache, &format!("grep -q {tip} *.json"))
+            .code
+            == 0
+    };
+
+    let tips = ["old.txt", "new.txt"].map(|file| {
+        let tip = web.publish(file, "More");
+        wait_until("a search for the merge", || is_cached(&tip));
+        tip
+    });
+
+    assert!(!is_cached(&tips[0]));
+}
+
+#[test]
 fn the_fleet_shows_a_lost_session_that_no_record_has() {
     let postgres = Postgres::start();
     let scenario = machine(&postgres, "build-1");
