@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crew_control::{Held, Queued};
 use crew_dispatch::{
     Decisions, Demand, FleetView, GivenBranches, Holders, Listing, Memory, Plan, Settled,
-    Situation, Skip, SkipReason, Slots, Subject, Verdict, Verdicts,
+    Situation, Skip, Slots, Subject, Verdict, Verdicts,
 };
 use crew_protocol::Task;
 use crew_run::{NewRun, Slug, TaskId, WorkflowMark};
@@ -109,8 +109,10 @@ pub struct Decided {
 impl DispatchState {
     pub fn load(context: &Context) -> Self {
         let verdicts = crew_durable::read_json(&context.paths.verdicts_file());
+        let verdicts: Verdicts = verdicts.ok().flatten().unwrap_or_default();
         let mut state = Self {
-            verdicts: verdicts.ok().flatten().unwrap_or_default(),
+            attempted: verdicts.rejections().map(|(task, _)| task).collect(),
+            verdicts,
             ..Self::default()
         };
         state.load_memory(context);
@@ -353,11 +355,10 @@ impl DispatchState {
                 .iter()
                 .any(|it| it.plan.is_ok() && it.task_id == *task)
         };
-        self.verdicts.verdicts.retain(|task, verdict| {
+        self.verdicts.verdicts.retain(|task, _| {
             // An attempt's result is replaced by the next one's, so that one that repeats is no news.
-            let is_rejection = verdict.skip.skip_reason == SkipReason::ClaimRejected;
             let awaits_attempt = || {
-                (is_rejection || self.attempted.contains(task))
+                self.attempted.contains(task)
                     && (self.starting.contains_key(task) || is_retried(task))
             };
             skipped.contains(task) || is_silent(task.source()) || awaits_attempt()
