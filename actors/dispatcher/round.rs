@@ -384,19 +384,10 @@ impl Round {
 
     /// One that fails stands until the next timed poll, so that it cannot go round and round.
     async fn resume(&self, task: TaskId, slug: Slug) -> Fallible<Notices> {
-        let attempt = async {
-            let board = self.peers.published.board();
-            let Some(record) = board.run(&slug) else {
-                return Ok(Vec::new());
-            };
-            // After a reboot, another machine may have the task, and the record not know it yet.
-            let confirmed = self.peers.fleet.require_lease(&self.context, record).await;
-            confirmed.map_err(Failure::other)?;
-            let route = record.message_route();
-            let request = route.map_or(JobRequest::ResumeLost, JobRequest::DeliverMessages);
-            self.peers.runs.tend(&slug, request, &self.context).await
-        };
-        let attempt = attempt.await;
+        let board = self.peers.published.board();
+        let route = board.run(&slug).and_then(|it| it.message_route());
+        let request = route.map_or(JobRequest::ResumeLost, JobRequest::DeliverMessages);
+        let attempt = self.peers.runs.tend(&slug, request, &self.context).await;
         let skip = attempt.as_ref().err().map(|it| Skip::ineligible(it.text()));
         self.ask(|reply| RoundStep::Attempted(task, skip.clone(), reply))
             .await;

@@ -205,7 +205,10 @@ fn begin_look(published: &Published) -> oneshot::Receiver<Findings> {
     let (context, board) = (published.context(), published.board());
     let (reply, findings) = oneshot::channel();
     std::thread::spawn(move || {
-        let look = (context.is_in_fleet()).then(|| Inspector::new(context).look(&board));
+        let look = context.is_in_fleet().then(|| {
+            crew_durable::fault_point("fleet.look");
+            Inspector::new(context).look(&board)
+        });
         let _ = reply.send(look.unwrap_or_default());
     });
     findings
@@ -214,9 +217,16 @@ fn begin_look(published: &Published) -> oneshot::Receiver<Findings> {
 /// What cannot be saved is found again at the next renewal.
 async fn tell_runs(runs: Runs, context: Arc<Context>, news: LeaseNews) {
     for (slug, change) in news {
-        if let Change::LeaseLost(run_id, machine) = &change {
-            let loss = crew_run::describe_lease_loss(machine);
-            tracing::warn!(module = "run", event = "lease_lost", runId = %run_id, "{slug}: {loss}");
+        match &change {
+            Change::LeaseLost(run_id, machine) => {
+                let loss = crew_run::describe_lease_loss(machine);
+                tracing::warn!(module = "run", event = "lease_lost", runId = %run_id, "{slug}: {loss}");
+            }
+            Change::LeaseUnconfirmed(run_id, why) => tracing::warn!(
+                module = "run", event = "lease_unconfirmed", runId = %run_id,
+                "{slug} waits until its lease is confirmed: {why}"
+            ),
+            _ => {}
         }
         let _ = runs
             .tend(&slug, JobRequest::Save(Box::new(change)), &context)

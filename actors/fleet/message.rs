@@ -88,7 +88,7 @@ impl Fleet {
         FleetView::of(async { Ok((start?, self.ask(context, holders).await?)) }.await)
     }
 
-    /// The fence before each writeback. A loss is saved in the run's record before this returns.
+    /// The fence before each writeback. The run's record has the answer before this returns.
     pub async fn confirm(
         &self,
         context: &Arc<Context>,

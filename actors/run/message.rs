@@ -94,6 +94,7 @@ pub(crate) enum JobRequest {
     TakeIn(TakeIn),
     Verify(Vec<Check>),
     RunRoles,
+    /// After a crash. The reconciler asks again at each pass.
     RunRolesIfIdle,
     /// Records how far the roles of this run have got, unless they were stopped meanwhile.
     RolesEnded(RunId, Box<Fallible<Advanced>>, crew_process::Cancellation),
@@ -175,6 +176,14 @@ impl JobRequest {
     pub fn is_stale(&self, session: &Option<String>, record: &RunRecord) -> bool {
         let is_current = |token| record.session().is_some_and(|it| it.token == token);
         matches!(self, Self::Asked(Action::Report(_))) && !session.as_deref().is_none_or(is_current)
+    }
+
+    /// Whether it sets an agent to work on an earlier run, with no person at this machine asking.
+    pub fn resumes_unasked(&self) -> bool {
+        matches!(
+            self,
+            Self::ResumeLost | Self::DeliverMessages(Route::ByReopening) | Self::RunRolesIfIdle
+        )
     }
 
     pub fn is_cleanup(&self) -> bool {

@@ -45,6 +45,10 @@ pub enum Error {
         "another crew has just renewed this machine's leases. After a reboot or a move, that passes within a minute. If this machine is a copy of another, delete {0}"
     )]
     Copied(String),
+    #[error(
+        "{0}. It says which leases are this machine's; restore it, or delete it to join as a new machine"
+    )]
+    Identity(#[from] crew_durable::Error),
     #[error(transparent)]
     Secret(#[from] crew_config::Error),
     #[error("crew could not prepare to reach the fleet's database: {0}")]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crew_config::{Fleet, Paths};
 use crew_protocol::Usage;
 use crew_run::TaskId;
 use jiff::Timestamp;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Database, Error};
 
 /// This machine.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     /// Random, and kept in the state directory. Two hosts may have one name, and a host may be renamed.
     pub id: String,
@@ -18,6 +19,19 @@ pub struct Member {
     /// It is silent once it has not renewed for this long.
     pub patience: Duration,
     pub take_over_after: Option<Duration>,
+}
+
+impl Member {
+    /// Its id is empty until it has joined.
+    pub fn load(fleet: &Fleet, paths: &Paths, patience: Duration) -> Result<Self, Error> {
+        let id = crew_durable::read_json(&paths.fleet_identity_file())?;
+        Ok(Self {
+            id: id.unwrap_or_default(),
+            name: fleet.machine.clone().unwrap_or_else(host_name),
+            patience,
+            take_over_after: (fleet.take_over_after_milliseconds).map(Duration::from_millis),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

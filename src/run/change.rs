@@ -14,6 +14,8 @@ use crate::{
 pub enum Change {
     /// With the run, and its fencing token.
     Leased(RunId, i64),
+    /// With the run, and why the database could not say.
+    LeaseUnconfirmed(RunId, String),
     /// With the run, and the machine that has its task now.
     LeaseLost(RunId, String),
     ClaimAccepted,

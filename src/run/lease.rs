@@ -9,6 +9,8 @@ use crate::{RunId, RunRecord};
 /// on every machine in turn.
 pub const LAST_MACHINE_TO_TRY: i64 = 3;
 
+const UNCONFIRMED: &str = "lease_unconfirmed";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lease {
@@ -40,6 +42,12 @@ impl RunRecord {
         self.lease_lost_to().map(describe_lease_loss)
     }
 
+    /// Why the database could not confirm the lease, until it has answered.
+    pub fn unconfirmed_lease(&self) -> Option<&str> {
+        let last = (self.events.iter()).rfind(|it| it.event.starts_with("lease_"))?;
+        last.detail.as_deref().filter(|_| last.event == UNCONFIRMED)
+    }
+
     pub fn lease_state(&self) -> LeaseState {
         match self.is_complete() && self.pending_writebacks.is_empty() {
             true => LeaseState::Finished,
@@ -68,9 +76,20 @@ impl RunRecord {
         self.lease_lost_to().is_none() && !is_given_up
     }
 
-    pub(crate) fn take_lease(&mut self, run_id: &RunId, token: i64) {
+    pub(crate) fn take_lease(&mut self, run_id: &RunId, token: i64, now: Timestamp) {
         if *run_id == self.run_id {
             self.lease.get_or_insert_default().token = token;
+            if self.unconfirmed_lease().is_some() {
+                self.note("lease_confirmed", None, now);
+            }
+        }
+    }
+
+    /// An outage is noted once, however often it is met.
+    pub(crate) fn doubt_lease(&mut self, run_id: &RunId, why: String, now: Timestamp) {
+        let is_news = self.unconfirmed_lease().is_none() && self.lease_lost_to().is_none();
+        if *run_id == self.run_id && is_news {
+            self.note(UNCONFIRMED, Some(why), now);
         }
     }
 
@@ -98,13 +117,33 @@ mod tests {
     use crate::tests::{NOW, after, done};
 
     #[test]
+    fn a_lease_is_unconfirmed_from_the_first_failure_until_any_answer() {
+        let mut record = after([Change::AgentStarted]);
+        let run = record.run_id.clone();
+        let mut then = |change| {
+            record.apply(change, NOW).unwrap();
+            record.unconfirmed_lease().map(str::to_owned)
+        };
+        let failure = |run: &RunId, why: &str| Change::LeaseUnconfirmed(run.clone(), why.into());
+
+        assert_eq!(then(failure(&RunId("another".into()), "down")), None);
+        assert_eq!(then(failure(&run, "down")).unwrap(), "down");
+        assert_eq!(then(failure(&run, "slow")).unwrap(), "down");
+        assert_eq!(then(Change::Progress("Half".into())).unwrap(), "down");
+        assert_eq!(then(Change::Leased(run.clone(), 1)), None);
+        assert_eq!(then(failure(&run, "slow")).unwrap(), "slow");
+        assert_eq!(then(Change::LeaseLost(run.clone(), "other".into())), None);
+        assert_eq!(then(failure(&run, "down")), None);
+    }
+
+    #[test]
     fn a_run_that_has_lost_its_lease_drops_its_writebacks_and_makes_no_more() {
         let mut record = after([Change::AgentStarted, Change::Progress("Half".into())]);
         record.lose_lease(&RunId("another".into()), "build-2".into(), NOW);
         assert!(record.needs_lease() && !record.pending_writebacks.is_empty());
 
         record.lose_lease(&record.run_id.clone(), "build-2".into(), NOW);
-        record.take_lease(&record.run_id.clone(), 3);
+        record.take_lease(&record.run_id.clone(), 3, NOW);
         record.apply(done(Outcome::Delivered), NOW).unwrap();
 
         assert_eq!(record.lease_lost_to(), Some("build-2"));
@@ -124,7 +163,7 @@ mod tests {
         record.pending_writebacks = Default::default();
 
         let kept = [1, 2, 3].map(|token| {
-            record.take_lease(&record.run_id.clone(), token);
+            record.take_lease(&record.run_id.clone(), token, NOW);
             record.needs_lease()
         });
 

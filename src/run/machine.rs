@@ -19,7 +19,8 @@ impl RunRecord {
     /// A refused change leaves the record as it was.
     pub fn apply(&mut self, change: Change, now: Timestamp) -> Effects {
         match change {
-            Change::Leased(run_id, token) => self.take_lease(&run_id, token),
+            Change::Leased(run_id, token) => self.take_lease(&run_id, token, now),
+            Change::LeaseUnconfirmed(run_id, why) => self.doubt_lease(&run_id, why, now),
             Change::LeaseLost(run_id, machine) => self.lose_lease(&run_id, machine, now),
             Change::ClaimAccepted => {
                 self.advance(Stage::Claiming, Stage::Preparing)?;

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use crew_acquisition::Catalog;
 use crew_config::{Config, Document, Paths, Secrets, sandbox_is_off};
@@ -131,20 +132,17 @@ fn fleet(
     let Some(fleet) = &config.fleet else {
         return;
     };
-    let id = crew_durable::read_json(&paths.fleet_identity_file());
-    let member = Member {
-        id: id.ok().flatten().unwrap_or_default(),
-        ..Member::default()
-    };
     let examine = || {
+        // Doctor renews nothing, so the patience does not matter.
+        let member = Member::load(fleet, paths, Duration::ZERO)?;
         let mut database =
             Database::at(&Database::url(&Secrets::load(paths, environment)?, paths)?)?;
-        Ok::<_, crew_fleet::Error>((database.examine()?, database.machines(&member)?))
+        let (server, machines) = (database.examine()?, database.machines(&member)?);
+        Ok::<_, crew_fleet::Error>((member.name, server, machines))
     };
-    let Some((server, machines)) = report.require("fleet", examine()) else {
+    let Some((name, server, machines)) = report.require("fleet", examine()) else {
         return;
     };
-    let name = fleet.machine.clone().unwrap_or_else(crew_fleet::host_name);
     report.add(Passed, "fleet", format!("as {name}, with {server}"));
     if (machines.iter()).any(|it| it.name == name && !it.is_this_machine) {
         let detail = format!(

@@ -106,7 +106,11 @@ fn is_merged(record: &RunRecord, repos: &[Repo]) -> bool {
 fn next(record: &RunRecord, agent: &AgentView, context: &Context) -> Option<String> {
     let limits = context.limits();
     if context.will_resume(record) {
-        return Some("crew resumes it once a slot is free and its source answers".into());
+        let when = match unconfirmed_lease(record, context) {
+            Some(_) => "its lease is confirmed",
+            None => "a slot is free, its source answers and no limit holds it",
+        };
+        return Some(format!("crew resumes it once {when}"));
     }
     let is_due = crew_observation::will_nudge(record, agent.activity, &limits)
         && record.holds_slot()
@@ -186,6 +190,12 @@ fn moved_repos<'a>(record: &RunRecord, repos: &'a [Repo]) -> Vec<&'a str> {
 fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, context: &Context) -> Vec<Flag> {
     let cleanup = format!("crew cleanup {}", record.task_id.quoted());
     let mut flags = Vec::from_iter(pending_writebacks(&record.pending_writebacks));
+    flags.extend(unconfirmed_lease(record, context).map(|why| {
+        let message = format!(
+            "crew starts no agent for it and sends nothing until its lease is confirmed: {why}"
+        );
+        Flag::new("lease-unconfirmed", message).hint("crew doctor")
+    }));
     let is_unrenewed = !context.is_in_fleet() && !context.is_foreign(record.config_file.as_deref());
     if is_unrenewed && record.lease.is_some() && record.needs_lease() && !record.is_merged() {
         let message = "it has a lease, but the config no longer has `fleet`. The other machines may take it over, and this one would not notice";
@@ -241,7 +251,7 @@ fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, context: &Conte
             )
         }));
     }
-    flags.extend(waiting_messages(record));
+    flags.extend(waiting_messages(record, context));
     let unpublished = repos.iter().filter_map(|repo| repo.unpublished.as_ref());
     flags.extend(unpublished.map(|why| Flag::new("unpublished", why)));
     if session.state == SessionState::Live && session.sandboxed == Some(false) {
@@ -257,7 +267,12 @@ fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, context: &Conte
     flags
 }
 
-fn waiting_messages(record: &RunRecord) -> Option<Flag> {
+/// A machine that has left its fleet waits for no database.
+fn unconfirmed_lease<'a>(record: &'a RunRecord, context: &Context) -> Option<&'a str> {
+    record.unconfirmed_lease().filter(|_| context.is_in_fleet())
+}
+
+fn waiting_messages(record: &RunRecord, context: &Context) -> Option<Flag> {
     if record.takes_no_more_messages() {
         let message =
             format!("it has had {MOST_MESSAGES} messages from its ticket, and takes no more");
@@ -267,6 +282,9 @@ fn waiting_messages(record: &RunRecord) -> Option<Flag> {
     let why = match (record.message_route()?, record.message_obstacle()) {
         (_, Some(obstacle)) => &obstacle.why,
         (Route::Directly, None) => "crew types it once the agent has started and shows no dialog",
+        (Route::ByReopening, None) if unconfirmed_lease(record, context).is_some() => {
+            "crew reopens the run once its lease is confirmed"
+        }
         (Route::ByReopening, None) => {
             "crew reopens the run once it has a slot and no limit holds it"
         }

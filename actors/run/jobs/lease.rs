@@ -47,9 +47,6 @@ pub(super) async fn take(job: &Job, record: &RunRecord, revision: Option<i64>) -
 pub(super) async fn confirm_before_launch(job: &Job, record: &RunRecord) -> Result<(), Refusal> {
     let confirm = || job.peers.fleet.require_lease(&job.context, record);
     let mut confirmed = confirm().await;
-    if let Err(Refusal::Unreachable(why)) = &confirmed {
-        log_run!(warn dispatch::launch_waits, record, "its agent waits until its lease is confirmed: {why}");
-    }
     let deadline = Instant::now() + job.context.fleet_patience();
     while matches!(confirmed, Err(Refusal::Unreachable(_)))
         && Instant::now() < deadline

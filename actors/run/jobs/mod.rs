@@ -50,6 +50,10 @@ pub(super) async fn carry_out(
             return Err(Failure::StaleSession);
         }
         adopt_context(job, &request, &record).await?;
+        // After a crash or a reboot, another machine may have the task, and the record not know it.
+        if request.resumes_unasked() {
+            job.require_lease().await?;
+        }
     }
     match request {
         JobRequest::Launch(new, fetches) => launch::launch(job, *new, fetches, Start(None)).await,
@@ -95,8 +99,7 @@ pub(super) async fn carry_out(
         JobRequest::TendPullRequests(tending) => pull_requests::tend(job, tending).await,
         JobRequest::TakeIn(take_in) => remote_branch::take_in(job, take_in).await,
         JobRequest::Verify(checks) => verification::verify(job, checks).await,
-        JobRequest::RunRoles => workflow::run_roles(job).await,
-        JobRequest::RunRolesIfIdle => workflow::resume_roles(job).await,
+        JobRequest::RunRoles | JobRequest::RunRolesIfIdle => workflow::run_roles(job).await,
         JobRequest::RolesEnded(run_id, advanced, stop) => {
             workflow::roles_ended(job, run_id, *advanced, stop).await
         }

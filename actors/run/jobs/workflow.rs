@@ -14,6 +14,13 @@ use crate::results::{Failure, Fallible, Notice, Notices, Record};
 use crate::run::job::{Job, log_run};
 use crate::run::message::JobRequest;
 
+/// Roles have no session.
+const RESUMED: Change = Change::Resumed {
+    session: None,
+    session_id: None,
+    nudge: None,
+};
+
 async fn with_workflow<T: Send + 'static>(
     job: &Job,
     record: &Record,
@@ -31,16 +38,6 @@ async fn with_workflow<T: Send + 'static>(
 async fn due(job: &Job) -> Fallible<Option<Record>> {
     let record = job.saved().await?.record;
     Ok(record.filter(|it| it.state() == State::Running && !it.is_decided()))
-}
-
-/// After a crash, another machine may have the task. The reconciler asks again at each pass.
-pub(super) async fn resume_roles(job: &Job) -> Fallible<Notices> {
-    if let Err(refusal) = job.require_lease().await {
-        let (record, why) = (job.record().await?, refusal.text());
-        log_run!(debug run::roles_wait, record, "its roles wait: {why}");
-        return Ok(Vec::new());
-    }
-    run_roles(job).await
 }
 
 /// Runs roles until a person is needed. Nobody waits for this job, so it logs its own failure.
@@ -238,12 +235,7 @@ pub(super) async fn is_answered(job: &Job, record: &Record) -> Fallible<bool> {
 
 pub(super) async fn go_on(job: &Job) -> Fallible<Notices> {
     let notice = job.slot_notice();
-    job.apply(Change::Resumed {
-        session: None,
-        session_id: None,
-        nudge: None,
-    })
-    .await?;
+    job.apply(RESUMED).await?;
     job.begin(JobRequest::RunRoles);
     Ok(Vec::from_iter(notice))
 }
@@ -269,12 +261,14 @@ pub(super) async fn resume(job: &Job, record: &Record, has_message: bool) -> Fal
 pub(super) async fn carry_on(job: &Job, record: &Record) -> Fallible<()> {
     if record.state() != State::Paused {
         job.apply(Change::AgentStarted).await?;
-        job.begin(JobRequest::RunRolesIfIdle);
     } else if record.workflow().is_some_and(|it| it.waiting.is_some())
         && is_answered(job, record).await?
     {
-        go_on(job).await?;
+        job.apply(RESUMED).await?;
+    } else {
+        return Ok(());
     }
+    job.begin(JobRequest::RunRolesIfIdle);
     Ok(())
 }
 

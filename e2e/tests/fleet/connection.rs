@@ -1,6 +1,7 @@
 //! A database that is down, wrongly named or behind TLS, and the secret that names it.
 
 use super::*;
+use crate::conversation::{listening, say, wait_until_heard};
 
 #[test]
 fn while_the_database_is_down_nothing_starts_and_agents_carry_on() {
@@ -31,6 +32,48 @@ fn while_the_database_is_down_nothing_starts_and_agents_carry_on() {
     scenario.wait_for_log("fleet_reached");
 }
 
+#[test]
+fn an_outage_that_only_a_listing_met_is_followed_by_a_poll() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    keep_alive(&scenario);
+    let _watcher = scenario.watch();
+    scenario.source().wait_for_polls(1);
+    wait_for_renewals(&postgres, 1);
+    postgres.crash();
+    scenario.source().add(task("T-1", &[]));
+
+    let refreshed = scenario.crew(["status", "--refresh"]);
+    postgres.serve();
+
+    refreshed.says("the fleet's database");
+    scenario.run("T-1").wait_for_state("running");
+}
+
+#[test]
+fn a_message_for_a_finished_run_waits_for_the_database_and_says_so() {
+    let postgres = Postgres::start();
+    let scenario = listening(Scenario::sandboxed());
+    join(&scenario, &postgres, "build-1");
+    let run = scenario.start_task("T-1", &["web"]);
+    deliver(&run);
+    let first = run.record()["runId"].take();
+    postgres.crash();
+    let _watcher = scenario.watch();
+
+    say(&scenario, "T-1", &["ONE-MORE-THING"]);
+
+    wait_for_unconfirmed_lease(&run, true);
+    scenario.source().wait_for_polls(3);
+    assert_eq!(run.record()["runId"], first);
+    let events = run.events();
+    let noted = events.iter().filter(|it| *it == "lease_unconfirmed");
+    assert_eq!(noted.count(), 1);
+    postgres.serve();
+    wait_until_heard(&run, "ONE-MORE-THING");
+    wait_for_unconfirmed_lease(&run, false);
+}
+
 /// Returns the watcher, once the task's hook has ended while the database is down.
 fn end_hook_in_outage(scenario: &Scenario, postgres: &Postgres) -> Background {
     let hook = "touch entered; until [ -f open ]; do sleep 0.1; done";
@@ -41,7 +84,7 @@ fn end_hook_in_outage(scenario: &Scenario, postgres: &Postgres) -> Background {
     scenario.configure(json!({"workspace": {"prepareWorktree": null}}));
     postgres.crash();
     write(worktree().join("open"), "");
-    scenario.wait_for_log("launch_waits");
+    scenario.wait_for_log("lease_unconfirmed");
     watcher
 }
 
@@ -75,6 +118,7 @@ fn a_cleanup_stops_a_task_that_waits_for_its_lease() {
     let scenario = machine(&postgres, "build-1");
     keep_alive(&scenario);
     let _watcher = end_hook_in_outage(&scenario, &postgres);
+    wait_for_unconfirmed_lease(&scenario.run("T-1"), true);
 
     scenario.crew(["cleanup", "T-1", "--force"]).success();
 
@@ -143,6 +187,19 @@ fn doctor_names_each_fault_and_never_the_url() {
             .never_says(Postgres::PASSWORD);
     }
     scenario.crew(["start"]).says("may not create tables");
+}
+
+#[test]
+fn doctor_finds_the_damaged_identity_that_keeps_tasks_from_starting() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    write(scenario.state_directory().join("fleet-identity.json"), "{");
+    scenario.source().offer([task("T-1", &[])]);
+
+    for command in ["start", "doctor"] {
+        let output = scenario.crew([command]).exits(1);
+        output.says("fleet-identity.json").says("restore it");
+    }
 }
 
 #[test]

@@ -59,6 +59,19 @@ pub fn wait_for_flag(scenario: &Scenario, kind: &str) -> Value {
     })
 }
 
+/// Waits until status says, or no longer says, that the run waits for the database.
+#[track_caller]
+pub fn wait_for_unconfirmed_lease(run: &Run, is_flagged: bool) {
+    let says_why = |flag: &Value| {
+        flag["kind"] == "lease-unconfirmed"
+            && flag["message"].to_string().contains("the fleet's database")
+    };
+    wait_until(&format!("lease-unconfirmed to be {is_flagged}"), || {
+        let flags = run.status()["flags"].take();
+        flags.as_array().unwrap().iter().any(says_why) == is_flagged
+    });
+}
+
 #[track_caller]
 fn wait_for_need(scenario: &Scenario, task: &str, kind: &str) -> Value {
     wait_for(&format!("the fleet to show the need {kind}"), || {
@@ -75,6 +88,15 @@ fn wait_for_verdict(run: &Run, words: &str) {
             .as_str()
             .is_some_and(|it| it.contains(words))
     });
+}
+
+#[track_caller]
+fn wait_for_renewals(postgres: &Postgres, count: usize) {
+    let seen_at = || postgres.query("SELECT seen_at FROM groundcrew_machines");
+    for _ in 0..count {
+        let before = seen_at();
+        wait_until("a renewal", || seen_at() != before);
+    }
 }
 
 /// The machine, the token and whether it is released.

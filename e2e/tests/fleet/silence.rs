@@ -230,12 +230,15 @@ fn a_machine_that_reboots_resumes_no_task_that_may_have_moved() {
 
     let _watcher = first.watch();
 
-    wait_until("a resume to be tried", || {
-        !first.logged("task_waits").is_empty() || run.agent().launches().len() > 1
-    });
+    wait_for_unconfirmed_lease(&run, true);
+    assert_eq!(
+        run.status()["next"],
+        "crew resumes it once its lease is confirmed"
+    );
     assert_eq!(run.agent().launches().len(), 1);
     postgres.serve();
     first.wait_for_log("lease_lost");
+    wait_for_unconfirmed_lease(&run, false);
     assert_eq!(run.agent().launches().len(), 1);
 }
 

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::path::PathBuf;
 
+use nix::sys::signal::Signal;
+
 use super::*;
 
 /// Gives the run a commit that cannot be published until the file is dropped.
@@ -27,15 +29,6 @@ fn install_hanging_tmux(scenario: &Scenario) -> PathBuf {
     );
     scenario.install("tmux", &script);
     file
-}
-
-#[track_caller]
-fn wait_for_renewals(postgres: &Postgres, count: usize) {
-    let seen_at = || postgres.query("SELECT seen_at FROM groundcrew_machines");
-    for _ in 0..count {
-        let before = seen_at();
-        wait_until("a renewal", || seen_at() != before);
-    }
 }
 
 #[test]
@@ -69,6 +62,40 @@ fn a_git_that_hangs_keeps_no_temporary_host() {
 
     scenario.wait_for_no_host();
     assert_eq!(fleet(&scenario)[0]["runs"][1]["state"], "paused");
+}
+
+#[test]
+fn a_git_that_hangs_keeps_no_watcher_that_was_interrupted() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let stuck = scenario.start_task("T-1", &["web"]);
+    deliver(&stuck);
+    let mut watcher = scenario.watch();
+    let _hanging = make_git_hang(&stuck);
+    wait_for_renewals(&postgres, 2);
+
+    watcher.signal(Signal::SIGINT);
+
+    watcher.finish().success();
+    assert!(stuck.has_session());
+}
+
+#[test]
+fn a_look_that_panics_neither_silences_a_machine_nor_ends_its_looks() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let trap = scenario.trap("panic:fleet.look");
+    let run = scenario.start_task("T-1", &["web"]);
+    deliver(&run);
+    let _watcher = scenario.watch();
+
+    trap.arm();
+    wait_until("the panic", || trap.has_fired());
+
+    wait_for_renewals(&postgres, 2);
+    run.agent().commit("web", "more.txt", "More");
+    wait_for_need(&scenario, TASK, "stale-delivery");
+    assert!(scenario.logged("actor_failed").is_empty());
 }
 
 #[test]

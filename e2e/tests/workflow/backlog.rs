@@ -101,17 +101,48 @@ fn in_a_fleet_roles_go_on_after_a_crash_only_once_the_lease_is_confirmed() {
     watcher.kill();
     wait_for_no_role(&scenario);
     release(&scenario);
-    postgres.crash();
-
-    let _watcher = scenario.watch();
-
     let run = scenario.run("todo-txt:greet");
-    wait_until("two passes, or the roles' end", || {
-        scenario.logged("roles_wait").len() > 1 || run.state() == "paused"
-    });
-    assert_eq!(run.state(), "running");
-    postgres.serve();
+
+    let _watcher = watch_through_outage(&scenario, &postgres, &run);
+
     wait_until_paused(&run, "implementation-review gate");
+}
+
+#[test]
+fn in_a_fleet_an_approval_that_a_crash_cut_short_waits_for_the_lease_too() {
+    let postgres = Postgres::start();
+    let scenario = backlog("apply", "Greet people id:greet repo:web\n");
+    crate::fleet::join(&scenario, &postgres, "build-1");
+    repo(&scenario, "true");
+    script(&scenario, "execution", "echo Bonjour >> greeting.txt");
+    let trap = scenario.trap("kill:workflow_state_saved");
+    let (run, watcher) = (scenario.run("todo-txt:greet"), scenario.watch());
+    wait_until_paused(&run, "implementation-review gate");
+    trap.arm();
+    scenario.crew(["workflow", "approve", "greet"]).exits(1);
+    watcher.finish();
+
+    let _watcher = watch_through_outage(&scenario, &postgres, &run);
+
+    wait_until_paused(&run, "testing gate");
+}
+
+/// Starts a watcher while the database is down. Until it is back no role works, and status says why.
+#[track_caller]
+fn watch_through_outage(scenario: &Scenario, postgres: &Postgres, run: &Run) -> Background {
+    let steps = scenario.logged("task_workflow_step").len();
+    let polled_at = || scenario.crew(["status", "--json"]).json()["queue"]["polledAt"].take();
+    postgres.crash();
+    let watcher = scenario.watch();
+    for _ in 0..3 {
+        let before = polled_at();
+        wait_until("a poll", || polled_at() != before);
+    }
+    assert_eq!(scenario.logged("task_workflow_step").len(), steps);
+    crate::fleet::wait_for_unconfirmed_lease(run, true);
+    postgres.serve();
+    crate::fleet::wait_for_unconfirmed_lease(run, false);
+    watcher
 }
 
 #[test]

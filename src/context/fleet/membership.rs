@@ -98,6 +98,12 @@ impl Membership {
                 news,
             )
         });
+        if let (Err(why), Some(record)) = (&winner, record)
+            && record.unconfirmed_lease().is_none()
+        {
+            let change = Change::LeaseUnconfirmed(run.clone(), why.clone());
+            news.push((record.slug.clone(), change));
+        }
         winner
             .map_err(Refusal::Unreachable)?
             .map_or(Ok(()), |it| Err(Refusal::Lost(it)))
@@ -177,9 +183,8 @@ impl Joined {
         let mut held = database.held(member)?;
         for record in board.records().filter(|it| it.needs_lease()) {
             let (task, lease) = (&record.task_id, held.remove(&record.task_id));
-            let token = record.lease.as_ref().map(|it| it.token);
             let is_current =
-                lease.is_some_and(|it| Some(it.token) == token && it.purpose == purpose_of(record));
+                lease.is_some_and(|it| knows(record, it.token) && it.purpose == purpose_of(record));
             // A run that is claiming takes its own lease, and may yet be refused it.
             let is_due = !is_current && record.stage() != Some(&Stage::Claiming);
             if is_due && can_lease(task) && !context.is_foreign(record.config_file.as_deref()) {
@@ -239,6 +244,12 @@ fn purpose_of(record: &RunRecord) -> Use {
     }
 }
 
+/// Whether the record says that its lease is confirmed, with this token.
+fn knows(record: &RunRecord, token: i64) -> bool {
+    record.lease.as_ref().is_some_and(|it| it.token == token)
+        && record.unconfirmed_lease().is_none()
+}
+
 /// Returns the machine that has taken the task over, if any has.
 fn confirm(
     database: &mut Database,
@@ -250,7 +261,7 @@ fn confirm(
 ) -> Result<Option<String>, Error> {
     let token = record.and_then(RunRecord::fencing_token);
     if let Some(confirmed) = database.confirm(member, task, purpose, token)? {
-        let unaware = record.filter(|it| it.lease.as_ref().is_none_or(|it| it.token != confirmed));
+        let unaware = record.filter(|it| !knows(it, confirmed));
         news.extend(unaware.map(|it| {
             (
                 it.slug.clone(),

@@ -32,23 +32,12 @@ impl Context {
         self.renewal_period() * RENEWALS_MISSED
     }
 
-    /// Its id is empty until it has joined.
     fn member(&self) -> Result<Member, String> {
         let fleet = self.config.fleet.as_ref().ok_or_else(|| {
             let file = self.config.file.display();
             format!("this machine is in no fleet, since {file} has no `fleet`; docs/fleet.md says how to join one")
         })?;
-        let id = crew_durable::read_json(&self.paths.fleet_identity_file()).map_err(|error| {
-            format!("{error}. It says which leases are this machine's; restore it, or delete it to join as a new machine")
-        })?;
-        Ok(Member {
-            id: id.unwrap_or_default(),
-            name: fleet.machine.clone().unwrap_or_else(crew_fleet::host_name),
-            patience: self.fleet_patience(),
-            take_over_after: fleet
-                .take_over_after_milliseconds
-                .map(Duration::from_millis),
-        })
+        Member::load(fleet, &self.paths, self.fleet_patience()).map_err(|error| error.to_string())
     }
 
     fn fleet_url(&self) -> Result<String, String> {
