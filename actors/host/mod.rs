@@ -203,6 +203,13 @@ async fn drain(supervision: &Supervision, signals: &mut Signals) {
             () = tokio::time::sleep(patience) => {}
             () = signals.next() => {}
         }
+        if !supervision.cancellation.is_cancelled() {
+            tracing::info!(
+                module = "shell",
+                event = "work_cut_short",
+                "stopping the work that is still under way; the next start mends what it leaves"
+            );
+        }
         supervision.cancellation.cancel();
     }
 }

@@ -43,6 +43,21 @@ fn a_signal_ends_the_watcher_and_not_its_agents() {
 }
 
 #[test]
+fn a_watcher_that_is_stopped_during_a_hook_says_that_it_cuts_work_short() {
+    let scenario = Scenario::new();
+    scenario.repo("web");
+    let hook = GatedHook::install(&scenario);
+    scenario.source().offer([task("T-1", &["web"])]);
+    let watcher = scenario.watch();
+    let hook = hook.wait_until_entered();
+
+    watcher.stop().success().says("still under way");
+
+    assert_eq!(scenario.logged("work_cut_short").len(), 1);
+    wait_until("the hook to end", || !is_alive(hook));
+}
+
+#[test]
 fn a_second_watcher_is_refused_with_the_first_ones_pid() {
     let scenario = Scenario::new();
     let mut first = scenario.watch();

@@ -77,6 +77,7 @@ fn a_git_that_hangs_keeps_no_watcher_that_was_interrupted() {
     watcher.signal(Signal::SIGINT);
 
     watcher.finish().success();
+    assert!(scenario.logged("work_cut_short").is_empty());
     assert!(stuck.has_session());
 }
 
