@@ -33,6 +33,8 @@ pub enum Error {
         "{0} is not an address ({1}); write a port, or HOST:PORT. The page has every task, so it takes no task's name"
     )]
     NotAnAddress(String, io::Error),
+    #[error("{0} is not a port; the highest port is 65535")]
+    NotAPort(String),
     #[error(
         "{0} is not a loopback address, so other machines could reach the page; add --allow-remote if you mean that, or use an SSH tunnel"
     )]
@@ -59,7 +61,7 @@ pub struct Server {
 impl Server {
     /// `address` is a port, a host, or both. Port 0 is any free one.
     pub fn bind(inspector: Inspector, address: &str, allow_remote: bool) -> Result<Self, Error> {
-        let (host, port) = split(address);
+        let (host, port) = split(address)?;
         let resolved = (host.trim_matches(['[', ']']), port).to_socket_addrs();
         let wanted = resolved.and_then(|all| {
             let first = all.min_by_key(SocketAddr::is_ipv6);
@@ -140,15 +142,13 @@ impl Server {
     }
 }
 
-fn split(address: &str) -> (&str, u16) {
-    let both = address
-        .rsplit_once(':')
-        .and_then(|(host, port)| Some((host, port.parse().ok()?)));
-    match (address.parse(), both) {
-        (Ok(port), _) | (_, Some(("", port))) => ("127.0.0.1", port),
-        (_, Some(both)) => both,
-        (_, None) => (address, 0),
+fn split(address: &str) -> Result<(&str, u16), Error> {
+    let (host, port) = address.rsplit_once(':').unwrap_or(("", address));
+    if port.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Ok((address, 0));
     }
+    let port = port.parse().map_err(|_| Error::NotAPort(port.to_owned()))?;
+    Ok((if host.is_empty() { "127.0.0.1" } else { host }, port))
 }
 
 async fn respond(
@@ -222,7 +222,7 @@ mod tests {
             ("[::1]", ("[::1]", 0)),
             ("10.0.0.2:80", ("10.0.0.2", 80)),
         ] {
-            assert_eq!(split(address), expected);
+            assert_eq!(split(address).unwrap(), expected);
         }
     }
 }

@@ -115,9 +115,9 @@ pub fn run(
 pub fn describe_failures(results: &[CommandResult]) -> String {
     const SHOWN: usize = 8_000;
     let failures = results.iter().filter(|result| result.has_failed());
-    let described = failures.map(|result| {
-        let output = end_of(result.output.trim_end(), SHOWN);
-        format!("{}:\n{output}", result.ending())
+    let described = failures.map(|result| match end_of(result.output.trim_end(), SHOWN) {
+        "" => format!("{}, and printed nothing", result.ending()),
+        output => format!("{}:\n{output}", result.ending()),
     });
     described.collect::<Vec<_>>().join("\n\n")
 }
@@ -173,6 +173,10 @@ mod tests {
         assert!(
             describe_failures(&results)
                 .starts_with("`echo a; echo b >&2; echo c; exit 3` exited 3:\na")
+        );
+        assert_eq!(
+            describe_failures(&verify(&["false"], DEFAULT_TIMEOUT)),
+            "`false` exited 1, and printed nothing"
         );
     }
 

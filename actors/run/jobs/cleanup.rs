@@ -120,7 +120,7 @@ async fn clean_up_run(job: &Job, mut record: Record, force: bool) -> Fallible<No
         record = archive::stop(job, STOPPED_BY_CLEANUP).await?;
     }
     let saved = archive::remove(job, &record, RemovalCause::Cleanup).await?;
-    log_run!(info workspace::workspace_removed, record, "removed. {}", saved.join(" "));
+    log_run!(info workspace::workspace_removed, record, "removed. {}", saved.join(". "));
     Ok(vec![Notice::Removed { record, saved }])
 }
 
@@ -161,7 +161,7 @@ async fn clean_up_orphan(job: &Job, force: bool, by_name: bool) -> Fallible<Noti
     terminal.close_if(liveness).await?;
     let name = Store::archive_name("orphan", Timestamp::now());
     let saved = archive::remove_orphan(job, workspace, name).await?;
-    let (path, notes) = (directory.display(), saved.join(" "));
+    let (path, notes) = (directory.display(), saved.join(". "));
     tracing::info!(
         module = "workspace",
         event = "orphan_removed",
@@ -210,7 +210,7 @@ pub(super) async fn reap(job: &Job) -> Fallible<Notices> {
         Err(failure) if reported == Some(&failure.text()) => return Ok(Vec::new()),
         removed => removed?,
     };
-    let notes = saved.join(" ");
+    let notes = saved.join(". ");
     log_run!(info workspace::workspace_reaped, record,
         "its task is closed, so its workspace was archived and removed. {notes}");
     Ok(vec![Notice::Reaped { task, saved }])

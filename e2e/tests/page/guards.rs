@@ -77,6 +77,10 @@ fn another_address_than_loopback_needs_the_flag_and_warns() {
         .crew(["status", "--web", port])
         .exits(1)
         .says("another port");
+    for address in ["99999", ":99999", "localhost:99999"] {
+        let refused = scenario.crew(["status", "--web", address]).exits(1);
+        refused.says("the highest port is 65535");
+    }
 
     // In a network of its own, every address is only this test's.
     let mut alone = scenario.command("bwrap");

@@ -38,11 +38,13 @@ fn an_unpushed_commit_outlives_its_closed_ticket(scenario: &Scenario) {
     let run = scenario.start_task("T-1", &["web"]);
     let commit = run.agent().commit("web", "fix.txt", "Fix it");
     run.agent().crew(["done"]).success();
+    write(run.workspace().join("notes.md"), "Loose");
     scenario.source().change("T-1", json!({"terminal": true}));
 
     scenario.crew(["start"]).success();
 
-    scenario.wait_for_log("workspace_reaped");
+    let said = scenario.wait_for_log("workspace_reaped")["msg"].to_string();
+    assert!(said.contains("/. Moved "), "{said}");
     run.wait_for_state("absent");
     run.assert_absent();
     assert_only_archived(&web, &commit);
