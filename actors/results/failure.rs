@@ -189,6 +189,7 @@ impl Failure {
 }
 
 pub(super) fn orphan_hint(slug: &Slug) -> String {
+    let slug = slug.quoted();
     format!("`crew cleanup {slug} --force` archives what is there and removes it")
 }
 

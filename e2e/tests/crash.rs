@@ -28,6 +28,28 @@ fn crash_01_a_killed_watcher_leaves_its_agent_working() {
 }
 
 #[test]
+fn the_hint_for_a_directory_of_unknown_origin_removes_nothing_else() {
+    let scenario = Scenario::new();
+    let run = scenario.start_task("T-1", &[]);
+    run.agent().crew(["done"]).success();
+    let [odd, namesake] = ["my notes", "T-1"].map(|name| run.workspace().with_file_name(name));
+    write(odd.join("notes.txt"), "mine");
+    write(namesake.join("notes.txt"), "mine");
+
+    let flags = scenario.crew(["status", "--json"]).success().json()["flags"].take();
+    let orphans = (flags.as_array().unwrap().iter()).filter(|it| it["kind"] == "orphan-workspace");
+
+    let hint = "crew cleanup 'my notes' --force";
+    assert_eq!(
+        Vec::from_iter(orphans.flat_map(|it| it.get("hint"))),
+        [hint]
+    );
+    scenario.crew(["cleanup", "my notes"]).exits(1).says(hint);
+    scenario.crew(["cleanup", "my notes", "--force"]).success();
+    assert!(!odd.exists() && namesake.exists() && run.workspace().exists());
+}
+
+#[test]
 fn crash_02_forced_cleanup_of_an_orphan_takes_only_its_exact_path() {
     let scenario = Scenario::new();
     let [orphan, neighbour] = ["T-1", "T-12"].map(|id| scenario.run(id).workspace());

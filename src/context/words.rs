@@ -45,7 +45,7 @@ pub fn describe_refused_start(context: &Context, task: &TaskId, skip: &Skip) -> 
 }
 
 pub fn describe_orphan(slug: &Slug, directory: &Path) -> String {
-    let directory = directory.display();
+    let (slug, directory) = (slug.quoted(), directory.display());
     format!("{directory} has no run record; `crew cleanup {slug} --force` archives and removes it")
 }
 

@@ -112,6 +112,11 @@ impl Slug {
     /// Leaves room in a socket address for a presenter's directory and the session name.
     const LONGEST: usize = 48;
 
+    /// As one shell word. An orphan's slug is whatever its directory is called.
+    pub fn quoted(&self) -> String {
+        shell_word(&self.0)
+    }
+
     /// The slug that a task gets when no other task holds it.
     pub fn preferred(task: &TaskId) -> Self {
         let words = words(task);

@@ -29,11 +29,16 @@ impl Inspector {
             let task = Marker::read(&directory)
                 .map(|marker| TaskId(marker.task_id))
                 .filter(|task| Slug::possible(task).contains(&slug));
-            let target = task.map_or("--all".to_owned(), |task| task.quoted());
+            // A command would take such a name for the run's.
+            let runs = records.runs.iter().map(|it| &it.task_id);
+            let is_own_name = TaskId::matching(slug.as_str(), runs).is_empty();
+            let target = (task.map(|it| it.quoted())).or(is_own_name.then(|| slug.quoted()));
             let path = directory.display();
             let message = format!("an orphan workspace has no run record: {path}");
-            let flag = Flag::new("orphan-workspace", message).about(path).of(&slug);
-            flags.push(flag.hint(format!("crew cleanup {target} --force")));
+            flags.push(Flag {
+                hint: target.map(|it| format!("crew cleanup {it} --force")),
+                ..Flag::new("orphan-workspace", message).about(path).of(&slug)
+            });
         }
         flags
     }
