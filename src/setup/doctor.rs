@@ -97,15 +97,17 @@ fn load(surroundings: &Surroundings, file: Option<&Path>, report: &mut Report) -
 fn settings(config: &Config, report: &mut Report) {
     if let Ok(document) = Document::read(&config.file) {
         for key in keys_with_credentials(document.value(), "") {
-            let detail =
-                format!("{key} looks like a credential; move it to secrets.env or the environment");
+            let advice = match key.starts_with("workspace.") || key.starts_with("agents.") {
+                true => {
+                    "export it instead, and name it in sandbox.passEnvironment for agents, or in sandbox.hookEnvironment for hooks"
+                }
+                false => "move it to secrets.env or the environment",
+            };
+            let detail = format!("{key} looks like a credential; {advice}");
             report.add(Warning, "config", detail);
         }
     }
-    report.require(
-        "prompt",
-        crew_session::prompt(config, &PromptTask::default()),
-    );
+    prompt(config, report);
     let sandbox = &config.sandbox;
     for directory in sandbox
         .read_only_directories
@@ -118,6 +120,24 @@ fn settings(config: &Config, report: &mut Report) {
                 directory.display()
             );
             report.add(Warning, "config", detail);
+        }
+    }
+}
+
+/// Filled in for an empty task, a prompt keeps only the placeholders that crew does not know.
+fn prompt(config: &Config, report: &mut Report) {
+    let filled = crew_session::prompt(config, &PromptTask::default());
+    let filled = report.require("prompt", filled).unwrap_or_default();
+    let braced = filled
+        .split("{{")
+        .skip(1)
+        .flat_map(|it| it.split_once("}}"));
+    for (name, _) in braced {
+        if !name.is_empty() && name.chars().all(char::is_alphanumeric) {
+            let detail = format!(
+                "{{{{{name}}}}} is no placeholder, so the agent gets it as it is; docs/configuration.md lists them"
+            );
+            report.add(Warning, "prompt", detail);
         }
     }
 }

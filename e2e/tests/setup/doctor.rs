@@ -239,3 +239,19 @@ fn a_git_that_cannot_forecast_conflicts_is_a_warning() {
 
     assert_holds(&at_level(&report, "warning"), &["2.37.1", "install 2.38"]);
 }
+
+#[test]
+fn doctor_warns_of_what_would_not_reach_the_agent_as_meant() {
+    let scenario = Scenario::new();
+    scenario.configure(json!({
+        "prompts": {"initial": "{{title}}: {{descripton}} {{ not one }}"},
+        "workspace": {"environment": {"MY_TOKEN": "made-up-value"}},
+    }));
+
+    let report = scenario.crew(["doctor"]).success();
+
+    (report.says("{{descripton}} is no placeholder"))
+        .never_says("{{title}}")
+        .never_says("not one")
+        .matches("MY_TOKEN.*sandbox.passEnvironment");
+}
