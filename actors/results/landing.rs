@@ -258,6 +258,9 @@ impl LandingResult {
         let task = self.record.task_id.quoted();
         let status = format!("crew status {task}");
         match why {
+            Withdrawal::NotDelivered if self.record.removal().is_some() => {
+                ("it is being removed".into(), status)
+            }
             Withdrawal::NotDelivered => {
                 let state = self
                     .record

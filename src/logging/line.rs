@@ -120,8 +120,10 @@ impl Line {
             (_, Level::Info) => "",
         };
         let message = (self.msg.clone()).unwrap_or_else(|| self.event.replace('_', " "));
+        let begins_with =
+            |subject| (message.strip_prefix(subject)).is_some_and(|it| it.starts_with([' ', ':']));
         let mut words = match self.task_id.as_ref().or(self.source.as_ref()) {
-            Some(subject) if !message.contains(subject) => format!("{prefix}{subject}: {message}"),
+            Some(subject) if !begins_with(subject) => format!("{prefix}{subject}: {message}"),
             _ => format!("{prefix}{message}"),
         };
         if console == Console::Verbose {
@@ -173,6 +175,23 @@ impl Visit for Line {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_begins_with_its_subject() {
+        for (message, words) in [
+            ("a:1 is closed", "a:1 is closed\n"),
+            ("a:12 blocks it", "a:1: a:12 blocks it\n"),
+            ("try `crew start a:1`", "a:1: try `crew start a:1`\n"),
+        ] {
+            let line = Line {
+                level: Level::Info,
+                task_id: Some("a:1".into()),
+                msg: Some(message.into()),
+                ..Line::default()
+            };
+            assert_eq!(line.in_words(Console::Normal).unwrap(), words);
+        }
+    }
 
     #[test]
     fn the_console_gets_words_without_control_characters() {

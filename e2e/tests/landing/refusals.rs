@@ -22,6 +22,21 @@ impl HeldVerification {
     }
 }
 
+#[test]
+fn a_delivery_that_is_being_removed_says_so() {
+    let scenario = scenario();
+    scenario.repo("web");
+    let trap = scenario.trap("kill:archive_saved");
+    deliver(&scenario, "T-1", &["web"], "a.txt");
+    trap.arm();
+    scenario.crew(["cleanup", "T-1"]);
+    assert!(trap.has_fired());
+
+    let refused = scenario.crew(["land", "T-1"]).exits(1);
+
+    refused.says("it is being removed");
+}
+
 fn protect(repo: &Repo) -> std::path::PathBuf {
     let hook = repo.remote.join("hooks/pre-receive");
     write_executable(
