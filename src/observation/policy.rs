@@ -59,7 +59,14 @@ pub fn next_step(record: &RunRecord, seen: &Seen, limits: &Limits, now: Timestam
 
 /// Whether the observer sees to an agent that has stopped like this, so that nobody need be told yet.
 pub fn will_nudge(record: &RunRecord, activity: Activity, limits: &Limits) -> bool {
-    activity.has_ended_turn() && limits.maximum_nudges > 0 && record.session().is_some()
+    activity.has_ended_turn()
+        && record.session().is_some()
+        && why_not_type(record, limits).is_none()
+}
+
+fn why_not_type(record: &RunRecord, limits: &Limits) -> Option<String> {
+    let lost = (record.lease_lost_to()).map(|machine| format!("{machine} has taken the task over"));
+    lost.or_else(|| (limits.maximum_nudges == 0).then(|| "maximumNudges is 0".into()))
 }
 
 /// When to try again after this error, if it is a usage limit.
@@ -188,7 +195,7 @@ impl Case<'_> {
         let oversight = &self.record.oversight;
         let waits = oversight.nudges_after_limits;
         let exhausted = || format!("crew has waited for {LIMITS_WAITED_FOR} limits already");
-        let why = self.why_not_type();
+        let why = why_not_type(self.record, self.limits);
         if let Some(why) = why.or_else(|| (waits >= LIMITS_WAITED_FOR).then(exhausted)) {
             return Some(self.park(ParkingCause::UsageLimit, format!("{what}, and {why}")));
         }
@@ -215,14 +222,9 @@ impl Case<'_> {
         })
     }
 
-    fn why_not_type(&self) -> Option<String> {
-        let is_off = self.record.session().is_some() && self.limits.maximum_nudges == 0;
-        is_off.then(|| "maximumNudges is 0".into())
-    }
-
     fn why_not_nudge(&self) -> Option<String> {
         let nudges = self.record.oversight.nudges;
-        self.why_not_type().or_else(|| {
+        why_not_type(self.record, self.limits).or_else(|| {
             (nudges >= self.limits.maximum_nudges).then(|| match nudges {
                 1 => "its 1 nudge is used up".into(),
                 _ => format!("its {nudges} nudges are used up"),

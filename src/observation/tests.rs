@@ -131,6 +131,14 @@ fn where_crew_may_not_type_it_parks() {
         "2 Stopped"
     );
     assert_eq!(story(running(), &limit, &off), "0 UsageLimit");
+
+    let mut displaced = running();
+    let lost = Change::LeaseLost(displaced.run_id.clone(), "build-2".into());
+    displaced.apply(lost, at(0)).unwrap();
+    let finished = stopped(Stop::Finished);
+    assert!(!crate::will_nudge(&displaced, finished.activity, &LIMITS));
+    assert_eq!(story(displaced.clone(), &finished, &LIMITS), "2 Stopped");
+    assert_eq!(story(displaced, &limit, &LIMITS), "0 UsageLimit");
 }
 
 #[test]

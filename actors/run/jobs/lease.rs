@@ -1,17 +1,19 @@
-//! A new run's lease, which in a fleet is taken before its claim and confirmed before its launch.
+//! A run's lease, which in a fleet is taken before its claim and confirmed before its agent starts.
 
 use std::time::{Duration, Instant};
 
 use crew_context::fleet::Refusal;
+use crew_control::Action;
 use crew_dispatch::{Skip, SkipReason};
 use crew_durable::fault_point;
 use crew_fleet::Use;
-use crew_run::{Change, RunId, RunRecord, TaskId};
+use crew_run::{Change, RunId, RunRecord, State, TaskId};
 
 use super::launch::skipped;
 use crate::fleet::message::Question;
 use crate::results::{Failure, Fallible};
 use crate::run::job::{Job, log_run};
+use crate::run::message::JobRequest;
 
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
@@ -56,6 +58,21 @@ pub(super) async fn confirm_before_launch(job: &Job, record: &RunRecord) -> Resu
         confirmed = confirm().await;
     }
     confirmed
+}
+
+/// After a crash or a reboot, another machine may have the task, and the record not know it yet.
+pub(super) async fn confirm_before_resume(job: &Job, record: &RunRecord) -> Fallible<()> {
+    let confirmed = job.peers.fleet.require_lease(&job.context, record).await;
+    // A workflow whose roles will not go on must not keep its slot.
+    if let Err(lost @ Refusal::Lost(_)) = &confirmed
+        && record.workflow().is_some()
+        && record.state() == State::Running
+    {
+        let reason = Some(lost.to_string());
+        job.hand_over(JobRequest::Asked(Action::Pause { reason }))
+            .await?;
+    }
+    Ok(confirmed?)
 }
 
 /// The silent machine cannot hand its claim back, and the source would reject another beside it.

@@ -50,9 +50,8 @@ pub(super) async fn carry_out(
             return Err(Failure::StaleSession);
         }
         adopt_context(job, &request, &record).await?;
-        // After a crash or a reboot, another machine may have the task, and the record not know it.
         if request.resumes_unasked() {
-            job.require_lease().await?;
+            lease::confirm_before_resume(job, &record).await?;
         }
     }
     match request {

@@ -127,6 +127,33 @@ fn in_a_fleet_an_approval_that_a_crash_cut_short_waits_for_the_lease_too() {
     wait_until_paused(&run, "testing gate");
 }
 
+#[test]
+fn in_a_fleet_a_workflow_that_has_moved_after_a_crash_is_paused_and_frees_its_slot() {
+    let postgres = Postgres::start();
+    let [first, second] = ["build-1", "build-2"].map(|name| {
+        let scenario = backlog("apply", "Greet people id:greet repo:web\n");
+        crate::fleet::join(&scenario, &postgres, name);
+        scenario
+    });
+    let web = repo(&first, "true");
+    repo(&second, "true");
+    script(&first, "execution", "hold");
+    let watcher = first.watch();
+    wait_for_holding_role(&web);
+    watcher.kill();
+    wait_for_no_role(&first);
+    crate::fleet::wait_for_flag(&second, "machine-silent");
+    second.crew(["start", "greet", "--force"]).success();
+    let steps = first.logged("task_workflow_step").len();
+
+    let _watcher = first.watch();
+
+    let run = first.run("todo-txt:greet");
+    run.wait_for_state("paused");
+    assert_eq!(run.status()["needs"][0]["kind"], "lease-lost");
+    assert_eq!(first.logged("task_workflow_step").len(), steps);
+}
+
 /// Starts a watcher while the database is down. Until it is back no role works, and status says why.
 #[track_caller]
 fn watch_through_outage(scenario: &Scenario, postgres: &Postgres, run: &Run) -> Background {
