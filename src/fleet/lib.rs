@@ -9,6 +9,8 @@ mod leases;
 mod machines;
 mod schema;
 
+use tokio_postgres::error::{DbError, Severity};
+
 pub use connection::Database;
 pub use leases::{Held, Taken, Use};
 pub use machines::{Machine, Member, Need, Run, Summary, host_name};
@@ -42,6 +44,10 @@ pub enum Error {
     )]
     CannotCreate,
     #[error(
+        "the role in GROUNDCREW_FLEET_URL may not write to the fleet's tables; use the role that made them, or grant it SELECT, INSERT and UPDATE"
+    )]
+    CannotWrite,
+    #[error(
         "another crew has just renewed this machine's leases. After a reboot or a move, that passes within a minute. If this machine is a copy of another, delete {0}"
     )]
     Copied(String),
@@ -53,6 +59,16 @@ pub enum Error {
     Secret(#[from] crew_config::Error),
     #[error("crew could not prepare to reach the fleet's database: {0}")]
     Runtime(#[from] std::io::Error),
+}
+
+impl Error {
+    /// Whether the server is up, and has only refused this statement.
+    pub fn is_refusal(&self) -> bool {
+        let Self::Postgres(error) = self else {
+            return false;
+        };
+        error.as_db_error().and_then(DbError::parsed_severity) == Some(Severity::Error)
+    }
 }
 
 fn describe(error: &tokio_postgres::Error) -> String {

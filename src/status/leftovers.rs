@@ -16,7 +16,10 @@ impl Inspector {
                 Ok(Some((task, writebacks))) => {
                     let flag = pending_writebacks(&writebacks);
                     flags.extend(flag.map(|mut flag| {
-                        flag.message = format!("{task}: {}", flag.message);
+                        flag.message = format!(
+                            "{task}: its run was undone or removed, and has left {}",
+                            flag.message
+                        );
                         flag.about(&task).of(&slug)
                     }));
                 }
@@ -54,7 +57,7 @@ pub(crate) fn pending_writebacks(writebacks: &Undelivered) -> Option<Flag> {
     let first = writebacks.all().first()?;
     let number = words::count(writebacks.all().len(), "pending writeback");
     let message = match &first.last_error {
-        Some(error) => format!("{number}, retried at each poll; the source last said: {error}"),
+        Some(error) => format!("{number}, retried at each poll; the last try failed: {error}"),
         None => format!("{number}, which the source has not acknowledged yet"),
     };
     Some(Flag::new("pending-writeback", message))

@@ -192,9 +192,13 @@ fn flags(record: &RunRecord, Seen { session, repos, .. }: &Seen, context: &Conte
     let mut flags = Vec::from_iter(pending_writebacks(&record.pending_writebacks));
     flags.extend(unconfirmed_lease(record, context).map(|why| {
         let message = format!(
-            "crew starts no agent for it and sends nothing until its lease is confirmed: {why}"
+            "its writebacks, pushes and automatic starts wait, because its lease could not be confirmed: {why}"
         );
-        Flag::new("lease-unconfirmed", message).hint("crew doctor")
+        let hint = match context.is_watched() {
+            true => "crew doctor",
+            false => "crew start",
+        };
+        Flag::new("lease-unconfirmed", message).hint(hint)
     }));
     let is_unrenewed = !context.is_in_fleet() && !context.is_foreign(record.config_file.as_deref());
     if is_unrenewed && record.lease.is_some() && record.needs_lease() && !record.is_merged() {

@@ -22,6 +22,10 @@ fn while_the_database_is_down_nothing_starts_and_agents_carry_on() {
         .exits(1)
         .says("crew doctor");
     deliver(&run).says("the writeback is saved");
+    let shown = scenario.crew(["status", "T-1"]).success();
+    shown
+        .says("pending writeback")
+        .never_says("the source last said");
     assert!(scenario.source().events("T-1", "completed").is_empty());
     assert!(scenario.source().history("T-2").is_empty());
 
@@ -51,6 +55,46 @@ fn an_outage_that_only_a_listing_met_is_followed_by_a_poll() {
 }
 
 #[test]
+fn without_a_watcher_status_says_what_confirms_a_lease() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    let run = scenario.start_task("T-1", &["web"]);
+    postgres.crash();
+    deliver(&run);
+    scenario.wait_for_no_host();
+    postgres.serve();
+    assert_eq!(run.status()["flags"][1]["hint"], "crew start");
+
+    scenario.crew(["start"]).success();
+
+    wait_for_unconfirmed_lease(&run, false);
+}
+
+#[test]
+fn a_missing_privilege_is_no_outage_and_doctor_finds_it() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    scenario.crew(["start"]).success();
+    scenario.wait_for_no_host();
+    postgres.query(
+        "CREATE ROLE guest LOGIN PASSWORD 'guest';
+         GRANT ALL ON ALL TABLES IN SCHEMA public TO guest;
+         REVOKE INSERT ON groundcrew_leases FROM guest",
+    );
+    let login = format!("crew:{}", Postgres::PASSWORD);
+    let url = postgres.url().replace(&login, "guest:guest");
+    scenario.set("GROUNDCREW_FLEET_URL", url);
+    scenario.source().offer([task("T-1", &[])]);
+
+    let _watcher = scenario.watch();
+
+    wait_for_verdict(&scenario.run("T-1"), "permission denied");
+    wait_for_renewals(&postgres, 2);
+    assert!(scenario.logged("fleet_unreachable").is_empty());
+    scenario.crew(["doctor"]).exits(1).says("may not write");
+}
+
+#[test]
 fn a_message_for_a_finished_run_waits_for_the_database_and_says_so() {
     let postgres = Postgres::start();
     let scenario = listening(Scenario::sandboxed());
@@ -69,6 +113,7 @@ fn a_message_for_a_finished_run_waits_for_the_database_and_says_so() {
     let events = run.events();
     let noted = events.iter().filter(|it| *it == "lease_unconfirmed");
     assert_eq!(noted.count(), 1);
+    assert_eq!(scenario.logged("task_waits").len(), 1);
     postgres.serve();
     wait_until_heard(&run, "ONE-MORE-THING");
     wait_for_unconfirmed_lease(&run, false);
@@ -99,6 +144,9 @@ fn a_task_whose_hook_ends_during_an_outage_gets_its_agent_only_afterwards() {
 
         if is_outage_long {
             wait_until("the start to be undone", || !run.record_file().exists());
+            scenario
+                .crew(["status", "T-1"])
+                .says("its run was undone or removed");
         }
         assert!(!run.has_session());
         postgres.serve();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crew_control::{Held, Queued};
 use crew_dispatch::{
-    Decisions, Demand, FleetView, GivenBranches, Holders, Listing, Memory, Plan, Settled,
+    Decision, Decisions, Demand, FleetView, GivenBranches, Holders, Listing, Memory, Plan, Settled,
     Situation, Skip, Slots, Subject, Verdict, Verdicts,
 };
 use crew_protocol::Task;
@@ -351,9 +351,10 @@ impl DispatchState {
         self.waited = released.filter_map(|it| waited(&it.task_id)).collect();
         let count = self.verdicts.verdicts.len();
         let is_retried = |task: &TaskId| {
-            decisions
-                .iter()
-                .any(|it| it.plan.is_ok() && it.task_id == *task)
+            // A run that could not be resumed is in no queue, and is tried again at the next timed poll.
+            let awaits_resume = self.standing.contains_key(task) && board.runs.contains_key(task);
+            let starts = |it: &Decision| it.plan.is_ok() && it.task_id == *task;
+            awaits_resume || resumes.contains(task) || decisions.iter().any(starts)
         };
         self.verdicts.verdicts.retain(|task, _| {
             // An attempt's result is replaced by the next one's, so that one that repeats is no news.

@@ -109,7 +109,7 @@ impl Membership {
             .map_or(Ok(()), |it| Err(Refusal::Lost(it)))
     }
 
-    /// Why the last statement failed.
+    /// Why the last statement failed, unless the server only refused it, which is no outage.
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_ref().map(|(_, why)| why.as_str())
     }
@@ -124,14 +124,15 @@ impl Membership {
         {
             return Err(why.clone());
         }
-        let result = self
-            .join(context)
-            .and_then(|it| work(it).map_err(|error| error.to_string()));
-        self.failure = result
-            .as_ref()
-            .err()
-            .map(|why| (Instant::now(), why.clone()));
-        result
+        self.failure = None;
+        let why = match self.join(context).map(work) {
+            Ok(Ok(result)) => return Ok(result),
+            Ok(Err(error)) if error.is_refusal() => return Err(error.to_string()),
+            Ok(Err(error)) => error.to_string(),
+            Err(why) => why,
+        };
+        self.failure = Some((Instant::now(), why.clone()));
+        Err(why)
     }
 
     fn join(&mut self, context: &Context) -> Result<&mut Joined, String> {
