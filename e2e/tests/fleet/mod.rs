@@ -4,6 +4,7 @@
 mod connection;
 mod leases;
 mod load;
+mod outage;
 pub mod silence;
 mod slowness;
 mod status;
