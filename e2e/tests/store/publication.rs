@@ -161,3 +161,22 @@ fn a_resumed_task_starts_from_the_persons_commit_with_what_the_clone_has_gained(
     let next = run.agent().commit("web", "more.txt", "Carry on");
     web.wait_for_tip(&run.branch(), &next);
 }
+
+#[test]
+fn a_long_wait_for_a_store_is_explained_and_ends_with_the_branch_published() {
+    let scenario = Scenario::sandboxed();
+    let web = scenario.repo("web");
+    let run = scenario.start_task("T-1", &["web"]);
+    scenario.crew(["pause", "T-1"]).success();
+    let another_crew = std::fs::File::open(run.store("web")).unwrap();
+    another_crew.lock().unwrap();
+    let commit = scenario.commit(run.worktree("web"), "a.txt", "a", "A");
+
+    let status = scenario.spawn(scenario.crew_command(["status", "--verbose"]));
+
+    status.wait_for_text("waiting for another crew process");
+    status.wait_for_text(&text(run.store("web")));
+    drop(another_crew);
+    status.finish().success();
+    assert_eq!(web.tip(&run.branch()), Some(commit));
+}

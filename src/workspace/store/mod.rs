@@ -8,6 +8,7 @@
 //! | `creation`, `draft` | make a store that starts like its clone |
 //! | `configuration` | sorts the clone's settings for it |
 //! | `named_paths` | finds what those settings and the clone's hooks point to |
+//! | `locking` | lets one process at a time work in it |
 //! | `reading` | reads its references without git |
 //! | `transfer`, `large_files` | bring its objects into the clone |
 //! | `publication`, `standing` | keep the task branch in the clone |
@@ -23,6 +24,7 @@ pub(crate) mod creation;
 pub(crate) mod draft;
 mod large_files;
 pub(crate) mod lent;
+mod locking;
 pub(crate) mod migration;
 pub(crate) mod named_paths;
 pub(crate) mod publication;
@@ -32,11 +34,12 @@ mod standing;
 pub(crate) mod stashes;
 mod transfer;
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use crew_types::GitStore;
 
+pub(crate) use self::locking::lock;
 use crate::error::{Error, cannot};
 use crate::{Workspaces, Worktree, files, git};
 
@@ -87,12 +90,6 @@ pub(crate) fn reference_prefix(worktree: &Worktree) -> String {
 pub(crate) fn administrative_directory(worktree: &Worktree) -> PathBuf {
     let worktrees = worktree.place_for_store().outer().join("worktrees");
     worktrees.join(worktree.workspace_name())
-}
-
-/// Waits for a directory's `flock`. The watcher, a session host and `crew status` may all publish.
-pub(crate) fn lock(directory: &Path) -> Result<File, Error> {
-    let locked = File::open(directory).and_then(|file| file.lock().map(|()| file));
-    locked.map_err(cannot("lock", directory))
 }
 
 /// What git in the worktree reads outside its own repository, for a sandbox to grant read-only.
