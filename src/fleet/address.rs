@@ -71,11 +71,14 @@ impl Address {
                 .with_safe_default_protocol_versions()?;
             let mut roots = RootCertStore::empty();
             let builder = match &self.authorities {
-                None if self.uses_tls() => builder.with_platform_verifier()?,
-                None => builder.with_root_certificates(roots),
+                _ if !self.uses_tls() => builder.with_root_certificates(roots),
+                None => builder.with_platform_verifier()?,
                 Some(file) => {
                     for certificate in CertificateDer::pem_file_iter(file)? {
                         roots.add(certificate?)?;
+                    }
+                    if roots.is_empty() {
+                        return Err("it has no certificate".into());
                     }
                     builder.with_root_certificates(roots)
                 }
@@ -116,5 +119,11 @@ mod tests {
         ] {
             assert_eq!(Address::parse(url).unwrap().uses_tls(), uses_tls, "{url}");
         }
+    }
+
+    #[test]
+    fn without_tls_no_certificate_is_read() {
+        let address = Address::parse("postgres://db/crew?sslmode=disable&sslrootcert=/missing.pem");
+        assert!(address.unwrap().tls().is_ok());
     }
 }

@@ -7,13 +7,17 @@ mod address;
 mod connection;
 mod leases;
 mod machines;
+mod place;
 mod schema;
+
+use std::path::PathBuf;
 
 use tokio_postgres::error::{DbError, Severity};
 
 pub use connection::Database;
 pub use leases::{Held, Taken, Use};
-pub use machines::{Machine, Member, Need, Run, Summary, host_name};
+pub use machines::{Machine, Member, Need, Run, Summary};
+pub use place::{Occupant, Standing, place};
 
 /// No error has any part of the URL, which holds a password.
 #[derive(Debug, thiserror::Error)]
@@ -48,9 +52,20 @@ pub enum Error {
     )]
     CannotWrite,
     #[error(
+        "the fleet's database is read-only; point GROUNDCREW_FLEET_URL at the primary server, and check its default_transaction_read_only and its disk"
+    )]
+    ReadOnly,
+    #[error(
         "another crew has just renewed this machine's leases. After a reboot or a move, that passes within a minute. If this machine is a copy of another, delete {0}"
     )]
-    Copied(String),
+    Occupied(PathBuf),
+    #[error(
+        "a crew on the host {host} keeps renewing this machine's leases, so one of them is a copy of the other. On the copy, delete {identity_file}. If that is the other one, restart this watcher a minute later"
+    )]
+    Copied {
+        host: String,
+        identity_file: PathBuf,
+    },
     #[error(
         "{0}. It says which leases are this machine's; restore it, or delete it to join as a new machine"
     )]
@@ -74,6 +89,10 @@ impl Error {
 fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), std::error::Error::source(error)) {
         (Some(refusal), _) => refusal.message().to_owned(),
+        // PostgreSQL's manual makes such a certificate, and the TLS library has no words for it.
+        (None, Some(cause)) if cause.to_string().contains("CaUsedAsEndEntity") => {
+            "its certificate is an authority's; have an authority sign one for the server, or make one with `-addext basicConstraints=CA:FALSE`".into()
+        }
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }

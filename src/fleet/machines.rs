@@ -90,7 +90,7 @@ pub struct Need {
     pub hint: String,
 }
 
-pub fn host_name() -> String {
+pub(crate) fn host_name() -> String {
     let name = nix::unistd::gethostname().unwrap_or_default();
     name.to_string_lossy().into_owned()
 }

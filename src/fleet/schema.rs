@@ -45,12 +45,16 @@ impl Database {
         let rows = self.query(
             "SELECT split_part(current_setting('server_version'), ' ', 1),
                     coalesce(has_schema_privilege(current_schema(), 'CREATE'), false),
-                    coalesce(bool_and(has_table_privilege(to_regclass(name), privilege)), true)
+                    coalesce(bool_and(has_table_privilege(to_regclass(name), privilege)), true),
+                    current_setting('transaction_read_only')::bool
              FROM unnest(ARRAY['groundcrew_machines', 'groundcrew_leases']) AS name,
                   unnest(ARRAY['SELECT', 'INSERT', 'UPDATE']) AS privilege",
             &[],
         )?;
         let (server, may_create): (String, bool) = (rows[0].try_get(0)?, rows[0].try_get(1)?);
+        if rows[0].try_get(3)? {
+            return Err(Error::ReadOnly);
+        }
         if !rows[0].try_get::<_, bool>(2)? {
             return Err(Error::CannotWrite);
         }

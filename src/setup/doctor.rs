@@ -158,7 +158,11 @@ fn fleet(
         let mut database =
             Database::at(&Database::url(&Secrets::load(paths, environment)?, paths)?)?;
         let (server, machines) = (database.examine()?, database.machines(&member)?);
-        Ok::<_, crew_fleet::Error>((member.name, server, machines))
+        let here = crew_fleet::place(paths);
+        if (database.occupant(&member)?).is_some_and(|it| it.is_at_work_elsewhere(&here)) {
+            return Err(crew_fleet::Error::Occupied(paths.fleet_identity_file()));
+        }
+        Ok((member.name, server, machines))
     };
     let Some((name, server, machines)) = report.require("fleet", examine()) else {
         return;

@@ -3,30 +3,6 @@
 use super::*;
 
 #[test]
-fn a_missing_privilege_is_no_outage_and_doctor_finds_it() {
-    let postgres = Postgres::start();
-    let scenario = machine(&postgres, "build-1");
-    scenario.crew(["start"]).success();
-    scenario.wait_for_no_host();
-    postgres.query(
-        "CREATE ROLE guest LOGIN PASSWORD 'guest';
-         GRANT ALL ON ALL TABLES IN SCHEMA public TO guest;
-         REVOKE INSERT ON groundcrew_leases FROM guest",
-    );
-    let login = format!("crew:{}", Postgres::PASSWORD);
-    let url = postgres.url().replace(&login, "guest:guest");
-    scenario.set("GROUNDCREW_FLEET_URL", url);
-    scenario.source().offer([task("T-1", &[])]);
-
-    let _watcher = scenario.watch();
-
-    wait_for_verdict(&scenario.run("T-1"), "permission denied");
-    wait_for_renewals(&postgres, 2);
-    assert!(scenario.logged("fleet_unreachable").is_empty());
-    scenario.crew(["doctor"]).exits(1).says("may not write");
-}
-
-#[test]
 fn a_server_that_never_answers_is_given_up_on() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let scenario = Scenario::new();
@@ -88,33 +64,46 @@ fn doctor_names_each_fault_and_never_the_url() {
     scenario.crew(["start"]).says("may not create tables");
 }
 
-#[test]
-fn doctor_finds_the_damaged_identity_that_keeps_tasks_from_starting() {
-    let postgres = Postgres::start();
-    let scenario = machine(&postgres, "build-1");
-    write(scenario.state_directory().join("fleet-identity.json"), "{");
-    scenario.source().offer([task("T-1", &[])]);
-
-    for command in ["start", "doctor"] {
-        let output = scenario.crew([command]).exits(1);
-        output.says("fleet-identity.json").says("restore it");
-    }
-}
-
-#[test]
-fn tls_is_used_and_the_certificate_is_checked() {
-    let postgres = Postgres::start_with(|data| {
+/// It takes only TLS, with a certificate for `localhost` that it has signed itself.
+fn start_with_tls(constraints: &str) -> Postgres {
+    Postgres::start_with(|data| {
         let mut openssl = std::process::Command::new("openssl");
         let line = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout server.key -out server.crt \
-                    -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
+                    -addext subjectAltName=DNS:localhost -addext";
         openssl.args(line.split_whitespace()).current_dir(data);
+        openssl.arg(format!("basicConstraints={constraints}"));
         Output::of(openssl).success();
         write(
             data.join("pg_hba.conf"),
             "hostssl all all 127.0.0.1/32 scram-sha-256",
         );
         vec!["ssl = on".into()]
-    });
+    })
+}
+
+#[test]
+fn a_certificate_that_cannot_serve_is_explained() {
+    let postgres = start_with_tls("CA:TRUE");
+    let scenario = machine(&postgres, "build-1");
+    let named = postgres.url().replace("127.0.0.1", "localhost");
+
+    for (file, fault) in [
+        ("server.crt", "basicConstraints=CA:FALSE"),
+        ("server.key", "it has no certificate"),
+        ("missing.crt", "cannot be read"),
+    ] {
+        let file = text(postgres.data().join(file));
+        scenario.set(
+            "GROUNDCREW_FLEET_URL",
+            format!("{named}?sslrootcert={file}"),
+        );
+        scenario.crew(["doctor"]).exits(1).says(fault);
+    }
+}
+
+#[test]
+fn tls_is_used_and_the_certificate_is_checked() {
+    let postgres = start_with_tls("CA:FALSE");
     let scenario = machine(&postgres, "build-1");
     let certificate = text(postgres.data().join("server.crt"));
     let named = postgres.url().replace("127.0.0.1", "localhost");

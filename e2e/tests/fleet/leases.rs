@@ -289,42 +289,6 @@ fn runs_from_before_the_fleet_or_a_lost_database_get_their_leases_back() {
 }
 
 #[test]
-fn two_machines_with_one_name_are_still_two() {
-    let postgres = Postgres::start();
-    let [first, second] = ["ubuntu"; 2].map(|name| machine(&postgres, name));
-    first.start_task("T-1", &["web"]);
-    second.source().offer([task("T-1", &["web"])]);
-    let warning = "another machine is called ubuntu";
-    first.crew(["doctor"]).never_says(warning);
-
-    second.crew(["doctor"]).says(warning).says("fleet.machine");
-    second.crew(["start"]).success().says("ubuntu");
-    second
-        .crew(["status", "--fleet"])
-        .success()
-        .matches("ubuntu.*id [0-9a-f]{8}");
-
-    second.run("T-1").assert_absent();
-}
-
-#[test]
-fn a_copy_of_a_machines_state_is_noticed() {
-    let postgres = Postgres::start();
-    let [first, second] = pair(&postgres);
-    keep_alive(&first);
-    first.start_task("T-1", &["web"]);
-    let identity = |it: &Scenario| it.state_directory().join("fleet-identity.json");
-    write(identity(&second), read(identity(&first)));
-    second.source().offer([task("T-1", &["web"])]);
-
-    second.crew(["start"]).exits(1).says("fleet-identity.json");
-
-    second.wait_for_no_host();
-    second.run("T-1").assert_absent();
-    assert_eq!(lease(&postgres, TASK), "build-1|1|f");
-}
-
-#[test]
 fn force_leaves_a_delivery_with_its_machine_until_the_task_is_ready_again() {
     let postgres = Postgres::start();
     let [first, second] = pair(&postgres);

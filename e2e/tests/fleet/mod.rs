@@ -2,9 +2,11 @@
 //! that accepts every claim, so only the database keeps them apart.
 
 mod connection;
+mod identity;
 mod leases;
 mod load;
 mod outage;
+mod refusals;
 pub mod silence;
 mod slowness;
 mod status;

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use crew_dispatch::{Memory, can_lease};
-use crew_fleet::{Database, Error, Member, Summary, Use};
+use crew_fleet::{Database, Error, Member, Standing, Summary, Use};
 use crew_run::{Change, LeaseState, RunId, RunRecord, Slug, Stage, TaskId};
 
 use crate::{Board, Context};
@@ -35,6 +35,8 @@ struct Joined {
     database: Database,
     member: Member,
     place: String,
+    standing: Standing,
+    /// Whether the last renewal succeeded. Until one does, no other statement is sent.
     has_renewed: bool,
 }
 
@@ -150,12 +152,8 @@ impl Membership {
             Some(joined) => Joined { member, ..joined },
             None => Joined {
                 database: Database::at(&url).map_err(|error| error.to_string())?,
-                place: format!(
-                    "{} {} {:?}",
-                    crew_fleet::host_name(),
-                    crew_process::boot_id(),
-                    context.paths.state_directory
-                ),
+                place: crew_fleet::place(&context.paths),
+                standing: Standing::New,
                 has_renewed: false,
                 url,
                 member,
@@ -167,11 +165,25 @@ impl Membership {
 
 impl Joined {
     fn announce(&mut self, context: &Context, summary: Option<&Summary>) -> Result<(), Error> {
-        self.database.migrate()?;
-        self.has_renewed = self.database.renew(&self.member, &self.place, summary)?;
+        self.has_renewed = false;
+        let identity_file = context.paths.fleet_identity_file();
         // Each would take the other's leases for its own, and release those that it has no record of.
-        let copied = || Error::Copied(context.paths.fleet_identity_file().display().to_string());
-        self.has_renewed.then_some(()).ok_or_else(copied)
+        if let Standing::Copy(host) = &self.standing {
+            let host = host.clone();
+            return Err(Error::Copied {
+                host,
+                identity_file,
+            });
+        }
+        self.database.migrate()?;
+        if !self.database.renew(&self.member, &self.place, summary)? {
+            if let Some(occupant) = self.database.occupant(&self.member)? {
+                self.standing.note_refusal(&occupant);
+            }
+            return Err(Error::Occupied(identity_file));
+        }
+        (self.standing, self.has_renewed) = (Standing::Admitted, true);
+        Ok(())
     }
 
     fn align(
