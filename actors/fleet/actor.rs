@@ -125,7 +125,7 @@ impl FleetActor {
             });
             let (result, news) = renewed.await;
             self.myself
-                .spawn(tell_runs(self.peers.runs.clone(), context.clone(), news));
+                .spawn(tell_runs(self.peers.clone(), context.clone(), news));
             self.note_trouble(result.err());
         }
         let supervision = &self.myself.life.supervision;
@@ -146,7 +146,7 @@ impl FleetActor {
             None => tracing::info!(
                 module = "dispatch",
                 event = "fleet_reached",
-                "the fleet's database answers again"
+                "this machine renews its leases again"
             ),
         }
         // A poll brings the verdicts up to date, and sends the writebacks that have waited.
@@ -191,7 +191,7 @@ impl FleetActor {
             self.note_trouble(Some(why.to_owned()));
         }
         if let Some((result, news, reply)) = answered {
-            let told = tell_runs(self.peers.runs.clone(), context, news);
+            let told = tell_runs(self.peers.clone(), context, news);
             self.myself.spawn(async move {
                 told.await;
                 reply.send(result);
@@ -215,20 +215,21 @@ fn begin_look(published: &Published) -> oneshot::Receiver<Findings> {
 }
 
 /// What cannot be saved is found again at the next renewal.
-async fn tell_runs(runs: Runs, context: Arc<Context>, news: LeaseNews) {
+async fn tell_runs(peers: Peers, context: Arc<Context>, news: LeaseNews) {
     for (slug, change) in news {
+        let task = (peers.published.board().run(&slug)).map(|it| it.task_id.to_string());
         match &change {
             Change::LeaseLost(run_id, machine) => {
                 let loss = crew_run::describe_lease_loss(machine);
-                tracing::warn!(module = "run", event = "lease_lost", runId = %run_id, "{slug}: {loss}");
+                tracing::warn!(module = "run", event = "lease_lost", taskId = task, runId = %run_id, "{loss}");
             }
             Change::LeaseUnconfirmed(run_id, why) => tracing::warn!(
-                module = "run", event = "lease_unconfirmed", runId = %run_id,
-                "{slug} waits until its lease is confirmed: {why}"
+                module = "run", event = "lease_unconfirmed", taskId = task, runId = %run_id,
+                "it waits until its lease is confirmed: {why}"
             ),
             _ => {}
         }
-        let _ = runs
+        let _ = (peers.runs)
             .tend(&slug, JobRequest::Save(Box::new(change)), &context)
             .await;
     }

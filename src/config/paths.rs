@@ -70,6 +70,10 @@ impl Paths {
         self.state_directory.join("fleet-identity.json")
     }
 
+    pub fn fleet_copy_file(&self) -> PathBuf {
+        self.state_directory.join("fleet-copy.json")
+    }
+
     pub fn task_memory_file(&self) -> PathBuf {
         self.state_directory.join("task-memory.json")
     }

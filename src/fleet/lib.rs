@@ -17,7 +17,7 @@ use tokio_postgres::error::{DbError, Severity};
 pub use connection::Database;
 pub use leases::{Held, Taken, Use};
 pub use machines::{Machine, Member, Need, Run, Summary};
-pub use place::{Occupant, Standing, place};
+pub use place::{CopyFinding, Occupant, Standing, place};
 
 /// No error has any part of the URL, which holds a password.
 #[derive(Debug, thiserror::Error)]
@@ -56,16 +56,21 @@ pub enum Error {
     )]
     ReadOnly,
     #[error(
-        "another crew has just renewed this machine's leases. After a reboot or a move, that passes within a minute. If this machine is a copy of another, delete {0}"
+        "another crew has just renewed this machine's leases. After a reboot or a move, that passes in about a minute. If this machine is a copy of another, delete {0}"
     )]
     Occupied(PathBuf),
     #[error(
-        "a crew on the host {host} keeps renewing this machine's leases, so one of them is a copy of the other. On the copy, delete {identity_file}. If that is the other one, restart this watcher a minute later"
+        "a crew on the host {other_host} has used this machine's identity, so one of them is a copy. If this is the copy, delete {identity_file}. If not, stop the other crew, delete its fleet-identity.json, and then delete {finding_file} here"
     )]
     Copied {
-        host: String,
+        other_host: String,
         identity_file: PathBuf,
+        finding_file: PathBuf,
     },
+    #[error(
+        "{0}. It says whether this machine is a copy of another; if it is none, delete the file"
+    )]
+    CopyFinding(crew_durable::Error),
     #[error(
         "{0}. It says which leases are this machine's; restore it, or delete it to join as a new machine"
     )]
@@ -89,11 +94,17 @@ impl Error {
 fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), std::error::Error::source(error)) {
         (Some(refusal), _) => refusal.message().to_owned(),
-        // PostgreSQL's manual makes such a certificate, and the TLS library has no words for it.
-        (None, Some(cause)) if cause.to_string().contains("CaUsedAsEndEntity") => {
-            "its certificate is an authority's; have an authority sign one for the server, or make one with `-addext basicConstraints=CA:FALSE`".into()
-        }
+        // The TLS library gives only a code for most faults.
+        (None, Some(cause)) if is_about_certificate(cause) => format!(
+            "{cause}; the server's certificate needs its host in subjectAltName, basicConstraints=CA:FALSE, and a signer that the system or sslrootcert trusts"
+        ),
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }
+}
+
+fn is_about_certificate(cause: &(dyn std::error::Error + 'static)) -> bool {
+    let inner =
+        (cause.downcast_ref::<std::io::Error>()).and_then(|it| it.get_ref()?.downcast_ref());
+    matches!(inner, Some(rustls::Error::InvalidCertificate(_)))
 }

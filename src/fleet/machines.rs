@@ -8,7 +8,7 @@ use crew_run::TaskId;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Database, Error};
+use crate::{CopyFinding, Database, Error};
 
 /// This machine.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,11 +22,12 @@ pub struct Member {
 }
 
 impl Member {
-    /// Its id is empty until it has joined.
+    /// Its id is empty until it has joined. A machine that is known to be a copy is no member.
     pub fn load(fleet: &Fleet, paths: &Paths, patience: Duration) -> Result<Self, Error> {
-        let id = crew_durable::read_json(&paths.fleet_identity_file())?;
+        let id: String = crew_durable::read_json(&paths.fleet_identity_file())?.unwrap_or_default();
+        CopyFinding::require_none(paths, &id)?;
         Ok(Self {
-            id: id.unwrap_or_default(),
+            id,
             name: fleet.machine.clone().unwrap_or_else(host_name),
             patience,
             take_over_after: (fleet.take_over_after_milliseconds).map(Duration::from_millis),

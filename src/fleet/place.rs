@@ -2,6 +2,7 @@
 
 use crew_config::Paths;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::machines::host_name;
 use crate::{Database, Error, Member};
@@ -9,7 +10,9 @@ use crate::{Database, Error, Member};
 /// The host's name, the boot and the state directory, with a space between them.
 pub fn place(paths: &Paths) -> String {
     let (host, boot) = (host_name(), crew_process::boot_id());
-    format!("{host} {boot} {:?}", paths.state_directory)
+    let directory = &paths.state_directory;
+    let resolved = directory.canonicalize();
+    format!("{host} {boot} {:?}", resolved.as_ref().unwrap_or(directory))
 }
 
 /// Who last renewed under a machine's id.
@@ -32,25 +35,58 @@ fn split_host(place: &str) -> (&str, &str) {
 
 /// What a crew has learnt of its right to its id. A reboot or a move gives a machine a new place, so
 /// a refused crew waits for the old one to fall silent. An old place that goes on renewing is neither.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub enum Standing {
     #[default]
     New,
     Admitted,
     /// With the time of the occupant's last renewal.
     Refused(Timestamp),
-    /// With the occupant's host. This is final, so that no outage or sleep lets the copy in.
-    Copy(String),
 }
 
 impl Standing {
-    pub fn note_refusal(&mut self, occupant: &Occupant) {
-        match self {
+    /// Returns whether this refusal shows the machine to be a copy.
+    pub fn note_refusal(&mut self, occupant: &Occupant) -> bool {
+        match *self {
             Self::New => *self = Self::Refused(occupant.seen_at),
-            Self::Refused(earlier) if *earlier < occupant.seen_at => {
-                *self = Self::Copy(split_host(&occupant.place).0.to_owned());
+            Self::Refused(earlier) if earlier < occupant.seen_at => {
+                // The finding is saved, and a person who deletes that asks for a new look.
+                *self = Self::New;
+                return true;
             }
             _ => {}
+        }
+        false
+    }
+}
+
+/// The saved finding that another machine has this one's id, so that no outage or restart lets a
+/// copy in. It lapses with the id.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CopyFinding {
+    id: String,
+    other_host: String,
+}
+
+impl CopyFinding {
+    pub fn save(paths: &Paths, member: &Member, occupant: &Occupant) -> Result<(), Error> {
+        let finding = Self {
+            id: member.id.clone(),
+            other_host: split_host(&occupant.place).0.to_owned(),
+        };
+        crew_durable::write_json(&paths.fleet_copy_file(), &finding).map_err(Error::CopyFinding)
+    }
+
+    pub(crate) fn require_none(paths: &Paths, id: &str) -> Result<(), Error> {
+        let finding_file = paths.fleet_copy_file();
+        match crew_durable::read_json::<Self>(&finding_file).map_err(Error::CopyFinding)? {
+            Some(finding) if finding.id == id => Err(Error::Copied {
+                other_host: finding.other_host,
+                identity_file: paths.fleet_identity_file(),
+                finding_file,
+            }),
+            _ => Ok(()),
         }
     }
 }
@@ -86,16 +122,13 @@ mod tests {
 
     #[test]
     fn only_a_crew_that_was_never_admitted_and_sees_the_occupant_renew_is_a_copy() {
-        let after = |mut standing: Standing, renewals: &[i64]| {
-            (renewals.iter()).for_each(|it| standing.note_refusal(&occupant(*it)));
-            standing
+        let is_copy = |mut standing: Standing, renewals: [i64; 3]| {
+            renewals.map(|it| standing.note_refusal(&occupant(it)))
         };
 
-        let rebooted = Standing::Refused(occupant(1).seen_at);
-        assert_eq!(after(Standing::New, &[1, 1, 1]), rebooted);
-        let copy = Standing::Copy("build-1".into());
-        assert_eq!(after(Standing::New, &[1, 2, 2]), copy);
-        assert_eq!(after(Standing::Admitted, &[1, 2, 3]), Standing::Admitted);
+        assert_eq!(is_copy(Standing::New, [1, 1, 1]), [false; 3], "a reboot");
+        assert_eq!(is_copy(Standing::New, [1, 2, 3]), [false, true, false]);
+        assert_eq!(is_copy(Standing::Admitted, [1, 2, 3]), [false; 3]);
     }
 
     #[test]

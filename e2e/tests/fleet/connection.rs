@@ -116,7 +116,7 @@ fn tls_is_used_and_the_certificate_is_checked() {
         ),
     ] {
         scenario.set("GROUNDCREW_FLEET_URL", untrusted);
-        scenario.crew(["doctor"]).exits(1).says("certificate");
+        scenario.crew(["doctor"]).exits(1).says("sslrootcert");
     }
     scenario.set(
         "GROUNDCREW_FLEET_URL",

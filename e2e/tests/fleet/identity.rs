@@ -8,6 +8,14 @@ fn identity_file(scenario: &Scenario) -> std::path::PathBuf {
     scenario.state_directory().join("fleet-identity.json")
 }
 
+#[track_caller]
+fn wait_until_called_a_copy(scenario: &Scenario) {
+    wait_until("status to speak of a copy", || {
+        let flags = status(scenario)["flags"].to_string();
+        flags.contains("one of them is a copy")
+    });
+}
+
 #[test]
 fn two_machines_with_one_name_are_still_two() {
     let postgres = Postgres::start();
@@ -65,21 +73,56 @@ fn a_copy_that_has_seen_its_original_at_work_never_takes_its_place() {
     let mut frozen = original.watch();
     let run = original.start_task("T-1", &["web"]);
     write(identity_file(&copy), read(identity_file(&original)));
-    let _watcher = copy.watch();
-    wait_for_renewals(&postgres, 4);
+    let watcher = copy.watch();
+    wait_until_called_a_copy(&copy);
 
     frozen.signal(Signal::SIGSTOP);
+    let is_silent = "SELECT seen_at + patience < now() FROM groundcrew_machines";
+    wait_until("the silence", || postgres.query(is_silent) == "t");
+    watcher.stop().success();
+    let _watcher = copy.watch();
 
-    let long_silent = "SELECT seen_at + patience + interval '2 s' < now() FROM groundcrew_machines";
-    wait_until("the silence", || postgres.query(long_silent) == "t");
+    copy.source().wait_for_polls(3);
     assert_eq!(lease(&postgres, TASK), "build-1|1|f");
+    copy.crew(["doctor"]).exits(1).says("one of them is a copy");
     frozen.signal(Signal::SIGCONT);
     deliver(&run);
     original.source().wait_for_event("T-1", "completed");
-
-    let flag = wait_for_flag(&copy, "dispatch-impeded").to_string();
-    assert!(flag.contains("one of them is a copy"), "{flag}");
     std::fs::remove_file(identity_file(&copy)).unwrap();
     copy.source().add(task("T-2", &[]));
     wait_for_lease(&postgres, "fixture:T-2", "build-2|1|f");
+}
+
+#[test]
+fn a_machine_that_was_taken_for_a_copy_gets_in_once_the_other_is_gone_and_a_person_says_so() {
+    let postgres = Postgres::start();
+    let [old, moved] = pair(&postgres);
+    let old_watcher = old.watch();
+    old.source().wait_for_polls(1);
+    write(identity_file(&moved), read(identity_file(&old)));
+    moved.source().offer([task("T-1", &[])]);
+    let _watcher = moved.watch();
+    wait_until_called_a_copy(&moved);
+    let finding = moved.state_directory().join("fleet-copy.json");
+    moved.crew(["doctor"]).exits(1).says(text(&finding));
+
+    old_watcher.stop().success();
+    std::fs::remove_file(finding).unwrap();
+
+    wait_for_lease(&postgres, TASK, "build-2|1|f");
+}
+
+#[test]
+fn a_link_to_the_state_directory_is_no_copy() {
+    let postgres = Postgres::start();
+    let scenario = machine(&postgres, "build-1");
+    keep_alive(&scenario);
+    scenario.crew(["start"]).success();
+    let link = scenario.root().join("link");
+    std::os::unix::fs::symlink(scenario.state_directory().parent().unwrap(), &link).unwrap();
+
+    let mut doctor = scenario.crew_command(["doctor"]);
+    doctor.env("XDG_STATE_HOME", link);
+
+    Output::of(doctor).success().says("as build-1");
 }

@@ -237,7 +237,7 @@ fn a_machine_that_reboots_resumes_no_task_that_may_have_moved() {
     );
     assert_eq!(run.agent().launches().len(), 1);
     postgres.serve();
-    first.wait_for_log("lease_lost");
+    assert_eq!(first.wait_for_log("lease_lost")["taskId"], TASK);
     wait_for_unconfirmed_lease(&run, false);
     assert_eq!(run.agent().launches().len(), 1);
 }

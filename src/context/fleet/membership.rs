@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use crew_dispatch::{Memory, can_lease};
-use crew_fleet::{Database, Error, Member, Standing, Summary, Use};
+use crew_fleet::{CopyFinding, Database, Error, Member, Standing, Summary, Use};
 use crew_run::{Change, LeaseState, RunId, RunRecord, Slug, Stage, TaskId};
 
 use crate::{Board, Context};
@@ -166,21 +166,15 @@ impl Membership {
 impl Joined {
     fn announce(&mut self, context: &Context, summary: Option<&Summary>) -> Result<(), Error> {
         self.has_renewed = false;
-        let identity_file = context.paths.fleet_identity_file();
-        // Each would take the other's leases for its own, and release those that it has no record of.
-        if let Standing::Copy(host) = &self.standing {
-            let host = host.clone();
-            return Err(Error::Copied {
-                host,
-                identity_file,
-            });
-        }
         self.database.migrate()?;
+        // Each would take the other's leases for its own, and release those that it has no record of.
         if !self.database.renew(&self.member, &self.place, summary)? {
-            if let Some(occupant) = self.database.occupant(&self.member)? {
-                self.standing.note_refusal(&occupant);
+            if let Some(occupant) = self.database.occupant(&self.member)?
+                && self.standing.note_refusal(&occupant)
+            {
+                CopyFinding::save(&context.paths, &self.member, &occupant)?;
             }
-            return Err(Error::Occupied(identity_file));
+            return Err(Error::Occupied(context.paths.fleet_identity_file()));
         }
         (self.standing, self.has_renewed) = (Standing::Admitted, true);
         Ok(())
