@@ -35,9 +35,7 @@ fn split_host(place: &str) -> (&str, &str) {
 
 /// What a crew has learnt of its right to its id. A reboot or a move gives a machine a new place, so
 /// a refused crew waits for the old one to fall silent. An old place that goes on renewing is neither.
-#[derive(Debug, Default)]
 pub enum Standing {
-    #[default]
     New,
     Admitted,
     /// With the time of the occupant's last renewal.

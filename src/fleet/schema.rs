@@ -52,10 +52,11 @@ impl Database {
             &[],
         )?;
         let (server, may_create): (String, bool) = (rows[0].try_get(0)?, rows[0].try_get(1)?);
-        if rows[0].try_get(3)? {
+        let (may_write, is_read_only): (bool, bool) = (rows[0].try_get(2)?, rows[0].try_get(3)?);
+        if is_read_only {
             return Err(Error::ReadOnly);
         }
-        if !rows[0].try_get::<_, bool>(2)? {
+        if !may_write {
             return Err(Error::CannotWrite);
         }
         if self.version()? < VERSION && !may_create {

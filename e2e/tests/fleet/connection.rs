@@ -116,7 +116,8 @@ fn tls_is_used_and_the_certificate_is_checked() {
         ),
     ] {
         scenario.set("GROUNDCREW_FLEET_URL", untrusted);
-        scenario.crew(["doctor"]).exits(1).says("sslrootcert");
+        let refused = scenario.crew(["doctor"]).exits(1);
+        refused.says("certificate").says("sslrootcert");
     }
     scenario.set(
         "GROUNDCREW_FLEET_URL",
